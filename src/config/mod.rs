@@ -1,0 +1,5 @@
+//! `proxy.yaml`: read, checked and resolved into a [`Config`].
+
+mod model;
+
+pub use model::*;

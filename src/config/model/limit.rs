@@ -1,0 +1,189 @@
+//! Limits: who is counted, against what budget, and what happens past it.
+
+use std::fmt;
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::HeaderName;
+use ipnet::IpNet;
+use jiff::tz::TimeZone;
+
+use super::Target;
+use crate::fingerprint::Fingerprint;
+
+/// The largest rate, burst, concurrency or cost. Counts are stored in 40 bits.
+pub const MAX_PERMITS: u64 = 1_000_000_000_000;
+/// The longest window, ban, wait, warm-up or time for a bucket to refill. It keeps every moment
+/// exact in the doubles that Redis scripts count with.
+pub const MAX_SPAN: Duration = Duration::from_secs(10 * 366 * 86_400);
+/// A `sliding_log` stores each permit, so its N is bounded.
+pub const MAX_LOG_PERMITS: u64 = 100_000_000;
+/// A `sliding_log` writes each permit of a request's cost, so that is bounded too.
+pub const MAX_LOG_COST: u64 = 1_000;
+pub const MAX_LIMITS_PER_ROUTE: usize = 32;
+
+#[derive(Clone, Debug)]
+pub struct Limit {
+    pub name: String,
+    pub key: Vec<KeyPart>,
+    pub budget: Budget,
+    pub policy: Policy,
+    pub on_missing_key: OnMissingKey,
+    pub overrides: Vec<Override>,
+    pub exempt: Members,
+    /// Empty when every response counts.
+    pub count_status: Vec<RangeInclusive<u16>>,
+    pub on_limit: Option<Target>,
+    pub reveal_keys: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum KeyPart {
+    Ip,
+    Header(HeaderName),
+    Bearer,
+    Query(String),
+    Cookie(String),
+    Host,
+    Method,
+    Route,
+    Path,
+    Global,
+}
+
+/// What one client may spend.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Budget {
+    SlidingWindow(Rate),
+    SlidingLog(Rate),
+    FixedWindow(Rate),
+    TokenBucket {
+        rate: Rate,
+        burst: u64,
+    },
+    LeakyBucket {
+        rate: Rate,
+        burst: u64,
+        warmup: Duration,
+    },
+    Calendar {
+        permits: u64,
+        period: Period,
+        timezone: TimeZone,
+    },
+    Concurrency(u64),
+}
+
+impl Budget {
+    /// The most that one request can cost.
+    pub fn capacity(&self) -> u64 {
+        match *self {
+            Self::SlidingWindow(rate) | Self::SlidingLog(rate) | Self::FixedWindow(rate) => {
+                rate.permits
+            }
+            Self::TokenBucket { burst, .. } | Self::LeakyBucket { burst, .. } => burst,
+            Self::Calendar { permits, .. } | Self::Concurrency(permits) => permits,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Rate {
+    /// Zero refuses everything.
+    pub permits: u64,
+    /// A whole number of milliseconds, at least one.
+    pub window: Duration,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Period {
+    Hour,
+    Day,
+    /// From Monday.
+    Week,
+    Month,
+}
+
+/// How a budget is enforced.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Policy {
+    pub scope: Scope,
+    pub on_store_failure: OnStoreFailure,
+    /// Zero refuses at once.
+    pub max_wait: Duration,
+    /// Zero bans nobody.
+    pub ban: Duration,
+    pub shadow: bool,
+    /// A charge is undecided until the response is known: set by `count_status`.
+    pub refundable: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Scope {
+    #[default]
+    Shared,
+    Local,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum OnStoreFailure {
+    #[default]
+    Local,
+    Share,
+    Allow,
+    Deny,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum OnMissingKey {
+    #[default]
+    Ip,
+    Reject,
+    Skip,
+}
+
+/// A plan: another budget, with the same algorithm, for some clients.
+#[derive(Clone, Debug)]
+pub struct Override {
+    pub name: String,
+    pub members: Members,
+    pub budget: Budget,
+}
+
+/// Clients named by address, or by the first part of their key.
+#[derive(Clone, Debug, Default)]
+pub struct Members {
+    pub ips: Vec<IpNet>,
+    pub keys: Arc<KeySet>,
+}
+
+/// Client keys, each kept only as a hash.
+#[derive(Default)]
+pub struct KeySet(foldhash::HashSet<Fingerprint>);
+
+impl KeySet {
+    pub fn contains(&self, key: Fingerprint) -> bool {
+        self.0.contains(&key)
+    }
+
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}
+
+impl FromIterator<Fingerprint> for KeySet {
+    fn from_iter<I: IntoIterator<Item = Fingerprint>>(keys: I) -> Self {
+        Self(keys.into_iter().collect())
+    }
+}
+
+impl fmt::Debug for KeySet {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "KeySet({} keys)", self.len())
+    }
+}

@@ -1,0 +1,120 @@
+//! A configuration that has passed every check: defaults filled in, names resolved to indices.
+
+mod limit;
+mod route;
+mod upstream;
+
+use std::fmt;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use http::HeaderName;
+use ipnet::IpNet;
+
+pub use limit::*;
+pub use route::*;
+pub use upstream::*;
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub listen: Vec<Listener>,
+    pub admin: Option<Admin>,
+    pub redis: Option<Redis>,
+    pub clients: Clients,
+    /// Named upstreams, then one for each distinct URL written in place, named after it.
+    pub upstreams: Vec<Upstream>,
+    pub limits: Vec<Limit>,
+    pub routes: Vec<Route>,
+    /// `None` is one for each CPU that the process may use.
+    pub workers: Option<usize>,
+    pub max_local_keys: usize,
+    pub rate_limit_headers: RateLimitHeaders,
+    /// Lower-case origins, or `*`.
+    pub cors_origins: Vec<String>,
+    pub max_connections: Option<usize>,
+    pub max_connections_per_ip: Option<usize>,
+    pub shutdown: Shutdown,
+    pub access_log: Option<AccessLog>,
+    /// The file itself and every file it names as input. A change to any of them reloads.
+    pub sources: Vec<PathBuf>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Listener {
+    pub address: SocketAddr,
+    /// Empty for clear text. The first is served when SNI matches none.
+    pub tls: Vec<Certificate>,
+    pub proxy_protocol: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Certificate {
+    pub cert: PathBuf,
+    pub key: PathBuf,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Admin {
+    pub address: SocketAddr,
+    pub token: Option<Secret>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Redis {
+    /// `redis`, `redis-cluster` or `redis-sentinel`, or the same with `rediss` for TLS.
+    pub url: Secret,
+    /// Holds no brace, which would move the hash tag, and no `:limit:`.
+    pub prefix: String,
+    pub timeout: Duration,
+    pub ca_file: Option<PathBuf>,
+}
+
+impl Redis {
+    /// The Redis at `url`, with the default prefix and timeout.
+    pub fn at(url: impl Into<String>) -> Self {
+        Self {
+            url: Secret(url.into()),
+            prefix: "tidegate:".into(),
+            timeout: Duration::from_millis(250),
+            ca_file: None,
+        }
+    }
+}
+
+/// How a request's address is found.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Clients {
+    pub trusted_proxies: Vec<IpNet>,
+    /// Read in place of `X-Forwarded-For`.
+    pub client_ip_header: Option<HeaderName>,
+    pub ipv6_prefix: u8,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct RateLimitHeaders {
+    pub x_ratelimit: bool,
+    pub ietf: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Shutdown {
+    pub delay: Duration,
+    pub timeout: Duration,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum AccessLog {
+    Stdout,
+    File(PathBuf),
+}
+
+/// Text that must not reach a log, so it has no `Display` and an empty `Debug`.
+#[derive(Clone, PartialEq)]
+pub struct Secret(pub String);
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Secret(..)")
+    }
+}

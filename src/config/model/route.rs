@@ -1,0 +1,77 @@
+//! Routes: which requests, under which limits, to where.
+
+use bytes::Bytes;
+use http::{HeaderMap, HeaderName, Method, StatusCode};
+use regex::Regex;
+
+#[derive(Clone, Debug)]
+pub struct Route {
+    /// Unique. Made from the host, methods and path when the file gives none.
+    pub name: String,
+    pub host: HostPattern,
+    pub path: PathPattern,
+    /// Empty for every method.
+    pub methods: Vec<Method>,
+    pub target: Target,
+    /// The route's own limits and those with `all_routes`, each once.
+    pub limits: Vec<Charge>,
+    /// Drop the segments that `path` matched before forwarding.
+    pub strip_prefix: bool,
+    pub request_headers: HeaderEdits,
+    pub response_headers: HeaderEdits,
+    pub max_body: Option<u64>,
+}
+
+/// Lower case, with no port or final dot.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum HostPattern {
+    Any,
+    Exact(String),
+    /// `*.example.com`, held as `example.com`.
+    SubdomainsOf(String),
+}
+
+#[derive(Clone, Debug)]
+pub enum PathPattern {
+    Prefix(Vec<Segment>),
+    Exact(Vec<Segment>),
+    /// Case-insensitive, tried on the matched form of the path.
+    Regex(Regex),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Segment {
+    /// `*`
+    Any,
+    /// Percent-decoded and in ASCII lower case.
+    Literal(Vec<u8>),
+}
+
+/// What a request on a route costs under one limit.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Charge {
+    /// An index into [`Config::limits`](super::Config::limits).
+    pub limit: usize,
+    /// At least 1, and exactly 1 for a concurrency limit.
+    pub cost: u64,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Target {
+    /// An index into [`Config::upstreams`](super::Config::upstreams).
+    Upstream(usize),
+    Respond(Respond),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Respond {
+    pub status: StatusCode,
+    pub headers: HeaderMap,
+    pub body: Bytes,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct HeaderEdits {
+    pub set: HeaderMap,
+    pub remove: Vec<HeaderName>,
+}

@@ -1,0 +1,59 @@
+//! Upstreams: the servers behind a route, and when to stop trusting them.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use http::uri::PathAndQuery;
+
+use super::Target;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Upstream {
+    pub name: String,
+    /// At least one.
+    pub servers: Vec<Server>,
+    pub protocol: Protocol,
+    pub connect_timeout: Duration,
+    /// The longest silence, not the longest stream.
+    pub timeout: Duration,
+    pub ca_file: Option<PathBuf>,
+    pub health_check: Option<HealthCheck>,
+    pub circuit_breaker: Option<CircuitBreaker>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Server {
+    /// A name, or an address without brackets.
+    pub host: String,
+    pub port: u16,
+    pub tls: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Protocol {
+    Http1,
+    Http2,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct HealthCheck {
+    pub path: PathAndQuery,
+    pub interval: Duration,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct CircuitBreaker {
+    pub trip: Trip,
+    pub min_requests: u64,
+    pub window: Duration,
+    pub open_for: Duration,
+    pub fallback: Option<Target>,
+}
+
+/// What opens a breaker.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Trip {
+    ErrorRatio(f64),
+    ErrorCount(u64),
+    SlowRatio { ratio: f64, slow_after: Duration },
+}

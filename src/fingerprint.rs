@@ -1,0 +1,80 @@
+//! The hash that stands for a client's key everywhere past the request that carried it.
+//!
+//! It is the first 128 bits of SHA-256 over the key's parts. Redis keys hold it, so the encoding
+//! of the parts is a stored format.
+
+use std::fmt;
+use std::num::ParseIntError;
+use std::str::FromStr;
+
+use sha2::{Digest, Sha256};
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Fingerprint([u8; 16]);
+
+impl Fingerprint {
+    /// The fingerprint of a key with one part.
+    pub fn of(key: impl AsRef<[u8]>) -> Self {
+        let mut hasher = KeyHasher::default();
+        hasher.part(key.as_ref());
+        hasher.finish()
+    }
+
+    pub fn bits(self) -> u128 {
+        u128::from_be_bytes(self.0)
+    }
+
+    /// 32 lower-case hexadecimal digits.
+    pub fn hex(self) -> [u8; 32] {
+        std::array::from_fn(|at| {
+            let byte = self.0[at / 2];
+            b"0123456789abcdef"[usize::from(if at % 2 == 0 { byte >> 4 } else { byte & 15 })]
+        })
+    }
+}
+
+impl fmt::Display for Fingerprint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:032x}", self.bits())
+    }
+}
+
+impl fmt::Debug for Fingerprint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+impl FromStr for Fingerprint {
+    type Err = ParseIntError;
+
+    fn from_str(hex: &str) -> Result<Self, Self::Err> {
+        u128::from_str_radix(hex, 16).map(|bits| Self(bits.to_be_bytes()))
+    }
+}
+
+/// Hashes a key part by part. Each is tagged and counted, so no two keys encode alike.
+#[derive(Clone, Default)]
+pub struct KeyHasher(Sha256);
+
+impl KeyHasher {
+    pub fn part(&mut self, value: &[u8]) {
+        self.tagged(b'k', value);
+    }
+
+    /// An address in place of a missing part. No value that a client sends can equal it.
+    pub fn stand_in(&mut self, address: &[u8]) {
+        self.tagged(b'a', address);
+    }
+
+    fn tagged(&mut self, tag: u8, value: &[u8]) {
+        self.0.update([tag]);
+        self.0.update((value.len() as u64).to_le_bytes());
+        self.0.update(value);
+    }
+
+    pub fn finish(self) -> Fingerprint {
+        let digest = self.0.finalize();
+        Fingerprint(std::array::from_fn(|at| digest[at]))
+    }
+}

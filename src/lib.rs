@@ -1,0 +1,26 @@
+//! A rate-limiting HTTP reverse proxy whose limits are exact across a fleet.
+//!
+//! To limit inside your own application, start at [`embed`]. The other modules are the parts of
+//! the `tidegate` binary, listed so that each imports only from those below it.
+
+pub mod cli;
+
+pub mod server;
+
+pub mod admin;
+pub mod embed;
+pub mod nginx;
+pub mod replay;
+
+pub mod proxy;
+
+pub mod identity;
+pub mod limit;
+pub mod listen;
+pub mod route;
+pub mod upstream;
+
+pub mod clock;
+pub mod config;
+pub mod fingerprint;
+pub mod telemetry;
