@@ -3,6 +3,7 @@ rule_files: [alerts.yml]
 
 tests:
   - name: our refusals alert, but not an upstream's 429s or a nearly idle route
+    interval: 1m
     input_series:
       - {series: 'tidegate_requests_total{job="t", route="api", status="200", outcome="forwarded"}', values: 0+450x20}
       - {series: 'tidegate_requests_total{job="t", route="api", status="429", outcome="limited"}', values: 0+150x20}
@@ -17,6 +18,7 @@ tests:
             exp_annotations: {summary: 25% of requests on route api are refused}
 
   - name: a lasting Redis outage alerts, a blip does not
+    interval: 1m
     input_series:
       - {series: 'tidegate_store_up{instance="a"}', values: 1 0 1 0 0 0}
     alert_rule_test:
@@ -28,6 +30,7 @@ tests:
             exp_annotations: {summary: "a cannot use Redis, so on_store_failure applies"}
 
   - name: a failed reload alerts until a good one follows
+    interval: 1m
     input_series:
       - {series: 'tidegate_config_last_reload_successful{instance="a"}', values: 1 0x60 1}
     alert_rule_test:
@@ -39,6 +42,7 @@ tests:
       - {eval_time: 62m, alertname: TidegateReloadFailed, exp_alerts: []}
 
   - name: an open breaker alerts
+    interval: 1m
     input_series:
       - {series: 'tidegate_upstream_breaker_open{instance="a", upstream="api"}', values: 0 1x5}
       - {series: 'tidegate_upstream_breaker_open{instance="a", upstream="well"}', values: 0x6}

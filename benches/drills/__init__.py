@@ -1,0 +1,1 @@
+"""Bounded trials that print their figures and fail when a promise is broken."""

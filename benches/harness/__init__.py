@@ -1,0 +1,1 @@
+"""What the benchmark and the drills share: servers, contenders and load."""

@@ -1,0 +1,62 @@
+"""Small servers, each run as `stand_ins.py ROLE PORT [ARGUMENT...]`."""
+
+import asyncio
+import selectors
+import sys
+from asyncio import StreamReader, StreamWriter
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+CHUNK = 1 << 20
+
+
+async def copy(source: StreamReader, sink: StreamWriter, delay: float = 0) -> None:
+    later = asyncio.get_running_loop().call_later
+    while data := await source.read(CHUNK):
+        if delay:
+            later(delay, sink.write, data)
+        else:
+            sink.write(data)
+    sink.close()
+
+
+async def relay(reader: StreamReader, writer: StreamWriter, port: str, delay_ms: str) -> None:
+    """Puts the server on `port` a round trip of `delay_ms` away."""
+    far_reader, far_writer = await asyncio.open_connection("127.0.0.1", int(port))
+    await asyncio.gather(copy(reader, far_writer), copy(far_reader, writer, float(delay_ms) / 1e3))
+
+
+async def echo(reader: StreamReader, writer: StreamWriter) -> None:
+    """Accepts an upgrade and returns what it is sent. No proxy looks inside the frames."""
+    await reader.readuntil(b"\r\n\r\n")
+    writer.write(b"HTTP/1.1 101 Switching\r\nconnection: upgrade\r\nupgrade: websocket\r\n\r\n")
+    await copy(reader, writer)
+
+
+async def bulk(reader: StreamReader, writer: StreamWriter, chunks: str) -> None:
+    """Slowly reads a body of `chunks` mebibytes, then sends one as fast as it is taken."""
+    await reader.readuntil(b"\r\n\r\n")
+    for _ in range(int(chunks)):
+        await reader.readexactly(CHUNK)
+        await asyncio.sleep(0.002)
+    writer.write(b"HTTP/1.1 200 OK\r\ncontent-length: %d\r\n\r\n" % (int(chunks) * CHUNK))
+    for _ in range(int(chunks)):
+        writer.write(bytes(CHUNK))
+        await writer.drain()
+
+
+ROLES: dict[str, Callable[..., Awaitable[None]]] = {"relay": relay, "echo": echo, "bulk": bulk}
+
+
+async def serve(role: str, port: str, *arguments: str) -> None:
+    async def handle(reader: StreamReader, writer: StreamWriter) -> None:
+        with suppress(ConnectionError, asyncio.IncompleteReadError):
+            await ROLES[role](reader, writer, *arguments)
+
+    server = await asyncio.start_server(handle, "127.0.0.1", int(port), limit=CHUNK, backlog=1024)
+    await server.serve_forever()
+
+
+if __name__ == "__main__":
+    # epoll rounds timers up to whole milliseconds, and select does not.
+    asyncio.SelectorEventLoop(selectors.SelectSelector()).run_until_complete(serve(*sys.argv[1:]))
