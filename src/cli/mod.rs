@@ -13,9 +13,12 @@ mod run;
 mod schema;
 
 use std::io::{self, Write};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Parser;
+
+use crate::config::{Config, Loaded};
 
 /// A rate-limiting HTTP reverse proxy whose limits are exact across a fleet.
 #[derive(Parser)]
@@ -39,6 +42,27 @@ enum Command {
     Schema(schema::Args),
     /// Print a shell's completion script
     Completions(completions::Args),
+}
+
+/// The `-c` flag.
+#[derive(clap::Args)]
+struct ConfigFile {
+    /// The configuration file
+    #[arg(short = 'c', long = "config", value_name = "FILE", default_value = "proxy.yaml")]
+    path: PathBuf,
+}
+
+impl ConfigFile {
+    fn load(&self) -> anyhow::Result<Config> {
+        Ok(report_warnings(Config::load(&self.path)?))
+    }
+}
+
+fn report_warnings(loaded: Loaded) -> Config {
+    for warning in &loaded.warnings {
+        diagnose(format_args!("warning: {warning}"));
+    }
+    loaded.config
 }
 
 /// Runs the command that the process was started with.

@@ -1,8 +1,82 @@
-//! `tidegate run`.
+//! `tidegate run`: serves, from a file or from a few flags.
+
+use std::path::Path;
+
+use clap::error::ErrorKind;
+use serde_json::json;
+
+use super::ConfigFile;
+use crate::config::{Config, ConfigError, Loaded};
 
 #[derive(clap::Args)]
-pub struct Args {}
+pub struct Args {
+    #[command(flatten)]
+    file: ConfigFile,
+    #[command(flatten)]
+    flags: Flags,
+}
 
-pub fn run(_: Args) -> anyhow::Result<()> {
-    anyhow::bail!("not built yet")
+#[derive(clap::Args)]
+#[command(next_help_heading = "With no file")]
+#[group(conflicts_with = "path", requires_all = ["upstream", "rate"])]
+struct Flags {
+    /// The service to forward every request to
+    #[arg(long, value_name = "URL")]
+    upstream: Option<String>,
+    /// What each client may send, such as 100/min
+    #[arg(long)]
+    rate: Option<String>,
+    /// What tells clients apart, such as header:x-api-key; repeat it for several parts
+    #[arg(long, default_value = "ip")]
+    key: Vec<String>,
+    /// Where to serve
+    #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:8080")]
+    listen: Vec<String>,
+    /// Where to serve health, metrics and the dashboard, or off
+    #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:4290")]
+    admin: String,
+    /// The Redis through which replicas share counts
+    #[arg(long, value_name = "URL", default_value = "off")]
+    redis: String,
+}
+
+pub fn run(args: Args) -> anyhow::Result<()> {
+    let (config, file) = if args.flags.upstream.is_some() {
+        let loaded = args.flags.load().unwrap_or_else(|error| usage_error(&error).exit());
+        (super::report_warnings(loaded), None)
+    } else if args.file.path.exists() {
+        (args.file.load()?, Some(args.file.path))
+    } else {
+        anyhow::bail!(
+            "{} does not exist; name a file with -c, serve with none by --upstream URL --rate 100/min, or try `tidegate demo`",
+            args.file.path.display()
+        );
+    };
+    anyhow::bail!("cannot serve {} routes from {file:?} yet", config.routes.len())
+}
+
+impl Flags {
+    /// Writes the file that the flags stand for, so that they pass the same checks.
+    fn load(&self) -> Result<Loaded, ConfigError> {
+        let file = json!({
+            "listen": self.listen,
+            "admin": self.admin,
+            "redis": self.redis,
+            "limits": {"limit": {"key": self.key, "rate": self.rate}},
+            "routes": {"upstream": self.upstream, "limits": "limit"},
+        });
+        let mut loaded = Config::parse(&file.to_string().replace('$', "$$"), Path::new("flags"))?;
+        let config = &mut loaded.config;
+        // Named after the upstream, two services on one Redis keep separate counts.
+        let upstream = &config.upstreams[0].servers[0];
+        config.limits[0].name = format!("{}:{}", upstream.host, upstream.port);
+        config.sources.clear();
+        Ok(loaded)
+    }
+}
+
+/// Each flag has the name of the key that it fills.
+fn usage_error(error: &ConfigError) -> clap::Error {
+    let flag = error.key.rsplit('.').next().and_then(|key| key.split('[').next()).unwrap_or_default();
+    clap::Error::raw(ErrorKind::ValueValidation, format!("--{flag}: {}\n", error.message))
 }

@@ -1,8 +1,8 @@
-//! `tidegate schema`.
+//! `tidegate schema`: the JSON Schema of `proxy.yaml`.
 
 #[derive(clap::Args)]
 pub struct Args {}
 
 pub fn run(_: Args) -> anyhow::Result<()> {
-    anyhow::bail!("not built yet")
+    super::print(format_args!("{:#}\n", crate::config::json_schema()))
 }

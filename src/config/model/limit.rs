@@ -52,26 +52,22 @@ pub enum KeyPart {
     Global,
 }
 
+impl KeyPart {
+    /// Whether a request can come without it.
+    pub fn may_be_missing(&self) -> bool {
+        !matches!(self, Self::Ip | Self::Method | Self::Route | Self::Path | Self::Global)
+    }
+}
+
 /// What one client may spend.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Budget {
     SlidingWindow(Rate),
     SlidingLog(Rate),
     FixedWindow(Rate),
-    TokenBucket {
-        rate: Rate,
-        burst: u64,
-    },
-    LeakyBucket {
-        rate: Rate,
-        burst: u64,
-        warmup: Duration,
-    },
-    Calendar {
-        permits: u64,
-        period: Period,
-        timezone: TimeZone,
-    },
+    TokenBucket { rate: Rate, burst: u64 },
+    LeakyBucket { rate: Rate, burst: u64, warmup: Duration },
+    Calendar { permits: u64, period: Period, timezone: TimeZone },
     Concurrency(u64),
 }
 
@@ -79,9 +75,7 @@ impl Budget {
     /// The most that one request can cost.
     pub fn capacity(&self) -> u64 {
         match *self {
-            Self::SlidingWindow(rate) | Self::SlidingLog(rate) | Self::FixedWindow(rate) => {
-                rate.permits
-            }
+            Self::SlidingWindow(rate) | Self::SlidingLog(rate) | Self::FixedWindow(rate) => rate.permits,
             Self::TokenBucket { burst, .. } | Self::LeakyBucket { burst, .. } => burst,
             Self::Calendar { permits, .. } | Self::Concurrency(permits) => permits,
         }

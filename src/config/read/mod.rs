@@ -1,0 +1,113 @@
+//! From the YAML tree to the model. Whatever makes no sense, or would have no effect, stops here.
+
+mod budget;
+mod files;
+mod limit;
+mod members;
+mod names;
+mod network;
+mod pattern;
+mod redis;
+mod response;
+mod route;
+mod upstream;
+
+use std::path::Path;
+use std::time::Duration;
+
+use super::error::Result;
+use super::vocabulary::{SHUTDOWN, TOP};
+use super::yaml::{Fields, Node};
+use super::{AccessLog, Config, Loaded, RateLimitHeaders, Shutdown};
+use files::Files;
+pub(super) use files::text_file;
+
+const MAX_WORKERS: u64 = 1024;
+const MAX_COUNT: u64 = 1_000_000_000;
+
+pub(super) fn config(root: &Node, origin: &Path) -> Result<Loaded> {
+    let top = root.fields(&TOP)?;
+    let mut files = Files::beside(origin);
+    let mut warnings = Vec::new();
+
+    let clients = network::clients(top)?;
+    let listen = network::listeners(top, &clients, &mut files)?;
+    let admin = network::admin(top, &listen, &mut warnings)?;
+    let redis = top.read_enabled("redis", |node| redis::read(node, &mut files))?.flatten();
+    let mut upstreams = upstream::Upstreams::read(top, &mut files)?;
+    let mut limits = limit::Limits::read(top, &mut upstreams, &mut files)?;
+    let routes = route::routes(top.require("routes")?, &mut limits, &mut upstreams)?;
+    warnings.extend(
+        limits
+            .names
+            .unused()
+            .map(|node| node.error("no route uses this limit; list it in a route's `limits`")),
+    );
+    warnings.extend(upstreams.names.unused().map(|node| node.error("no route uses this upstream")));
+
+    let count = |node: &Node| node.number(1, MAX_COUNT);
+    let config = Config {
+        listen,
+        admin,
+        redis,
+        clients,
+        upstreams: upstreams.all,
+        limits: limits.all,
+        routes,
+        workers: top.read("workers", |node| node.number(1, MAX_WORKERS))?,
+        max_local_keys: top.or("max_local_keys", 1_000_000, count)?,
+        rate_limit_headers: rate_limit_headers(top)?,
+        cors_origins: top.list("cors_origins", network::origin)?,
+        max_connections: top.read_enabled("max_connections", count)?,
+        max_connections_per_ip: top.read_enabled("max_connections_per_ip", count)?,
+        shutdown: shutdown(top)?,
+        access_log: top.read_enabled("access_log", |node| access_log(node, &files))?,
+        sources: files.into_sources(),
+    };
+    let warnings = warnings.into_iter().map(|warning| warning.of(origin).to_string()).collect();
+    Ok(Loaded { config, warnings })
+}
+
+fn rate_limit_headers(top: Fields<'_>) -> Result<RateLimitHeaders> {
+    const STYLES: [(&str, [bool; 2]); 4] = [
+        ("x-ratelimit", [true, false]),
+        ("ietf", [false, true]),
+        ("both", [true, true]),
+        ("off", [false, false]),
+    ];
+    let chosen = match top.get("rate_limit_headers") {
+        None => vec![[true, false]],
+        Some(node) if node.is_off() => Vec::new(),
+        Some(node) => {
+            if node.items().len() > 1 && node.items().iter().any(Node::is_off) {
+                return Err(node.error("`off` cannot stand beside a style; keep one"));
+            }
+            node.each(|style| style.choice(&STYLES))?
+        }
+    };
+    Ok(RateLimitHeaders {
+        x_ratelimit: chosen.iter().any(|[x_ratelimit, _]| *x_ratelimit),
+        ietf: chosen.iter().any(|[_, ietf]| *ietf),
+    })
+}
+
+fn shutdown(top: Fields<'_>) -> Result<Shutdown> {
+    let default = Shutdown { delay: Duration::ZERO, timeout: Duration::from_secs(30) };
+    top.or("shutdown", default, |node| {
+        let fields = node.fields(&SHUTDOWN)?;
+        Ok(Shutdown {
+            delay: fields.or("delay", default.delay, Node::duration_or_off)?,
+            timeout: fields.or("timeout", default.timeout, Node::duration_or_off)?,
+        })
+    })
+}
+
+fn access_log(node: &Node, files: &Files) -> Result<AccessLog> {
+    match node.text()? {
+        word if word.eq_ignore_ascii_case("stdout") => Ok(AccessLog::Stdout),
+        word if node.flag().is_ok() || word.eq_ignore_ascii_case("stderr") => {
+            Err(node.error("write off, stdout or the path of a file"))
+        }
+        _ => files.path(node).map(AccessLog::File),
+    }
+}

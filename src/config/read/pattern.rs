@@ -1,0 +1,99 @@
+//! What a route matches, in the normal form that requests are compared in.
+
+use std::net::Ipv6Addr;
+
+use http::Method;
+use percent_encoding::percent_decode_str;
+use regex::RegexBuilder;
+
+use crate::config::error::Result;
+use crate::config::yaml::{Fields, Node};
+use crate::config::{HostPattern, PathPattern, Segment};
+
+const MAX_REGEX_BYTES: usize = 1 << 20;
+const MAX_SEGMENTS: usize = 128;
+
+pub fn host(text: &str) -> std::result::Result<HostPattern, &'static str> {
+    let host = text.strip_suffix('.').unwrap_or(text).to_ascii_lowercase();
+    let is_label = |label: &str| {
+        !label.is_empty() && label.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
+    };
+    let is_name = |name: &str| name.split('.').all(is_label);
+    let is_ipv6 = host
+        .strip_prefix('[')
+        .and_then(|rest| rest.strip_suffix(']'))
+        .is_some_and(|inside| inside.parse::<Ipv6Addr>().is_ok());
+    match host.strip_prefix("*.") {
+        _ if host == "*" => Ok(HostPattern::Any),
+        Some(parent) if is_name(parent) => Ok(HostPattern::SubdomainsOf(parent.into())),
+        None if is_name(&host) || is_ipv6 => Ok(HostPattern::Exact(host)),
+        _ => Err(
+            "is not a host; write it like api.example.com or \"*.example.com\", in ASCII, with no scheme or port",
+        ),
+    }
+}
+
+pub fn path(route: Fields<'_>) -> Result<PathPattern> {
+    let Some(regex) = route.get("path_regex") else {
+        let segments = route.or("path", Vec::new(), |node| node.parsed(segments))?;
+        return Ok(if route.flag("exact")? {
+            PathPattern::Exact(segments)
+        } else {
+            PathPattern::Prefix(segments)
+        });
+    };
+    route.forbid(&["path", "exact", "strip_prefix"], "beside `path_regex`; keep one")?;
+    let built = RegexBuilder::new(regex.text()?).case_insensitive(true).size_limit(MAX_REGEX_BYTES).build();
+    built.map(PathPattern::Regex).map_err(|why| {
+        // The last line has the reason; those above it draw the pattern.
+        let why = why.to_string();
+        regex.error(format!(
+            "not a usable regular expression: {}",
+            why.lines().last().unwrap_or_default().trim_start_matches("error: ")
+        ))
+    })
+}
+
+fn segments(path: &str) -> std::result::Result<Vec<Segment>, &'static str> {
+    if !path.starts_with('/') {
+        return Err("must start with /");
+    }
+    if path.contains(['?', '#', ';']) {
+        return Err("would never match, as routes ignore the query and ;parameters; keep only the path");
+    }
+    let mut segments = Vec::new();
+    for written in path.split('/') {
+        if written == "*" {
+            segments.push(Segment::Any);
+            continue;
+        }
+        if written.contains('*') {
+            return Err(
+                "has a * inside a segment; * is one whole segment, and a path already covers all under it",
+            );
+        }
+        if written.starts_with([':', '{']) {
+            return Err("has a named parameter; write * for any one segment");
+        }
+        let decoded: Vec<u8> = percent_decode_str(written).map(|byte| byte.to_ascii_lowercase()).collect();
+        for literal in decoded.split(|&byte| byte == b'/').filter(|literal| !literal.is_empty()) {
+            if matches!(literal, b"." | b"..") {
+                return Err(
+                    "would never match, as dot segments are resolved first; write the path that it leads to",
+                );
+            }
+            segments.push(Segment::Literal(literal.into()));
+        }
+    }
+    if segments.len() > MAX_SEGMENTS {
+        return Err("has too many segments; the most is 128");
+    }
+    Ok(segments)
+}
+
+pub fn method(node: &Node) -> Result<Method> {
+    node.parsed(|text| match text.to_ascii_uppercase().as_str() {
+        "*" | "ALL" | "ANY" => Err("is not a method; leave `methods` out to match all"),
+        name => name.parse().map_err(|_| "is not a method; write a list like [GET, POST]"),
+    })
+}
