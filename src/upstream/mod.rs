@@ -1,1 +1,95 @@
-//! The upstream module.
+//! Getting a request to a server that can answer it, and the answer back.
+//!
+//! Servers die, move and close idle connections without notice, and none of that should cost a
+//! request or deliver one twice. What is known about the servers (addresses, health, the breaker)
+//! is shared in an [`Upstream`]. Connections belong to one worker's [`Pool`], so using one takes
+//! no lock.
+
+mod breaker;
+mod dial;
+mod endpoint;
+mod error;
+mod http1;
+mod http2;
+mod lane;
+mod pool;
+mod response;
+mod tunnel;
+mod upkeep;
+mod upload;
+mod watchdog;
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use serde::Serialize;
+
+use crate::config;
+use breaker::Breaker;
+use dial::Dialer;
+use endpoint::Directory;
+
+pub use breaker::BreakerState;
+pub use error::{Error, SetupError};
+pub use pool::Pool;
+pub use response::ResponseBody;
+pub use tunnel::tunnel;
+
+/// What all workers know about one upstream's servers.
+pub struct Upstream {
+    config: config::Upstream,
+    dialer: Dialer,
+    directory: Directory,
+    breaker: Option<Breaker>,
+    started: AtomicBool,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Status {
+    pub name: String,
+    /// One for each address that the servers' names resolve to.
+    pub servers: Vec<ServerStatus>,
+    pub breaker: Option<BreakerState>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct ServerStatus {
+    pub address: String,
+    pub healthy: bool,
+}
+
+impl Upstream {
+    /// Returns `previous`, with all it has learnt, if nothing about it changed.
+    /// Touches no network and needs no runtime.
+    pub fn new(config: &config::Upstream, previous: Option<&Arc<Self>>) -> Result<Arc<Self>, SetupError> {
+        let dialer = Dialer::new(config)?;
+        let unchanged = |old: &&Arc<Self>| old.config == *config && old.dialer.trusts_as(&dialer);
+        if let Some(previous) = previous.filter(unchanged) {
+            return Ok(previous.clone());
+        }
+        Ok(Arc::new(Self {
+            config: config.clone(),
+            dialer,
+            directory: Directory::new(&config.servers),
+            breaker: config.circuit_breaker.clone().map(Breaker::new),
+            started: AtomicBool::new(false),
+        }))
+    }
+
+    pub fn config(&self) -> &config::Upstream {
+        &self.config
+    }
+
+    pub fn status(&self) -> Status {
+        let endpoints = self.directory.endpoints();
+        let servers = endpoints.iter().map(|endpoint| ServerStatus {
+            address: endpoint.address.to_string(),
+            healthy: endpoint.is_healthy(),
+        });
+        Status {
+            name: self.config.name.clone(),
+            servers: servers.collect(),
+            breaker: self.breaker.as_ref().map(Breaker::state),
+        }
+    }
+}

@@ -1,0 +1,233 @@
+//! A failing upstream recovers sooner when left alone, and its clients prefer a quick answer to a
+//! slow error. The breaker opens on too many bad responses, and after a rest one probe decides.
+
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use serde::Serialize;
+use tokio::time::Instant;
+
+use crate::config::{CircuitBreaker, Trip};
+
+/// The window slides by this fraction of itself.
+const SLICES: usize = 10;
+const WAIT_FOR_PROBE: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum BreakerState {
+    Closed,
+    Open,
+    HalfOpen,
+}
+
+pub struct Breaker {
+    config: CircuitBreaker,
+    phase: Mutex<Phase>,
+}
+
+enum Phase {
+    Closed(Box<Window>),
+    Open { since: Instant, probing: bool },
+}
+
+struct Window {
+    start: Instant,
+    slices: [Slice; SLICES],
+}
+
+#[derive(Clone, Copy, Default)]
+struct Slice {
+    number: u128,
+    all: u64,
+    bad: u64,
+}
+
+/// Leave to send one request. Dropped unsettled, it counts only if it was already slow.
+pub struct Pass<'a> {
+    breaker: &'a Breaker,
+    name: &'a str,
+    issued: Instant,
+    is_probe: bool,
+    failed: Option<bool>,
+}
+
+impl Breaker {
+    pub fn new(config: CircuitBreaker) -> Self {
+        Self { config, phase: Mutex::new(Phase::closed(Instant::now())) }
+    }
+
+    pub fn state(&self) -> BreakerState {
+        match *self.phase.lock() {
+            Phase::Closed(_) => BreakerState::Closed,
+            Phase::Open { since, .. } if since.elapsed() < self.config.open_for => BreakerState::Open,
+            Phase::Open { .. } => BreakerState::HalfOpen,
+        }
+    }
+
+    /// Refuses with the time until a request may next pass. `name` is for the log.
+    pub fn admit<'a>(&'a self, name: &'a str) -> Result<Pass<'a>, Duration> {
+        let mut phase = self.phase.lock();
+        let now = Instant::now();
+        let is_probe = match &mut *phase {
+            Phase::Closed(_) => false,
+            Phase::Open { probing: true, .. } => return Err(WAIT_FOR_PROBE),
+            Phase::Open { since, probing } => {
+                let wait = self.config.open_for.saturating_sub(now - *since);
+                if !wait.is_zero() {
+                    return Err(wait);
+                }
+                *probing = true;
+                true
+            }
+        };
+        Ok(Pass { breaker: self, name, issued: now, is_probe, failed: None })
+    }
+
+    fn trips(&self, all: u64, bad: u64) -> bool {
+        all >= self.config.min_requests
+            && match self.config.trip {
+                Trip::ErrorCount(most) => bad > most,
+                // Nothing is above a ratio of 1, so there equality is enough.
+                Trip::ErrorRatio(ratio) | Trip::SlowRatio { ratio, .. } => {
+                    bad == all || bad as f64 / all as f64 > ratio
+                }
+            }
+    }
+}
+
+impl Phase {
+    fn closed(start: Instant) -> Self {
+        let slices = [Slice::default(); SLICES];
+        Self::Closed(Box::new(Window { start, slices }))
+    }
+}
+
+impl Window {
+    /// Returns how many responses the window now holds, and how many of them were bad.
+    fn record(&mut self, now: Instant, length: Duration, bad: bool) -> (u64, u64) {
+        let number = (now - self.start).as_nanos() * SLICES as u128 / length.as_nanos().max(1);
+        let slice = &mut self.slices[(number % SLICES as u128) as usize];
+        if slice.number != number {
+            *slice = Slice::default();
+            slice.number = number;
+        }
+        slice.all += 1;
+        slice.bad += u64::from(bad);
+        self.slices
+            .iter()
+            .filter(|slice| slice.number + SLICES as u128 > number)
+            .fold((0, 0), |sum, slice| (sum.0 + slice.all, sum.1 + slice.bad))
+    }
+}
+
+impl Pass<'_> {
+    pub fn settle(mut self, failed: bool) {
+        self.failed = Some(failed);
+    }
+
+    fn was_bad(&self, now: Instant) -> Option<bool> {
+        match self.breaker.config.trip {
+            Trip::SlowRatio { slow_after, .. } if now - self.issued > slow_after => Some(true),
+            Trip::SlowRatio { .. } => self.failed.map(|failed| failed && self.is_probe),
+            Trip::ErrorRatio(_) | Trip::ErrorCount(_) => self.failed,
+        }
+    }
+}
+
+impl Drop for Pass<'_> {
+    fn drop(&mut self) {
+        let mut phase = self.breaker.phase.lock();
+        let now = Instant::now();
+        let open = Phase::Open { since: now, probing: false };
+        match (&mut *phase, self.was_bad(now)) {
+            (Phase::Open { probing, .. }, verdict) if self.is_probe => match verdict {
+                None => *probing = false,
+                Some(true) => *phase = open,
+                Some(false) => {
+                    tracing::info!(upstream = self.name, "circuit breaker closed");
+                    *phase = Phase::closed(now);
+                }
+            },
+            // A straggler from before the last opening says nothing about the present.
+            (Phase::Closed(window), Some(bad)) if self.issued >= window.start => {
+                let (all, bad) = window.record(now, self.breaker.config.window, bad);
+                if self.breaker.trips(all, bad) {
+                    tracing::warn!(upstream = self.name, all, bad, "circuit breaker opened");
+                    *phase = open;
+                }
+            }
+            _ => {}
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::BreakerState::{Closed, HalfOpen, Open};
+    use super::*;
+    use tokio::time::advance;
+
+    const SECOND: Duration = Duration::from_secs(1);
+
+    fn breaker(trip: Trip, min_requests: u64) -> Breaker {
+        Breaker::new(CircuitBreaker {
+            trip,
+            min_requests,
+            window: 60 * SECOND,
+            open_for: 5 * SECOND,
+            fallback: None,
+        })
+    }
+
+    fn answer(breaker: &Breaker, times: usize, failed: bool) -> BreakerState {
+        (0..times).for_each(|_| breaker.admit("u").unwrap().settle(failed));
+        breaker.state()
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_slow_ratio_opens_strictly_above_its_threshold() {
+        let (ratio, slow_after) = (0.8, SECOND / 2);
+        let breaker = breaker(Trip::SlowRatio { ratio, slow_after }, 5);
+        answer(&breaker, 3, false);
+        for slow in 1..=13 {
+            assert_eq!(breaker.state(), Closed, "before slow call {slow}");
+            let pass = breaker.admit("u").unwrap();
+            advance(SECOND).await;
+            pass.settle(false);
+        }
+        assert_eq!(breaker.state(), Open);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_ratio_of_one_opens_on_equality_once_there_are_enough_requests() {
+        let breaker = breaker(Trip::ErrorRatio(1.0), 4);
+        assert_eq!(answer(&breaker, 3, true), Closed);
+        assert_eq!(answer(&breaker, 1, true), Open);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn errors_leave_the_window() {
+        let breaker = breaker(Trip::ErrorCount(2), 1);
+        answer(&breaker, 2, true);
+        advance(60 * SECOND).await;
+        assert_eq!(answer(&breaker, 2, true), Closed);
+        assert_eq!(answer(&breaker, 1, true), Open);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn one_probe_decides() {
+        let breaker = breaker(Trip::ErrorCount(0), 1);
+        answer(&breaker, 1, true);
+        advance(2 * SECOND).await;
+        assert_eq!(breaker.admit("u").err(), Some(3 * SECOND));
+        advance(3 * SECOND).await;
+        let abandoned = breaker.admit("u").unwrap();
+        assert!(breaker.admit("u").is_err());
+        drop(abandoned);
+        assert_eq!(breaker.state(), HalfOpen);
+        assert_eq!(answer(&breaker, 1, true), Open);
+        advance(5 * SECOND).await;
+        assert_eq!(answer(&breaker, 1, false), Closed);
+    }
+}

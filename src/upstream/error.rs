@@ -1,0 +1,42 @@
+//! Failures that say whose fault they were.
+
+use std::io;
+use std::time::Duration;
+
+use http::Request;
+use hyper::body::Incoming;
+
+/// Why a request got no response, or only part of one.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot connect: {0}")]
+    Unreachable(io::Error),
+    #[error("the exchange broke off: {0}")]
+    Broken(hyper::Error),
+    #[error("the server switched protocols unasked")]
+    UnaskedUpgrade,
+    #[error("the server was silent for too long")]
+    TimedOut,
+    /// Hands the request back untouched, for a fallback.
+    #[error("the circuit breaker is open")]
+    BreakerOpen { wait: Duration, request: Box<Request<Incoming>> },
+    #[error("the request is malformed, or its body was cut short")]
+    BadRequest,
+    #[error("the request body stopped arriving")]
+    BodyStalled,
+    #[error("the request body is larger than max_body")]
+    BodyTooLarge,
+}
+
+impl Error {
+    pub fn is_clients_fault(&self) -> bool {
+        matches!(self, Self::BadRequest | Self::BodyStalled | Self::BodyTooLarge)
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("upstream {name}: {problem}")]
+pub struct SetupError {
+    pub(super) name: String,
+    pub(super) problem: String,
+}

@@ -1,0 +1,147 @@
+//! An HTTP/1.1 connection that is driven by whichever task is using it.
+//!
+//! hyper expects a client connection to have a task of its own, which costs each request several
+//! hops between tasks and lets a response's head leave ahead of its body. Here the client's task
+//! polls the connection in place. hyper's channels still wake it, so the connection has its own
+//! waker that passes a wake-up on only while somebody is really waiting.
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::{Context, Poll, Wake, Waker};
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::task::AtomicWaker;
+use http::header::{CONTENT_LENGTH, TRANSFER_ENCODING};
+use http::{HeaderValue, Request, Response, Version};
+use http_body::Body;
+use hyper::body::Incoming;
+use hyper::client::conn::TrySendError;
+use hyper::client::conn::http1::{self, Parts, SendRequest};
+
+use super::dial::Socket;
+use super::upload::RequestBody;
+use super::watchdog::Watchdog;
+
+/// The largest read, and the most that is held for a slow server.
+const BUFFER: usize = 256 * 1024;
+const MAX_HEAD: usize = 64 * 1024;
+
+pub struct Connection {
+    sender: SendRequest<RequestBody>,
+    driver: http1::Connection<Socket, RequestBody>,
+    finished: bool,
+    watchdog: Watchdog,
+    relay: Arc<Relay>,
+    waker: Waker,
+    /// How many sweeps have found it in the pool since its last use.
+    pub idle_sweeps: u32,
+}
+
+#[derive(Default)]
+struct Relay {
+    woken: AtomicBool,
+    waiter: AtomicWaker,
+}
+
+impl Wake for Relay {
+    fn wake(self: Arc<Self>) {
+        self.wake_by_ref();
+    }
+
+    fn wake_by_ref(self: &Arc<Self>) {
+        self.woken.store(true, Relaxed);
+        self.waiter.wake();
+    }
+}
+
+impl Connection {
+    pub async fn open(socket: Socket, timeout: Duration) -> io::Result<Box<Self>> {
+        let (sender, driver) = http1::Builder::new()
+            .writev(false)
+            .max_buf_size(BUFFER)
+            .max_header_size(MAX_HEAD)
+            .handshake(socket)
+            .await
+            .map_err(io::Error::other)?;
+        let relay = Arc::<Relay>::default();
+        Ok(Box::new(Self {
+            sender,
+            driver,
+            finished: false,
+            watchdog: Watchdog::new(timeout),
+            waker: relay.clone().into(),
+            relay,
+            idle_sweeps: 0,
+        }))
+    }
+
+    /// Starts writing `request`. The future makes progress only inside [`drive`](Self::drive).
+    pub fn send(
+        &mut self,
+        mut request: Request<RequestBody>,
+    ) -> impl Future<Output = Result<Response<Incoming>, TrySendError<Request<RequestBody>>>> + use<> {
+        *request.version_mut() = Version::HTTP_11;
+        if request.body().size_hint().exact().is_none() {
+            // Unless told to chunk it, hyper drops the body of a GET.
+            let headers = request.headers_mut();
+            headers.remove(CONTENT_LENGTH);
+            headers.insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
+        }
+        self.idle_sweeps = 0;
+        self.watchdog.feed();
+        let response = self.sender.try_send_request(request);
+        self.turn();
+        response
+    }
+
+    /// Moves bytes until `outcome`, which awaits something from this connection, is ready.
+    pub fn drive<T>(
+        &mut self,
+        cx: &mut Context<'_>,
+        mut outcome: impl FnMut(&mut Context<'_>, &mut Watchdog) -> Poll<T>,
+    ) -> Poll<T> {
+        // A few turns let hyper act on wake-ups of its own making. More would be unfair to others.
+        for _ in 0..4 {
+            let polled = outcome(&mut Context::from_waker(&self.waker), &mut self.watchdog);
+            if polled.is_ready() {
+                return polled;
+            }
+            if !self.relay.woken.load(Relaxed) {
+                self.relay.waiter.register(cx.waker());
+                return Poll::Pending;
+            }
+            self.turn();
+        }
+        cx.waker().wake_by_ref();
+        Poll::Pending
+    }
+
+    fn turn(&mut self) {
+        self.relay.woken.store(false, Relaxed);
+        let cx = &mut Context::from_waker(&self.waker);
+        // An error here also reaches the response or its body.
+        self.finished = self.finished || self.driver.poll_unpin(cx).is_ready();
+    }
+
+    /// Whether the last exchange is over in both directions.
+    pub fn is_reusable(&mut self) -> bool {
+        if !self.sender.is_ready() {
+            self.turn();
+        }
+        !self.finished && self.sender.is_ready()
+    }
+
+    /// Whether the server has left this idle connection open.
+    pub fn is_alive(&mut self) -> bool {
+        self.turn();
+        self.is_reusable()
+    }
+
+    /// The socket after a 101, with whatever was read beyond the head.
+    pub fn into_parts(self) -> Parts<Socket> {
+        self.driver.into_parts()
+    }
+}

@@ -1,0 +1,262 @@
+//! Choosing a server for a request, and deciding whether a failure may be tried again.
+//!
+//! A request that no server can have acted on is always safe to send elsewhere. One that may have
+//! been acted on is sent again only if its method is idempotent, and only within a budget, so that
+//! retries cannot multiply the load on servers that are already failing.
+
+use std::cell::{Cell, RefCell};
+use std::io;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use http::header::{EXPECT, UPGRADE};
+use http::{HeaderMap, Method, Request, Response, StatusCode, Uri};
+use hyper::body::Incoming;
+use hyper::upgrade::OnUpgrade;
+
+use super::lane::{Delivery, Failure, Lane, Lease};
+use super::upload::{RequestBody, Upload};
+use super::{Error, ResponseBody, Upstream};
+use crate::config::Protocol;
+
+/// Each request earns one credit, so retries are at most a fifth of the traffic.
+const RETRY_PRICE: u32 = 5;
+const MOST_CREDIT: u32 = 100 * RETRY_PRICE;
+const MOST_RESENDS: u8 = 3;
+
+/// One worker's way to an [`Upstream`]. Clones share their connections.
+#[derive(Clone)]
+pub struct Pool(Rc<Lanes>);
+
+struct Lanes {
+    upstream: Arc<Upstream>,
+    lanes: RefCell<Vec<Rc<Lane>>>,
+    directory_version: Cell<usize>,
+    turn: Cell<usize>,
+    credit: Cell<u32>,
+}
+
+/// One request, across its attempts.
+struct Errand {
+    /// The next attempt's request. Once that has gone out, a copy if it may be needed again.
+    head: Option<(Method, Uri, HeaderMap)>,
+    upload: Upload,
+    upgrade: Option<OnUpgrade>,
+    protocol: Protocol,
+    is_idempotent: bool,
+    failed_on: Vec<Rc<Lane>>,
+    resends: u8,
+}
+
+impl Pool {
+    pub fn new(upstream: Arc<Upstream>) -> Self {
+        Self(Rc::new(Lanes {
+            upstream,
+            lanes: RefCell::default(),
+            directory_version: Cell::new(0),
+            turn: Cell::new(0),
+            credit: Cell::new(MOST_CREDIT),
+        }))
+    }
+
+    pub fn upstream(&self) -> &Arc<Upstream> {
+        &self.0.upstream
+    }
+
+    /// Sends a request that has an origin-form URI and no hop-by-hop fields.
+    pub fn send(
+        &self,
+        request: Request<Incoming>,
+        max_body: Option<u64>,
+    ) -> impl Future<Output = Result<Response<ResponseBody>, Error>> {
+        let Upstream { config, breaker, .. } = &*self.0.upstream;
+        // Done before the future exists, which then need not have room for the request twice.
+        let (pass, mut errand) = match breaker.as_ref().map(|it| it.admit(&config.name)).transpose() {
+            Ok(pass) => (pass, Errand::new(request, max_body, config.protocol)),
+            Err(wait) => (None, Err(Error::BreakerOpen { wait, request: Box::new(request) })),
+        };
+        async move {
+            let result = match errand {
+                Ok(ref mut errand) => self.0.run(errand).await,
+                Err(error) => return Err(error),
+            };
+            match (pass, &result) {
+                (Some(pass), Ok(response)) => pass.settle(response.status().is_server_error()),
+                (Some(pass), Err(error)) if !error.is_clients_fault() => pass.settle(true),
+                _ => {}
+            }
+            result
+        }
+    }
+}
+
+impl Lanes {
+    async fn run(&self, errand: &mut Errand) -> Result<Response<ResponseBody>, Error> {
+        self.credit.update(|credit| MOST_CREDIT.min(credit + 1));
+        let mut lease = match self.choose(&[]) {
+            Some(lease) => lease,
+            None => Box::pin(self.await_addresses()).await?,
+        };
+        loop {
+            let lane = Rc::clone(&lease);
+            // After one stale connection, the others in the pool are likely to be stale too.
+            let pooled = (errand.resends == 0).then(|| lane.reuse(errand.protocol)).flatten();
+            let was_pooled = pooled.is_some();
+            let link = match pooled {
+                Some(link) => Ok(link),
+                None => Box::pin(lane.connect(errand.protocol)).await,
+            };
+            let error = match link {
+                Ok(link) => match link.send(errand.next_request()?, lease).await {
+                    Ok(response) => {
+                        lane.endpoint.answered();
+                        return errand.finish(response);
+                    }
+                    Err(failure) => self.recover(errand, lane, failure, was_pooled)?,
+                },
+                Err(error) => {
+                    lane.endpoint.unreachable(&error);
+                    errand.failed_on.push(lane);
+                    error
+                }
+            };
+            lease = self.choose(&errand.failed_on).ok_or(error)?;
+        }
+    }
+
+    /// Readies `errand` for another attempt and returns `Ok`, if there may be one.
+    fn recover(
+        &self,
+        errand: &mut Errand,
+        lane: Rc<Lane>,
+        Failure { error, delivery }: Failure,
+        was_pooled: bool,
+    ) -> Result<Error, Error> {
+        if error.is_clients_fault() {
+            return Err(error);
+        }
+        let broke_off = matches!(&error, Error::Broken(cause) if !cause.is_parse());
+        // A server may close an idle connection at any moment. That is no mark against it.
+        let was_stale = was_pooled && broke_off;
+        if !was_stale {
+            lane.endpoint.failed(&error);
+        }
+        let is_safe = match delivery {
+            Delivery::Unsent(request) => {
+                let (head, _) = request.into_parts();
+                errand.head = Some((head.method, head.uri, head.headers));
+                if was_pooled {
+                    return Ok(error);
+                }
+                true
+            }
+            Delivery::TurnedAway => true,
+            Delivery::Unknown if broke_off && errand.is_idempotent => {
+                if !was_stale {
+                    errand.failed_on.push(lane);
+                }
+                was_stale || self.pay_for_retry()
+            }
+            Delivery::Unknown => false,
+        };
+        errand.resends += 1;
+        if is_safe && errand.resends <= MOST_RESENDS && errand.upload.rewind().is_some() {
+            Ok(error)
+        } else {
+            Err(error)
+        }
+    }
+
+    fn pay_for_retry(&self) -> bool {
+        let left = self.credit.get().checked_sub(RETRY_PRICE);
+        left.inspect(|&left| self.credit.set(left)).is_some()
+    }
+
+    /// The least loaded of the healthy lanes, in turn on a tie. With none healthy, any is worth
+    /// a try.
+    fn choose(&self, excluded: &[Rc<Lane>]) -> Option<Lease> {
+        self.follow_directory();
+        let lanes = self.lanes.borrow();
+        if let ([only], []) = (lanes.as_slice(), excluded) {
+            return Some(only.clone().lease(false));
+        }
+        let mut candidates = lanes.iter().filter(|lane| !excluded.iter().any(|it| Rc::ptr_eq(it, lane)));
+        let rank = |lane: &&Rc<Lane>| (!lane.endpoint.is_healthy(), lane.endpoint.load.load(Relaxed));
+        let chosen = candidates.clone().find(|lane| lane.endpoint.claim_trial()).or_else(|| {
+            let best = candidates.clone().map(|lane| rank(&lane)).min()?;
+            let tied = candidates.clone().filter(|lane| rank(lane) <= best);
+            self.turn.update(|turn| turn.wrapping_add(1));
+            let place = self.turn.get() % tied.clone().count().max(1);
+            // Other workers change the loads meanwhile, so the tie may have dissolved.
+            tied.clone().nth(place).or_else(|| candidates.next())
+        })?;
+        Some(chosen.clone().lease(true))
+    }
+
+    /// Drops the lanes to addresses that are gone, and with them their connections, however busy.
+    fn follow_directory(&self) {
+        let version = self.upstream.directory.version();
+        if self.directory_version.replace(version) == version {
+            return;
+        }
+        let old = self.lanes.take();
+        let lanes = self.upstream.directory.endpoints().into_iter().map(|endpoint| {
+            let known = old.iter().find(|lane| Arc::ptr_eq(&lane.endpoint, &endpoint));
+            known.cloned().unwrap_or_else(|| Lane::new(self.upstream.clone(), endpoint))
+        });
+        self.lanes.replace(lanes.collect());
+    }
+
+    async fn await_addresses(&self) -> Result<Lease, Error> {
+        self.upstream.start();
+        let looked_up = self.upstream.directory.looked_up.cancelled();
+        let _ = tokio::time::timeout(self.upstream.config.connect_timeout, looked_up).await;
+        let unresolved = || Error::Unreachable(io::Error::other("no server's name resolves"));
+        self.choose(&[]).ok_or_else(unresolved)
+    }
+}
+
+impl Errand {
+    fn new(request: Request<Incoming>, max_body: Option<u64>, protocol: Protocol) -> Result<Self, Error> {
+        let (mut head, body) = request.into_parts();
+        let upgrade = head.extensions.remove::<OnUpgrade>();
+        let upgrade = upgrade.filter(|_| head.headers.contains_key(UPGRADE));
+        // Only HTTP/1.1 can switch protocols.
+        let protocol = if upgrade.is_some() { Protocol::Http1 } else { protocol };
+        let is_idempotent = head.method.is_idempotent();
+        if !http_body::Body::is_end_stream(&body) {
+            // The client gets its 100 from us, when the body is first read.
+            head.headers.remove(EXPECT);
+        }
+        Ok(Self {
+            head: Some((head.method, head.uri, head.headers)),
+            upload: Upload::new(body, max_body, is_idempotent || protocol == Protocol::Http2)?,
+            upgrade,
+            protocol,
+            is_idempotent,
+            failed_on: Vec::new(),
+            resends: 0,
+        })
+    }
+
+    fn next_request(&mut self) -> Result<Request<RequestBody>, Error> {
+        // hyper consumes what it writes, so a request that may be resent has to be copied first.
+        let may_resend = self.is_idempotent || self.protocol == Protocol::Http2;
+        let copy = if may_resend { self.head.clone() } else { None };
+        let head = std::mem::replace(&mut self.head, copy);
+        let ((method, uri, headers), body) = head.zip(self.upload.rewind()).ok_or(Error::BadRequest)?;
+        let mut request = Request::new(body);
+        *request.method_mut() = method;
+        *request.uri_mut() = uri;
+        *request.headers_mut() = headers;
+        Ok(request)
+    }
+
+    fn finish(&mut self, mut response: Response<ResponseBody>) -> Result<Response<ResponseBody>, Error> {
+        if response.status() == StatusCode::SWITCHING_PROTOCOLS {
+            response.body_mut().upgrade = Some(self.upgrade.take().ok_or(Error::UnaskedUpgrade)?);
+        }
+        Ok(response)
+    }
+}

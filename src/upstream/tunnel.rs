@@ -1,0 +1,55 @@
+//! After a 101 the two connections carry another protocol, and bytes are simply copied.
+
+use std::cell::Cell;
+use std::future::poll_fn;
+use std::io;
+use std::time::Duration;
+
+use hyper::client::conn::http1::Parts;
+use hyper::upgrade::OnUpgrade;
+use hyper_util::rt::TokioIo;
+use tokio::io::{AsyncReadExt, copy_bidirectional, join, split};
+use tokio_util::io::InspectReader;
+
+use super::ResponseBody;
+use super::dial::Socket;
+use super::lane::Link;
+use super::watchdog::Watchdog;
+
+/// Given the body of a 101, joins the client to the server and holds `guard` until they part.
+pub fn tunnel(body: &mut ResponseBody, guard: impl Sized + 'static) {
+    if let Some(client) = body.upgrade.take()
+        && let Some((Link::Http1(server), lane)) = body.carrier.take()
+    {
+        tokio::task::spawn_local(async move {
+            if let Err(cause) = copy(client, server.into_parts(), lane.timeout()).await {
+                tracing::debug!(%cause, "a tunnel broke off");
+            }
+            drop(guard);
+        });
+    }
+}
+
+async fn copy(client: OnUpgrade, server: Parts<Socket>, timeout: Duration) -> io::Result<()> {
+    let moved = Cell::new(false);
+    let note = |_: &[u8]| moved.set(true);
+    let copying = async {
+        let client = TokioIo::new(client.await.map_err(io::Error::other)?);
+        let (from_server, to_server) = split(server.io.into_inner());
+        let from_server = InspectReader::new(server.read_buf.as_ref().chain(from_server), note);
+        let mut client = InspectReader::new(client, note);
+        copy_bidirectional(&mut client, &mut join(from_server, to_server)).await
+    };
+    let mut watchdog = Watchdog::new(timeout);
+    let silence = poll_fn(|cx| {
+        if moved.take() {
+            watchdog.feed();
+        }
+        watchdog.poll_silence(cx, timeout)
+    });
+    tokio::select! {
+        biased;
+        copied = copying => copied.map(drop),
+        () = silence => Err(io::ErrorKind::TimedOut.into()),
+    }
+}

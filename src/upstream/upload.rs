@@ -1,0 +1,186 @@
+//! A client's request body on its way up: measured against `max_body`, watched for stalls, and
+//! remembered while it is small so that a failed attempt can be made again.
+
+use std::cell::RefCell;
+use std::pin::Pin;
+use std::rc::Rc;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use bytes::Bytes;
+use http_body::{Body, Frame, SizeHint};
+use hyper::body::Incoming;
+
+use super::Error;
+use super::watchdog::Watchdog;
+
+const MOST_KEPT: u64 = 128 * 1024;
+/// Each kept chunk may pin a whole read buffer.
+const MOST_KEPT_CHUNKS: usize = 32;
+const STALL_LIMIT: Duration = Duration::from_secs(60);
+
+/// Shared by the attempts at one request. Empty, and free, when the request has no body.
+#[derive(Clone, Default)]
+pub struct Upload(Option<Rc<RefCell<Progress>>>);
+
+struct Progress {
+    source: Incoming,
+    max_body: u64,
+    received: u64,
+    /// All that was received, or `None` once some of it is forgotten.
+    kept: Option<Vec<Bytes>>,
+    keeps: bool,
+    attempt: u32,
+    moved: bool,
+    awaits_client: bool,
+    fault: Option<Error>,
+}
+
+/// One attempt's view of an [`Upload`].
+#[derive(Default)]
+pub struct RequestBody {
+    pub upload: Upload,
+    attempt: u32,
+    chunks_sent: usize,
+    bytes_sent: u64,
+}
+
+impl Upload {
+    pub fn new(source: Incoming, max_body: Option<u64>, keeps: bool) -> Result<Self, Error> {
+        if source.is_end_stream() {
+            return Ok(Self(None));
+        }
+        let max_body = max_body.unwrap_or(u64::MAX);
+        if source.size_hint().lower() > max_body {
+            return Err(Error::BodyTooLarge);
+        }
+        Ok(Self(Some(Rc::new(RefCell::new(Progress {
+            source,
+            max_body,
+            received: 0,
+            kept: Some(Vec::new()),
+            keeps,
+            attempt: 0,
+            moved: false,
+            awaits_client: false,
+            fault: None,
+        })))))
+    }
+
+    /// The body from its first byte, if that is still to be had. Earlier views stop working.
+    pub fn rewind(&self) -> Option<RequestBody> {
+        let mut body = RequestBody::default();
+        if let Some(shared) = &self.0 {
+            let mut progress = shared.borrow_mut();
+            progress.kept.as_ref()?;
+            progress.attempt += 1;
+            progress.awaits_client = false;
+            body.attempt = progress.attempt;
+            body.upload = self.clone();
+        }
+        Some(body)
+    }
+
+    /// `error`, unless the client's body is what really went wrong.
+    pub fn blame(&self, error: Error) -> Error {
+        let fault = self.0.as_ref().and_then(|it| it.borrow_mut().fault.take());
+        fault.unwrap_or(error)
+    }
+
+    /// Resolves when neither side has moved for too long. A server that has not `answered` is not
+    /// to blame while it waits for the client.
+    pub fn poll_silence(
+        &self,
+        cx: &mut Context<'_>,
+        watchdog: &mut Watchdog,
+        timeout: Duration,
+        answered: bool,
+    ) -> Poll<Error> {
+        if let Some(shared) = &self.0 {
+            let mut progress = shared.borrow_mut();
+            if std::mem::take(&mut progress.moved) {
+                watchdog.feed();
+            }
+            if progress.awaits_client && !answered {
+                ready!(watchdog.poll_silence(cx, STALL_LIMIT.max(timeout)));
+                return Poll::Ready(Error::BodyStalled);
+            }
+        }
+        watchdog.poll_silence(cx, timeout).map(|()| Error::TimedOut)
+    }
+}
+
+impl Progress {
+    fn poll_source(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Error>>> {
+        let polled = Pin::new(&mut self.source).poll_frame(cx);
+        self.awaits_client = polled.is_pending();
+        let frame = ready!(polled);
+        self.moved = true;
+        let frame = match frame {
+            Some(Ok(frame)) => frame,
+            Some(Err(_)) => return self.fail(|| Error::BadRequest),
+            None => return Poll::Ready(None),
+        };
+        self.received += frame.data_ref().map_or(0, Bytes::len) as u64;
+        if self.received > self.max_body {
+            return self.fail(|| Error::BodyTooLarge);
+        }
+        match (&mut self.kept, frame.data_ref()) {
+            (Some(kept), Some(data))
+                if self.keeps && self.received <= MOST_KEPT && kept.len() < MOST_KEPT_CHUNKS =>
+            {
+                kept.push(data.clone());
+            }
+            _ => self.kept = None,
+        }
+        Poll::Ready(Some(Ok(frame)))
+    }
+
+    fn fail<T>(&mut self, fault: fn() -> Error) -> Poll<Option<Result<T, Error>>> {
+        self.kept = None;
+        self.fault = Some(fault());
+        Poll::Ready(Some(Err(fault())))
+    }
+}
+
+impl Body for RequestBody {
+    type Data = Bytes;
+    type Error = Error;
+
+    fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Error>>> {
+        let this = self.get_mut();
+        let Some(shared) = &this.upload.0 else {
+            return Poll::Ready(None);
+        };
+        let mut progress = shared.borrow_mut();
+        if progress.attempt != this.attempt {
+            return Poll::Ready(Some(Err(Error::BadRequest)));
+        }
+        let frame = match progress.kept.as_ref().and_then(|it| it.get(this.chunks_sent)) {
+            Some(chunk) => Some(Frame::data(chunk.clone())),
+            None => ready!(progress.poll_source(cx)?),
+        };
+        if let Some(data) = frame.as_ref().and_then(Frame::data_ref) {
+            this.chunks_sent += 1;
+            this.bytes_sent += data.len() as u64;
+        }
+        Poll::Ready(frame.map(Ok))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.upload.0.as_ref().is_none_or(|shared| {
+            let progress = shared.borrow();
+            self.bytes_sent == progress.received && progress.source.is_end_stream()
+        })
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        let Some(progress) = self.upload.0.as_ref().map(|shared| shared.borrow()) else {
+            return SizeHint::with_exact(0);
+        };
+        match progress.source.size_hint().exact() {
+            Some(unread) => SizeHint::with_exact(progress.received - self.bytes_sent + unread),
+            None => SizeHint::default(),
+        }
+    }
+}
