@@ -1,0 +1,201 @@
+//! One request and its response as the connection sees them: checked on the way in, and marked in
+//! the connection's [`Activity`] until the last byte is handed over.
+
+use std::convert::Infallible;
+use std::error::Error;
+use std::pin::Pin;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+
+use bytes::Bytes;
+use http::header::{CONNECTION, CONTENT_TYPE, TRANSFER_ENCODING};
+use http::{HeaderValue, Request, Response, StatusCode, Version};
+use http_body::{Body, Frame, SizeHint};
+use http_body_util::{Either, Full};
+use hyper::body::Incoming;
+use pin_project_lite::pin_project;
+use tower::Service;
+
+use super::Pulse;
+use super::activity::Activity;
+use super::head::{self, PROBLEM_JSON, Refusal};
+
+type BoxError = Box<dyn Error + Send + Sync>;
+
+const AMBIGUOUS: Refusal =
+    Refusal(StatusCode::BAD_REQUEST, "The request has both Content-Length and Transfer-Encoding.");
+
+/// A tower service that is always ready and always answers.
+pub trait Handler:
+    Service<Request<Incoming>, Response = Response<Self::Body>, Error = Infallible> + 'static
+{
+    type Body: Body<Data = Bytes, Error: Into<BoxError>> + 'static;
+}
+
+impl<S, B> Handler for S
+where
+    S: Service<Request<Incoming>, Response = Response<B>, Error = Infallible> + 'static,
+    B: Body<Data = Bytes, Error: Into<BoxError>> + 'static,
+{
+    type Body = B;
+}
+
+/// What the requests on one connection share.
+pub struct Session {
+    pub activity: Arc<Activity>,
+    pub pulse: Rc<Pulse>,
+}
+
+/// The service that hyper calls.
+pub struct Exchanges<H> {
+    pub handler: std::cell::RefCell<H>,
+    pub session: Rc<Session>,
+}
+
+impl<H: Handler> hyper::service::Service<Request<Incoming>> for Exchanges<H> {
+    type Response = Response<Reply<H::Body>>;
+    type Error = Infallible;
+    type Future = Exchange<H::Future>;
+
+    fn call(&self, mut request: Request<Incoming>) -> Self::Future {
+        let activity = &self.session.activity;
+        let has_body = !request.body().is_end_stream();
+        activity.had_body.set(has_body);
+        activity.unframed.set(request.version() == Version::HTTP_10);
+        let is_http1 = request.version() != Version::HTTP_2;
+        let turn = Some(Turn::begin(self.session.clone()));
+        let checked = if activity.ambiguous.get() && request.headers().contains_key(TRANSFER_ENCODING) {
+            Err(AMBIGUOUS)
+        } else {
+            head::normalize(&mut request, has_body)
+        };
+        let answer = match checked {
+            Ok(()) => Answer::Handled { future: self.handler.borrow_mut().call(request) },
+            Err(refusal) => Answer::Refused { refusal },
+        };
+        Exchange { answer, turn, is_http1 }
+    }
+}
+
+/// Counts one request as in flight.
+struct Turn {
+    session: Rc<Session>,
+    awaits_service: bool,
+}
+
+impl Turn {
+    fn begin(session: Rc<Session>) -> Self {
+        session.activity.in_flight.add(1);
+        session.activity.head_begun.set(false);
+        let mut turn = Self { session, awaits_service: false };
+        turn.await_service(true);
+        turn
+    }
+
+    fn await_service(&mut self, awaits: bool) {
+        let activity = &self.session.activity;
+        activity.awaiting_service.add(i32::from(awaits) - i32::from(self.awaits_service));
+        self.awaits_service = awaits;
+        if !awaits {
+            activity.moved.set(true);
+        }
+    }
+}
+
+impl Drop for Turn {
+    fn drop(&mut self) {
+        self.await_service(false);
+        self.session.activity.in_flight.add(-1);
+    }
+}
+
+pin_project! {
+    pub struct Exchange<F> {
+        #[pin]
+        answer: Answer<F>,
+        turn: Option<Turn>,
+        is_http1: bool,
+    }
+}
+
+pin_project! {
+    #[project = AnswerProjection]
+    enum Answer<F> {
+        Handled { #[pin] future: F },
+        Refused { refusal: Refusal },
+    }
+}
+
+impl<F: Future<Output = Result<Response<B>, Infallible>>, B> Future for Exchange<F> {
+    type Output = Result<Response<Reply<B>>, Infallible>;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let this = self.project();
+        let (mut response, mut closes) = match this.answer.project() {
+            AnswerProjection::Handled { future } => (ready!(future.poll(cx))?.map(Either::Left), false),
+            AnswerProjection::Refused { refusal } => {
+                let mut response = Response::new(Either::Right(Full::new(refusal.body())));
+                *response.status_mut() = refusal.0;
+                response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(PROBLEM_JSON));
+                (response, true)
+            }
+        };
+        let mut turn = this.turn.take();
+        if let Some(turn) = &mut turn {
+            turn.await_service(false);
+            if response.status() == StatusCode::SWITCHING_PROTOCOLS {
+                turn.session.activity.opaque.set(true);
+            } else {
+                closes |= turn.session.pulse.is_draining();
+            }
+        }
+        if closes && *this.is_http1 {
+            response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+        }
+        Poll::Ready(Ok(response.map(|body| Reply { body, turn, failure: None })))
+    }
+}
+
+pin_project! {
+    pub struct Reply<B> {
+        #[pin]
+        body: Either<B, Full<Bytes>>,
+        turn: Option<Turn>,
+        failure: Option<BoxError>,
+    }
+}
+
+impl<B: Body<Data = Bytes, Error: Into<BoxError>>> Body for Reply<B> {
+    type Data = Bytes;
+    type Error = BoxError;
+
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
+        let this = self.project();
+        if let Some(failure) = this.failure.take() {
+            return Poll::Ready(Some(Err(failure)));
+        }
+        let polled = this.body.poll_frame(cx);
+        if let Some(turn) = this.turn {
+            turn.await_service(polled.is_pending());
+        }
+        if let Poll::Ready(Some(Err(failure))) = polled {
+            // hyper discards its buffer on an error. A pause lets it send what did arrive.
+            *this.failure = Some(failure);
+            cx.waker().wake_by_ref();
+            return Poll::Pending;
+        }
+        polled
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.failure.is_none() && self.body.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
+    }
+}

@@ -1,0 +1,148 @@
+//! Refusing heads that two servers could read differently, and giving the rest one shape whichever
+//! version of HTTP they came in.
+
+use bytes::Bytes;
+use http::header::{COOKIE, HOST, TRANSFER_ENCODING};
+use http::uri::{Authority, PathAndQuery};
+use http::{HeaderMap, HeaderValue, Method, Request, StatusCode, Version};
+
+use super::limits;
+
+pub const PROBLEM_JSON: &str = "application/problem+json";
+
+/// An answer given before the service hears of the request.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Refusal(pub StatusCode, pub &'static str);
+
+impl Refusal {
+    pub fn body(self) -> Bytes {
+        let Self(status, detail) = self;
+        let title = status.canonical_reason();
+        let problem = serde_json::json!({"title": title, "status": status.as_u16(), "detail": detail});
+        format!("{problem}\n").into()
+    }
+
+    /// The whole response, for where there is no request for hyper to answer.
+    pub fn to_http1(self) -> Vec<u8> {
+        let (status, body) = (self.0, self.body());
+        let length = body.len();
+        let head = format!(
+            "HTTP/1.1 {status}\r\ncontent-type: {PROBLEM_JSON}\r\ncontent-length: {length}\r\n\
+             retry-after: 1\r\nconnection: close\r\n\r\n"
+        );
+        [head.as_bytes(), &body].concat()
+    }
+}
+
+const fn bad(detail: &'static str) -> Refusal {
+    Refusal(StatusCode::BAD_REQUEST, detail)
+}
+
+const BAD_HOST: Refusal = bad("The host is not a name or address with an optional port.");
+
+pub fn normalize<B>(request: &mut Request<B>, has_body: bool) -> Result<(), Refusal> {
+    if request.method() == Method::CONNECT {
+        return Err(Refusal(StatusCode::METHOD_NOT_ALLOWED, "CONNECT is not served."));
+    }
+    let target = request.uri().path_and_query().map_or("", PathAndQuery::as_str);
+    if target.len() > limits::TARGET_BYTES {
+        return Err(Refusal(StatusCode::URI_TOO_LONG, "The target is over 16 KiB."));
+    }
+    if !target.starts_with('/') && (target != "*" || request.method() != Method::OPTIONS) {
+        return Err(bad("The target is not a path."));
+    }
+    if has_body {
+        let mut codings = request.headers().get_all(TRANSFER_ENCODING).iter();
+        let is_plain = codings.next().is_none_or(|it| it.as_bytes().eq_ignore_ascii_case(b"chunked"));
+        if !is_plain || codings.next().is_some() {
+            return Err(bad("Transfer-Encoding may only be chunked, once."));
+        }
+    }
+    if request.version() == Version::HTTP_2 {
+        join_cookies(request.headers_mut());
+    }
+    settle_host(request)
+}
+
+fn settle_host<B>(request: &mut Request<B>) -> Result<(), Refusal> {
+    let mut hosts = request.headers().get_all(HOST).iter();
+    let host = hosts.next().map(HeaderValue::as_bytes);
+    if hosts.next().is_some() {
+        return Err(bad("The request has more than one Host."));
+    }
+    let in_target = request.uri().authority().map(Authority::as_str);
+    match (request.version(), host, in_target) {
+        (Version::HTTP_11, None, _) | (Version::HTTP_2, None, None) => {
+            return Err(bad("The request has no Host."));
+        }
+        (Version::HTTP_2, Some(host), Some(other)) if !host.eq_ignore_ascii_case(other.as_bytes()) => {
+            return Err(bad("Host and :authority differ."));
+        }
+        _ => {}
+    }
+    if !in_target.map(str::as_bytes).or(host).is_none_or(is_host) {
+        return Err(BAD_HOST);
+    }
+    // A host in the target wins (RFC 9112, section 3.2.2).
+    if let Some(host) = in_target {
+        let host = HeaderValue::from_str(host).map_err(|_| BAD_HOST)?;
+        request.headers_mut().insert(HOST, host);
+        let path = std::mem::take(request.uri_mut()).into_parts().path_and_query;
+        *request.uri_mut() = path.map(Into::into).unwrap_or_default();
+    }
+    Ok(())
+}
+
+fn is_host(host: &[u8]) -> bool {
+    let (name, port) = match host.iter().rposition(|byte| !byte.is_ascii_digit()) {
+        Some(colon) if host[colon] == b':' => (&host[..colon], &host[colon + 1..]),
+        _ => (host, &[][..]),
+    };
+    let is_name = match name {
+        [] => false,
+        [b'[', address @ .., b']'] => {
+            str::from_utf8(address).is_ok_and(|it| it.parse::<std::net::Ipv6Addr>().is_ok())
+        }
+        _ => name.iter().all(|&it| it.is_ascii_alphanumeric() || matches!(it, b'.' | b'-' | b'_' | b'~')),
+    };
+    is_name && port.len() <= 5
+}
+
+/// HTTP/2 may split `Cookie`, which HTTP/1 servers expect whole (RFC 9113, section 8.2.3).
+fn join_cookies(headers: &mut HeaderMap) {
+    let crumbs = headers.get_all(COOKIE);
+    if crumbs.iter().nth(1).is_some() {
+        let joined = Vec::from_iter(crumbs.iter().map(HeaderValue::as_bytes)).join(&b"; "[..]);
+        if let Ok(joined) = HeaderValue::try_from(joined) {
+            headers.insert(COOKIE, joined);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    #[test]
+    fn hosts_as_clients_write_them_are_accepted() {
+        for host in ["a", "API.example.com.:8080", "my_service", "10.0.0.1", "[::1]", "[::1]:80", "a:"] {
+            assert!(is_host(host.as_bytes()), "{host}");
+        }
+        for host in ["", ":80", "a b", "a,b", "user@a", "a/b", "::1", "[a]", "a:b", "a:123456", "%61"] {
+            assert!(!is_host(host.as_bytes()), "{host}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn an_accepted_host_is_an_authority_and_nothing_more(host in r"[a1:.@/\[\] %]{0,6}") {
+            if is_host(host.as_bytes()) {
+                prop_assert!(host.starts_with(host.parse::<Authority>()?.host()));
+            }
+        }
+    }
+}

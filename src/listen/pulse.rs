@@ -1,0 +1,69 @@
+//! One timer for all of a worker's connections.
+//!
+//! Arming a timer for each request costs more than parsing it. Instead each connection looks at
+//! its own activity once a beat, and between beats pays one comparison for each poll.
+
+use std::cell::Cell;
+use std::future::poll_fn;
+use std::pin::pin;
+use std::rc::Rc;
+use std::task::Poll;
+use std::time::Duration;
+
+use tokio::sync::Notify;
+use tokio::time::{Instant, sleep};
+
+const BEAT: Duration = Duration::from_secs(1);
+const BEAT_WHILE_DRAINING: Duration = Duration::from_millis(200);
+
+#[derive(Default)]
+pub struct Pulse {
+    beats: Cell<u64>,
+    draining: Cell<bool>,
+    listeners: Notify,
+}
+
+impl Pulse {
+    /// Beats on this thread's runtime until `drain` resolves, and faster from then on.
+    pub fn start(drain: impl Future<Output = ()> + 'static) -> Rc<Self> {
+        let pulse = Rc::<Self>::default();
+        let heart = pulse.clone();
+        tokio::task::spawn_local(async move {
+            tokio::select! {
+                () = heart.beat_every(BEAT) => {}
+                () = drain => heart.draining.set(true),
+            }
+            heart.beat_every(BEAT_WHILE_DRAINING).await;
+        });
+        pulse
+    }
+
+    async fn beat_every(&self, period: Duration) {
+        loop {
+            sleep(period).await;
+            self.beats.update(|beats| beats + 1);
+            self.listeners.notify_waiters();
+        }
+    }
+
+    pub(super) fn is_draining(&self) -> bool {
+        self.draining.get()
+    }
+
+    /// The time of the next beat. Must stay on the task that first polls it.
+    pub(super) async fn next(&self) -> Instant {
+        let seen = self.beats.get();
+        let mut notified = pin!(self.listeners.notified());
+        let mut is_registered = false;
+        poll_fn(|cx| {
+            if self.beats.get() != seen {
+                return Poll::Ready(Instant::now());
+            }
+            if !std::mem::replace(&mut is_registered, true) {
+                let _ = notified.as_mut().poll(cx);
+            }
+            Poll::Pending
+        })
+        .await
+    }
+}

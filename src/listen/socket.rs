@@ -1,0 +1,97 @@
+//! A listening socket that outlives every error an accept can meet.
+
+use std::io::{self, ErrorKind};
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow};
+use socket2::{SockRef, TcpKeepalive};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::time::{Instant, sleep, timeout};
+
+use super::head::Refusal;
+use super::{Arrival, Gate, wire};
+
+/// The kernel lowers this to `net.core.somaxconn`.
+const BACKLOG: u32 = 65_535;
+const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(50);
+const WARN_EVERY: Duration = Duration::from_secs(10);
+/// Short, since a connection that is turned away counts against no limit.
+const TURN_AWAY_WITHIN: Duration = Duration::from_millis(250);
+
+pub struct Listener {
+    socket: TcpListener,
+    last_warning: Option<Instant>,
+}
+
+impl Listener {
+    pub fn bind(address: SocketAddr) -> anyhow::Result<Self> {
+        let socket = open(address).map_err(|error| match error.kind() {
+            ErrorKind::AddrInUse => anyhow!("the port is already in use"),
+            _ => error.into(),
+        });
+        Ok(Self {
+            socket: socket.with_context(|| format!("cannot listen on {address}"))?,
+            last_warning: None,
+        })
+    }
+
+    pub fn address(&self) -> io::Result<SocketAddr> {
+        self.socket.local_addr()
+    }
+
+    pub fn into_inner(self) -> TcpListener {
+        self.socket
+    }
+
+    /// The next connection that `gate` lets in by `entrance`, this listener's place in its rules.
+    pub async fn accept(&mut self, gate: &Arc<Gate>, entrance: usize) -> Arrival {
+        loop {
+            let (socket, address) = match self.socket.accept().await {
+                Ok((socket, peer)) => (socket, peer.ip().to_canonical()),
+                Err(error) if error.kind() == ErrorKind::ConnectionAborted => continue,
+                Err(error) => {
+                    // Out of descriptors, most likely. Clients wait in the backlog meanwhile.
+                    self.warn("cannot accept connections for now", &error);
+                    sleep(PAUSE_AFTER_ERROR).await;
+                    continue;
+                }
+            };
+            match gate.admit(entrance, address) {
+                Ok(ticket) => return Arrival { socket, address, entrance, ticket },
+                Err(refusal) => {
+                    self.warn("turning connections away", &refusal.1);
+                    tokio::task::spawn_local(turn_away(socket, refusal, gate.is_tls(entrance)));
+                }
+            }
+        }
+    }
+
+    fn warn(&mut self, message: &str, cause: &dyn std::fmt::Display) {
+        if self.last_warning.is_none_or(|last| last.elapsed() >= WARN_EVERY) {
+            self.last_warning = Some(Instant::now());
+            tracing::warn!(%cause, "{message}");
+        }
+    }
+}
+
+fn open(address: SocketAddr) -> io::Result<TcpListener> {
+    let socket = match address {
+        SocketAddr::V4(_) => TcpSocket::new_v4()?,
+        SocketAddr::V6(_) => TcpSocket::new_v6()?,
+    };
+    socket.set_reuseaddr(true)?;
+    // Accepted sockets inherit these, which saves each of them the system calls.
+    socket.set_nodelay(true)?;
+    SockRef::from(&socket).set_tcp_keepalive(&TcpKeepalive::new().with_time(Duration::from_secs(60)))?;
+    socket.bind(address)?;
+    socket.listen(BACKLOG)
+}
+
+/// Says why, unless that would take a TLS handshake.
+pub(super) async fn turn_away(mut socket: TcpStream, refusal: Refusal, tls: bool) {
+    if !tls {
+        let _ = timeout(TURN_AWAY_WITHIN, wire::linger(&mut socket, &refusal.to_http1())).await;
+    }
+}

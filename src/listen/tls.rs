@@ -1,0 +1,61 @@
+//! A listener's certificates, chosen by the name that the client asks for.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context, ensure};
+use rustls::ServerConfig;
+use rustls::crypto::{CryptoProvider, ring};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
+use rustls::server::{ClientHello, ParsedCertificate, ResolvesServerCert};
+use rustls::sign::CertifiedKey;
+use tokio_rustls::TlsAcceptor;
+
+use crate::config::Certificate;
+
+#[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds anywhere")]
+pub fn acceptor(certificates: &[Certificate]) -> anyhow::Result<TlsAcceptor> {
+    let provider = Arc::new(ring::default_provider());
+    let keys = certificates.iter().map(|files| {
+        let (cert, key) = (files.cert.display(), files.key.display());
+        load(files, &provider)
+            .with_context(|| format!("cannot serve the certificate {cert} with the key {key}"))
+    });
+    let by_name = ByName(keys.collect::<anyhow::Result<_>>()?);
+    let mut config = ServerConfig::builder_with_provider(provider)
+        .with_safe_default_protocol_versions()?
+        .with_no_client_auth()
+        .with_cert_resolver(Arc::new(by_name));
+    config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec(), b"http/1.0".to_vec()];
+    config.ticketer = ring::Ticketer::new()?;
+    Ok(Arc::new(config).into())
+}
+
+fn load(files: &Certificate, provider: &CryptoProvider) -> anyhow::Result<Arc<CertifiedKey>> {
+    let chain = CertificateDer::pem_slice_iter(&read(&files.cert)?).collect::<Result<Vec<_>, _>>()?;
+    ensure!(!chain.is_empty(), "the first holds no PEM certificate");
+    let key = PrivateKeyDer::from_pem_slice(&read(&files.key)?)
+        .ok()
+        .context("the second holds no unencrypted PEM private key")?;
+    Ok(Arc::new(CertifiedKey::from_der(chain, key, provider)?))
+}
+
+fn read(file: &Path) -> std::io::Result<Vec<u8>> {
+    Ok(std::fs::read_to_string(file)?.trim_start_matches('\u{feff}').into())
+}
+
+#[derive(Debug)]
+struct ByName(Vec<Arc<CertifiedKey>>);
+
+impl ResolvesServerCert for ByName {
+    fn resolve(&self, hello: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
+        let name = hello.server_name().and_then(|name| ServerName::try_from(name).ok());
+        let covering = name.and_then(|name| self.0.iter().find(|key| covers(key, &name).is_ok()));
+        covering.or(self.0.first()).cloned()
+    }
+}
+
+fn covers(key: &CertifiedKey, name: &ServerName<'_>) -> Result<(), rustls::Error> {
+    rustls::client::verify_server_name(&ParsedCertificate::try_from(key.end_entity_cert()?)?, name)
+}

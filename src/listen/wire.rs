@@ -1,0 +1,135 @@
+//! A client's byte stream, clear or encrypted, that reports what crosses it.
+
+use std::io::{self, IoSlice};
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+
+use bytes::Bytes;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf};
+use tokio::net::TcpStream;
+use tokio::time::timeout;
+use tokio_rustls::server::TlsStream;
+use tokio_util::either::Either;
+
+use super::activity::Activity;
+use super::framing::Scanner;
+use super::gate::Ticket;
+use super::limits;
+
+/// Up to this size, copying a head and body together is cheaper than a vectored write.
+const SMALL_WRITE: usize = 1024;
+
+pub type Stream = Either<TcpStream, Box<TlsStream<TcpStream>>>;
+
+pub struct Wire {
+    stream: Stream,
+    /// Read once already, and handed back.
+    pub unread: Bytes,
+    activity: Arc<Activity>,
+    scanner: Scanner,
+    /// Here so that a tunnel, which takes the wire, still counts as a connection.
+    _ticket: Ticket,
+}
+
+impl Wire {
+    pub fn new(stream: Stream, activity: Arc<Activity>, ticket: Ticket) -> Self {
+        Self { stream, unread: Bytes::new(), activity, scanner: Scanner::default(), _ticket: ticket }
+    }
+
+    pub fn tcp(&self) -> &TcpStream {
+        match &self.stream {
+            Either::Left(tcp) => tcp,
+            Either::Right(tls) => tls.get_ref().0,
+        }
+    }
+
+    pub async fn close_with(&mut self, last_words: &[u8]) {
+        let _ = timeout(limits::LINGER, linger(&mut self.stream, last_words)).await;
+    }
+
+    fn note_write<T>(&self, polled: Poll<T>) -> Poll<T> {
+        if self.activity.write_blocked.get() && polled.is_ready() {
+            self.activity.moved.set(true);
+        }
+        self.activity.write_blocked.set(polled.is_pending());
+        polled
+    }
+}
+
+/// Closing with input unread sends a reset, which can destroy a response that the client has not
+/// read yet. So this ends our side and discards input until the client ends its own.
+pub async fn linger(stream: &mut (impl AsyncRead + AsyncWrite + Unpin), last_words: &[u8]) -> io::Result<()> {
+    stream.write_all(last_words).await?;
+    // hyper may have done so already.
+    let _ = stream.shutdown().await;
+    let mut discarded = Vec::with_capacity(16 * 1024);
+    while timeout(limits::LINGER_SILENCE, stream.read_buf(&mut discarded)).await?? > 0 {
+        discarded.clear();
+    }
+    Ok(())
+}
+
+impl AsyncRead for Wire {
+    fn poll_read(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        let this = self.get_mut();
+        if !this.unread.is_empty() {
+            buffer.put_slice(&this.unread.split_to(this.unread.len().min(buffer.remaining())));
+            return Poll::Ready(Ok(()));
+        }
+        let before = buffer.filled().len();
+        ready!(Pin::new(&mut this.stream).poll_read(cx, buffer))?;
+        let (activity, read) = (&this.activity, &buffer.filled()[before..]);
+        if activity.in_flight.get() == 0 && !activity.opaque.get() && !read.is_empty() {
+            activity.head_begun.set(true);
+            if this.scanner.finds_conflict(read) {
+                activity.ambiguous.set(true);
+            }
+        }
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl AsyncWrite for Wire {
+    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        let polled = Pin::new(&mut self.stream).poll_write(cx, bytes);
+        self.note_write(polled)
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        slices: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        if slices.iter().map(|slice| slice.len()).sum::<usize>() <= SMALL_WRITE {
+            let mut joined = smallvec::SmallVec::<[u8; SMALL_WRITE]>::new();
+            slices.iter().for_each(|slice| joined.extend_from_slice(slice));
+            return self.poll_write(cx, &joined);
+        }
+        let polled = match &mut self.stream {
+            Either::Left(tcp) => Pin::new(tcp).poll_write_vectored(cx, slices),
+            Either::Right(tls) => Pin::new(tls).poll_write_vectored(cx, slices),
+        };
+        self.note_write(polled)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        true
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let polled = Pin::new(&mut self.stream).poll_flush(cx);
+        self.note_write(polled)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        if self.activity.parking.get() {
+            return Poll::Ready(Ok(()));
+        }
+        Pin::new(&mut self.stream).poll_shutdown(cx)
+    }
+}
