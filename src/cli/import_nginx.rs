@@ -1,8 +1,16 @@
-//! `tidegate import-nginx`.
+//! `tidegate import-nginx`: prints the `proxy.yaml` that matches an nginx configuration.
+
+use std::path::PathBuf;
 
 #[derive(clap::Args)]
-pub struct Args {}
+pub struct Args {
+    /// nginx.conf, or a file that belongs inside its http block
+    #[arg(value_name = "NGINX_CONF")]
+    file: PathBuf,
+}
 
-pub fn run(_: Args) -> anyhow::Result<()> {
-    anyhow::bail!("not built yet")
+pub fn run(args: Args) -> anyhow::Result<()> {
+    let import = crate::nginx::import(&args.file)?;
+    import.notes.iter().for_each(super::diagnose);
+    super::print(import.yaml)
 }

@@ -18,6 +18,7 @@ use std::path::Path;
 pub use describe::Description;
 pub use error::ConfigError;
 pub use model::*;
+pub(crate) use read::text_file;
 pub use schema::json_schema;
 pub use units::{Span, parse_duration};
 
@@ -36,7 +37,7 @@ pub struct Loaded {
 
 impl Config {
     pub fn load(file: &Path) -> Result<Loaded, ConfigError> {
-        let text = read::text_file(file, MAX_FILE_MIB)
+        let text = text_file(file, MAX_FILE_MIB)
             .map_err(|why| error::Mistake::in_file(format!("cannot be read: {why}")).of(file))?;
         Self::parse(&text, file)
     }

@@ -17,12 +17,17 @@ use crate::config::vocabulary::CERTIFICATE;
 use crate::config::yaml::Node;
 
 const MAX_PEM_MIB: u64 = 16;
+const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
+/// The text of a UTF-8 file, without its byte order mark.
 pub fn text_file(path: &Path, max_mib: u64) -> io::Result<String> {
     let max_bytes = max_mib << 20;
     let mut bytes = Vec::new();
     if File::open(path)?.take(max_bytes + 1).read_to_end(&mut bytes)? as u64 > max_bytes {
         return Err(io::Error::other(format!("it is larger than {max_mib} MiB")));
+    }
+    if bytes.starts_with(BYTE_ORDER_MARK) {
+        bytes.drain(..BYTE_ORDER_MARK.len());
     }
     String::from_utf8(bytes).map_err(|_| io::Error::other("it is not UTF-8 text; save it as UTF-8"))
 }
@@ -52,13 +57,12 @@ impl Files {
 
     pub fn text(&mut self, node: &Node, max_mib: u64) -> Result<String> {
         let path = self.path(node)?;
-        let mut text = text_file(&path, max_mib).map_err(|why| {
+        let text = text_file(&path, max_mib).map_err(|why| {
             node.error(format!(
                 "cannot read {}: {why} (a relative path starts from this file's folder)",
                 path.display()
             ))
         })?;
-        text.drain(..text.len() - text.trim_start_matches('\u{feff}').len());
         self.sources.insert(path);
         Ok(text)
     }

@@ -1,0 +1,77 @@
+//! A zone's key: from nginx's variables to the parts of a limit's `key`.
+
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+use super::notes::Notes;
+use super::scope::Scope;
+use super::syntax::Directive;
+
+static VARIABLE: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\$\{?(\w+)").expect("the pattern is valid"));
+
+#[derive(Clone, Default)]
+pub struct Key {
+    /// Empty when the key is a constant.
+    pub parts: Vec<String>,
+    /// It holds `$server_name`, so each server has a budget of its own.
+    pub per_server: bool,
+    pub exempt_ips: Vec<String>,
+}
+
+impl Key {
+    pub fn of(zone: &Directive, http: &Scope<'_>, notes: &Notes) -> Result<Self, String> {
+        let (expression, exempt_ips) = allowlist(zone.arg(0), http).unwrap_or((zone.arg(0), Vec::new()));
+        let mut key = Self { exempt_ips, ..Self::default() };
+        for (_, [variable]) in VARIABLE.captures_iter(expression).map(|found| found.extract()) {
+            let part = match (variable, variable.split_once('_')) {
+                ("server_name", _) => {
+                    key.per_server = true;
+                    continue;
+                }
+                ("binary_remote_addr" | "remote_addr", _) => "ip".into(),
+                ("host" | "http_host", _) => "host".into(),
+                ("uri" | "document_uri", _) => "path".into(),
+                ("request_method", _) => "method".into(),
+                ("request_uri", _) => {
+                    notes.add(zone, "`key: path` leaves out the query, which $request_uri includes");
+                    "path".into()
+                }
+                (_, Some(("http", name))) => format!("header:{}", name.replace('_', "-").to_lowercase()),
+                (_, Some(("arg", name))) => format!("query:{name}"),
+                (_, Some(("cookie", name))) => format!("cookie:{name}"),
+                _ => return Err(format!("no key matches ${variable}, so NOTHING IS LIMITED by this zone")),
+            };
+            if !key.parts.contains(&part) {
+                key.parts.push(part);
+            }
+        }
+        if key.parts.len() > 1 && key.can_be_empty() {
+            notes.add(
+                zone,
+                "a request that lacks any part of the key skips the limit; in nginx it must lack all",
+            );
+        }
+        Ok(key)
+    }
+
+    /// nginx does not count a request whose key is empty.
+    pub fn can_be_empty(&self) -> bool {
+        !self.parts.is_empty() && self.parts.iter().all(|part| part.contains(':'))
+    }
+}
+
+/// Sees through the usual way to exempt addresses: a `geo` that flags them, and a `map` that gives
+/// flagged ones an empty key. Returns the key of all others, and the addresses.
+fn allowlist<'a>(variable: &str, http: &Scope<'a>) -> Option<(&'a str, Vec<String>)> {
+    let map = http.own("map").iter().find(|map| map.arg(1) == variable)?;
+    let geo = http.own("geo").iter().find(|geo| geo.args == [map.arg(0)])?;
+    let lookup = |table: &'a Directive, name: &str| {
+        table.block.iter().find(|row| row.name == name).map(|row| row.arg(0))
+    };
+    let key_for = |flag| lookup(map, flag).or(lookup(map, "default")).unwrap_or_default();
+    let usual = key_for(lookup(geo, "default").unwrap_or_default());
+    let listed = geo.block.iter().filter(|row| row.name != "default");
+    let exempt = listed.map(|row| key_for(row.arg(0)).is_empty().then(|| row.name.clone()));
+    Some((usual, exempt.collect::<Option<_>>()?)).filter(|_| !usual.is_empty())
+}

@@ -1,0 +1,175 @@
+//! `limit_req` and `limit_conn`.
+//!
+//! nginx admits `burst + 1` requests from an idle client. The first `delay + 1` go at once and the
+//! rest queue, which is a leaky bucket; with nothing to queue it is a token bucket.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use serde_yaml::Value;
+
+use super::key::Key;
+use super::notes::Notes;
+use super::scope::Scope;
+use super::syntax::Directive;
+use super::yaml::{self, Definitions};
+use crate::config::{Rate, Span};
+
+pub struct Limits<'a> {
+    /// `None` for a zone that could not be carried over.
+    zones: HashMap<&'a str, Option<Zone>>,
+    /// The first limit made for each of nginx's budgets.
+    first_names: HashMap<String, String>,
+    pub defined: Definitions,
+    pub count_addresses: bool,
+    notes: &'a Notes,
+}
+
+#[derive(Clone)]
+struct Zone {
+    key: Key,
+    /// `None` in a `limit_conn_zone`.
+    rate: Option<Rate>,
+}
+
+/// One `limit_req` or `limit_conn` that applies to a location.
+struct Use<'a> {
+    directive: &'a Directive,
+    zone_name: &'a str,
+    zone: Zone,
+    at_once: u64,
+    queued: u64,
+    is_dry_run: bool,
+}
+
+impl<'a> Limits<'a> {
+    pub fn new(http: &Scope<'a>, notes: &'a Notes) -> Self {
+        let zones = http.own("limit_req_zone").iter().chain(http.own("limit_conn_zone")).map(|directive| {
+            let name = directive.option("zone").and_then(|zone| zone.split(':').next()).unwrap_or_default();
+            (name, notes.keep(directive, zone(directive, http, notes)))
+        });
+        Self {
+            zones: zones.collect(),
+            first_names: HashMap::new(),
+            defined: Definitions::default(),
+            count_addresses: false,
+            notes,
+        }
+    }
+
+    /// The names of the limits that apply in `scope`, which are defined on the way.
+    pub fn names(&mut self, scope: &Scope<'a>, server_name: &str) -> Vec<String> {
+        let directives = scope.all("limit_req").iter().chain(scope.all("limit_conn"));
+        let mut uses: Vec<_> = directives
+            .filter_map(|directive| self.notes.keep(directive, self.read(directive, scope)))
+            .collect();
+        self.keep_one_queue(&mut uses);
+        uses.iter().filter_map(|used| self.define(used, scope, server_name)).collect()
+    }
+
+    fn read(&self, directive: &'a Directive, scope: &Scope<'_>) -> Result<Use<'a>, String> {
+        let number =
+            |text: &str| text.parse::<u32>().map(u64::from).map_err(|_| format!("`{text}` is not a number"));
+        let is_rate = directive.name == "limit_req";
+        let (zone_name, at_once, queued) = if is_rate {
+            let burst = directive.option("burst").map_or(Ok(0), number)?;
+            let delay = if directive.has("nodelay") {
+                burst
+            } else {
+                directive.option("delay").map_or(Ok(0), number)?.min(burst)
+            };
+            (directive.option("zone").unwrap_or_default(), delay + 1, burst - delay)
+        } else {
+            (directive.arg(0), number(directive.arg(1))?, 0)
+        };
+        let zone = match self.zones.get(zone_name) {
+            Some(Some(zone)) if zone.rate.is_some() == is_rate => zone.clone(),
+            Some(None) => return Err(format!("see the note on the zone `{zone_name}`")),
+            _ => return Err(format!("no {}_zone defines `{zone_name}`", directive.name)),
+        };
+        let is_dry_run = scope.is_on(&format!("{}_dry_run", directive.name));
+        Ok(Use { directive, zone_name, zone, at_once, queued, is_dry_run })
+    }
+
+    /// nginx waits for the longest of several delays, which the slowest rate mostly sets.
+    fn keep_one_queue(&self, uses: &mut [Use<'_>]) {
+        let mut queues: Vec<_> = uses.iter_mut().filter(|used| used.queued > 0 && !used.is_dry_run).collect();
+        queues
+            .sort_by_key(|used| used.zone.rate.map(|rate| rate.window.as_nanos() / u128::from(rate.permits)));
+        queues.pop();
+        for used in queues {
+            self.notes
+                .add(used.directive, "a route has one queue, so this limit admits its burst without delay");
+            used.at_once += std::mem::take(&mut used.queued);
+        }
+    }
+
+    fn define(&mut self, used: &Use<'_>, scope: &Scope<'_>, server_name: &str) -> Option<String> {
+        let key = &used.zone.key;
+        let parts = if key.parts.is_empty() { "global".into() } else { yaml::compact(key.parts.clone()) };
+        let mut entries =
+            vec![("key", parts), ("on_missing_key", yaml::optional(key.can_be_empty().then_some("skip")))];
+        entries.extend(budget(used));
+        entries.push(("exempt", yaml::map([("ips", key.exempt_ips.clone().into())])));
+        entries.push(if used.is_dry_run {
+            ("shadow", true.into())
+        } else {
+            ("on_limit", self.refusal(used.directive, scope))
+        });
+        let definition = yaml::map(entries);
+        self.notes
+            .keep(used.directive, yaml::verify([("limits", yaml::map([("limit", definition.clone())]))]))?;
+
+        self.count_addresses |= key.parts.iter().any(|part| part == "ip");
+        let budget = format!("{} {}", used.zone_name, if key.per_server { server_name } else { "" });
+        let name = self.defined.name(used.zone_name, budget.clone(), definition);
+        let first = self.first_names.entry(budget).or_insert_with(|| name.clone());
+        if *first != name {
+            self.notes.add(
+                used.directive,
+                format!(
+                    "the zone has other settings here, so the limit `{name}` counts apart from `{first}`"
+                ),
+            );
+        }
+        Some(name)
+    }
+
+    /// nginx refuses with 503 unless told otherwise.
+    fn refusal(&self, directive: &Directive, scope: &Scope<'_>) -> Value {
+        let status = scope.get(&format!("{}_status", directive.name)).map_or(Some(503), |status| {
+            let code = status.arg(0).parse().ok().filter(|code| (400..600).contains(code) && *code != 444);
+            self.notes.keep(status, code.ok_or("refusals get 429"))
+        });
+        yaml::optional(
+            status
+                .filter(|status| *status != 429)
+                .map(|status| yaml::map([("respond", yaml::respond(status))])),
+        )
+    }
+}
+
+fn zone(directive: &Directive, http: &Scope<'_>, notes: &Notes) -> Result<Zone, String> {
+    let rate = (directive.name == "limit_req_zone").then(|| {
+        let text = directive.option("rate").unwrap_or("1r/s");
+        let (count, seconds) =
+            text.strip_suffix("r/m").map_or((text.trim_end_matches("r/s"), 1), |count| (count, 60));
+        let permits =
+            count.parse().ok().filter(|permits| *permits > 0).ok_or("the rate is not like 10r/s or 30r/m")?;
+        Ok::<_, String>(Rate { permits, window: Duration::from_secs(seconds) })
+    });
+    Ok(Zone { rate: rate.transpose()?, key: Key::of(directive, http, notes)? })
+}
+
+fn budget(used: &Use<'_>) -> Vec<(&'static str, Value)> {
+    let Some(rate) = used.zone.rate else {
+        return vec![("concurrency", used.at_once.into())];
+    };
+    let wait = Duration::from_millis((used.queued * rate.window.as_secs() * 1000).div_ceil(rate.permits));
+    vec![
+        ("rate", rate.to_string().into()),
+        ("algorithm", if wait.is_zero() { "token_bucket" } else { "leaky_bucket" }.into()),
+        ("burst", used.at_once.into()),
+        ("max_wait", yaml::optional((!wait.is_zero()).then(|| Span(wait).to_string()))),
+    ]
+}

@@ -1,0 +1,118 @@
+//! `proxy_pass`, `grpc_pass` and `upstream` blocks.
+
+use std::collections::HashMap;
+
+use indexmap::IndexSet;
+use serde_yaml::Value;
+
+use super::notes::Notes;
+use super::scope::Scope;
+use super::syntax::Directive;
+use super::yaml::{self, Definitions};
+
+pub struct Upstreams<'a> {
+    blocks: HashMap<&'a str, &'a Directive>,
+    pub defined: Definitions,
+    notes: &'a Notes,
+}
+
+/// Where a location forwards to.
+pub struct Pass<'a> {
+    /// A name under `upstreams`, or a URL.
+    pub upstream: String,
+    /// What nginx sends as `Host` unless told otherwise.
+    pub authority: &'a str,
+    /// What replaces the location's prefix. Empty when the path is kept.
+    pub path: &'a str,
+}
+
+impl<'a> Upstreams<'a> {
+    pub fn new(http: &Scope<'a>, notes: &'a Notes) -> Self {
+        let blocks = http.own("upstream").iter().map(|&block| (block.arg(0), block)).collect();
+        Self { blocks, defined: Definitions::default(), notes }
+    }
+
+    pub fn pass(&mut self, directive: &'a Directive, scope: &Scope<'_>) -> Result<Pass<'a>, String> {
+        let url = directive.arg(0);
+        if url.contains('$') || url.contains("unix:") {
+            return Err("an upstream is a fixed host and port".into());
+        }
+        let (scheme, rest) = url.split_once("://").unwrap_or(("grpc", url));
+        let (authority, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
+        let scheme = scheme.replace("grpc", "http");
+        let block = self.blocks.get(authority);
+        let servers = block
+            .map_or_else(|| vec![format!("{scheme}://{authority}")], |block| self.servers(block, &scheme));
+        if servers.is_empty() {
+            return Err("its upstream has no server that can be carried over".into());
+        }
+        if scheme == "https" && !scope.is_on("proxy_ssl_verify") {
+            self.notes.add(
+                directive,
+                "the upstream's certificate is now verified; set `ca_file` for a private authority",
+            );
+        }
+
+        let options = [
+            ("protocol", yaml::optional((directive.name == "grpc_pass").then_some("http2"))),
+            ("connect_timeout", self.timeout(scope, "proxy_connect_timeout")),
+            ("timeout", self.timeout(scope, "proxy_read_timeout")),
+        ];
+        let definition = if options.iter().all(|(_, value)| value.is_null()) {
+            yaml::compact(servers)
+        } else {
+            yaml::map([("servers", servers.into())].into_iter().chain(options))
+        };
+        yaml::verify([("upstreams", yaml::map([("upstream", definition.clone())]))])?;
+        let upstream = match definition {
+            Value::String(url) if block.is_none() => url,
+            definition => self.defined.name(authority, authority.into(), definition),
+        };
+        Ok(Pass { upstream, authority, path })
+    }
+
+    fn servers(&self, block: &Directive, scheme: &str) -> Vec<String> {
+        let mut servers = IndexSet::new();
+        for directive in &block.block {
+            let address = directive.arg(0);
+            match directive.name.as_str() {
+                "server" if directive.has("down") => {}
+                "server" if address.starts_with("unix:") => {
+                    self.notes.left_out(directive, "an upstream is a host and port")
+                }
+                "server" if directive.has("backup") => {
+                    self.notes.left_out(directive, "a backup is a circuit breaker's `fallback`")
+                }
+                "server" => {
+                    if let Some(parameters) = directive.args.get(1..).filter(|rest| !rest.is_empty()) {
+                        self.notes.add(
+                            directive,
+                            format!(
+                                "kept without {}; the least loaded healthy server is chosen",
+                                parameters.join(" ")
+                            ),
+                        );
+                    }
+                    let has_port = address.contains(':') && !address.ends_with(']');
+                    servers.insert(format!("{scheme}://{address}{}", if has_port { "" } else { ":80" }));
+                }
+                name if name.starts_with("keepalive") || ["least_conn", "zone"].contains(&name) => {}
+                _ => self.notes.left_out(directive, "the least loaded healthy server is chosen"),
+            }
+        }
+        servers.into_iter().collect()
+    }
+
+    fn timeout(&self, scope: &Scope<'_>, name: &str) -> Value {
+        yaml::optional(scope.get(name).and_then(|directive| {
+            let written = directive.arg(0);
+            let text = if written.ends_with(|c: char| c.is_ascii_digit()) {
+                format!("{written}s")
+            } else {
+                written.into()
+            };
+            let parsed = crate::config::parse_duration(&text).ok().filter(|span| !span.is_zero());
+            self.notes.keep(directive, parsed.map(|_| text).ok_or("write it as one number and unit"))
+        }))
+    }
+}
