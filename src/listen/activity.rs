@@ -68,6 +68,8 @@ pub enum Verdict {
     IdleTooLong,
     SlowHead,
     StalledReader,
+    /// The process is out of time to drain.
+    Stopped,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]

@@ -16,7 +16,7 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use http::StatusCode;
 use hyper::server::conn::{http1, http2};
-use hyper_util::rt::TokioIo;
+use hyper_util::rt::tokio::{TokioIo, TokioLocalExecutor};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_util::either::Either;
@@ -115,15 +115,20 @@ impl Watch {
         let mut beat = pin!(self.session.pulse.next());
         poll_fn(|cx| match work.poll_unpin(cx) {
             Poll::Ready(output) => Poll::Ready(Ok(output)),
-            Poll::Pending => {
-                beat.as_mut().poll(cx).map(|now| Err(self.patience.judge(&self.session.activity, now)))
-            }
+            Poll::Pending => beat.as_mut().poll(cx).map(|now| {
+                Err(if self.session.pulse.is_stopped() {
+                    Verdict::Stopped
+                } else {
+                    self.patience.judge(&self.session.activity, now)
+                })
+            }),
         })
         .await
     }
 
     fn should_close(&self, verdict: Verdict) -> bool {
-        verdict == Verdict::IdleTooLong || (verdict == Verdict::Resting && self.session.pulse.is_draining())
+        matches!(verdict, Verdict::IdleTooLong | Verdict::Stopped)
+            || (verdict == Verdict::Resting && self.session.pulse.is_draining())
     }
 
     /// False if the connection should close instead.
@@ -185,7 +190,7 @@ impl Watch {
             Ok(Ok(())) if activity.had_body.get() || !wire.unread.is_empty() => {
                 Box::pin(wire.close_with(b"")).await
             }
-            Ok(Err(_)) if activity.unframed.get() => reset(&wire),
+            Ok(Err(_)) | Err(Verdict::Stopped) if activity.unframed.get() => reset(&wire),
             Err(Verdict::StalledReader) => reset(&wire),
             _ => {}
         }
@@ -195,7 +200,7 @@ impl Watch {
     async fn serve_http2<H: Handler>(&mut self, wire: Wire, exchanges: Exchanges<H>) {
         self.session.activity.opaque.set(true);
         self.session.activity.head_begun.set(false);
-        let mut connection = http2::Builder::new(Spawn)
+        let mut connection = http2::Builder::new(TokioLocalExecutor::new())
             .max_concurrent_streams(limits::HTTP2_STREAMS)
             .max_pending_accept_reset_streams(limits::HTTP2_EARLY_RESETS)
             .max_header_list_size(limits::HEAD_BYTES as u32)
@@ -205,7 +210,9 @@ impl Watch {
             .serve_connection(TokioIo::new(wire), exchanges);
         let mut said_goodbye = false;
         while let Err(verdict) = self.until_beat(&mut connection).await {
-            if verdict == Verdict::StalledReader || (said_goodbye && verdict == Verdict::IdleTooLong) {
+            if matches!(verdict, Verdict::StalledReader | Verdict::Stopped)
+                || (said_goodbye && verdict == Verdict::IdleTooLong)
+            {
                 return;
             }
             if !said_goodbye && (verdict == Verdict::IdleTooLong || self.session.pulse.is_draining()) {
@@ -219,13 +226,4 @@ impl Watch {
 /// Makes the coming close a reset, which no client takes for the end of a response.
 fn reset(wire: &Wire) {
     let _ = socket2::SockRef::from(wire.tcp()).set_linger(Some(Duration::ZERO));
-}
-
-#[derive(Clone)]
-struct Spawn;
-
-impl<F: Future<Output = ()> + 'static> hyper::rt::Executor<F> for Spawn {
-    fn execute(&self, stream: F) {
-        tokio::task::spawn_local(stream);
-    }
 }

@@ -36,8 +36,8 @@ pub(super) struct Entrance {
 }
 
 impl Rules {
-    /// Reads the certificates of `listeners`, which are the ones that are bound, in their order.
-    pub fn new(config: &Config, listeners: &[config::Listener]) -> anyhow::Result<Self> {
+    /// Reads and checks the certificates.
+    pub fn new(config: &Config) -> anyhow::Result<Self> {
         let entrance = |listener: &config::Listener| {
             let has_tls = !listener.tls.is_empty();
             Ok(Entrance {
@@ -46,7 +46,7 @@ impl Rules {
             })
         };
         Ok(Self {
-            entrances: listeners.iter().map(entrance).collect::<anyhow::Result<_>>()?,
+            entrances: config.listen.iter().map(entrance).collect::<anyhow::Result<_>>()?,
             clients: config.clients.clone(),
             max_connections: config.max_connections,
             max_connections_per_ip: config.max_connections_per_ip,

@@ -20,6 +20,7 @@ const BEAT_WHILE_DRAINING: Duration = Duration::from_millis(200);
 pub struct Pulse {
     beats: Cell<u64>,
     draining: Cell<bool>,
+    stopped: Cell<bool>,
     listeners: Notify,
 }
 
@@ -41,9 +42,24 @@ impl Pulse {
     async fn beat_every(&self, period: Duration) {
         loop {
             sleep(period).await;
-            self.beats.update(|beats| beats + 1);
-            self.listeners.notify_waiters();
+            self.beat();
         }
+    }
+
+    fn beat(&self) {
+        self.beats.update(|beats| beats + 1);
+        self.listeners.notify_waiters();
+    }
+
+    /// Ends every connection now, and gives their tasks a moment to drop what they hold.
+    pub async fn stop(&self) {
+        self.stopped.set(true);
+        self.beat();
+        sleep(Duration::from_millis(10)).await;
+    }
+
+    pub(super) fn is_stopped(&self) -> bool {
+        self.stopped.get()
     }
 
     pub(super) fn is_draining(&self) -> bool {

@@ -16,6 +16,7 @@ use http::{Request, Response, Uri, Version};
 use hyper::body::Incoming;
 use hyper::client::conn::TrySendError;
 use hyper::client::conn::http2::{self, SendRequest};
+use hyper_util::rt::tokio::TokioLocalExecutor;
 use tokio::task::spawn_local;
 
 use super::Error;
@@ -26,16 +27,7 @@ const MOST_STREAMS: usize = 1000;
 const STREAM_WINDOW: u32 = 512 * 1024;
 const MAX_HEAD: u32 = 64 * 1024;
 
-type Driver = http2::Connection<Socket, RequestBody, Spawn>;
-
-#[derive(Clone)]
-struct Spawn;
-
-impl<F: Future<Output = ()> + 'static> hyper::rt::Executor<F> for Spawn {
-    fn execute(&self, task: F) {
-        spawn_local(task);
-    }
-}
+type Driver = http2::Connection<Socket, RequestBody, TokioLocalExecutor>;
 
 /// Each stream holds an `Rc` of its connection, as does the pool, so the count is the load.
 pub struct Connection {
@@ -48,7 +40,7 @@ pub struct Connection {
 
 impl Connection {
     pub async fn open(socket: Socket) -> io::Result<Rc<Self>> {
-        let (sender, driver) = http2::Builder::new(Spawn)
+        let (sender, driver) = http2::Builder::new(TokioLocalExecutor::new())
             .initial_max_send_streams(0)
             .initial_stream_window_size(STREAM_WINDOW)
             // Room for every stream's window, so that slow readers cannot starve the rest.
