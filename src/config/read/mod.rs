@@ -45,6 +45,13 @@ pub(super) fn config(root: &Node, origin: &Path) -> Result<Loaded> {
     );
     warnings.extend(upstreams.names.unused().map(|node| node.error("no route uses this upstream")));
 
+    let rate_limit_headers = rate_limit_headers(top)?;
+    if rate_limit_headers.ietf
+        && let Some(node) = limits.names.definitions.iter().find(|node| !node.key().is_ascii())
+    {
+        return Err(node.error("the IETF headers carry a limit's name, so it must be ASCII; rename it"));
+    }
+
     let count = |node: &Node| node.number(1, MAX_COUNT);
     let config = Config {
         listen,
@@ -56,7 +63,7 @@ pub(super) fn config(root: &Node, origin: &Path) -> Result<Loaded> {
         routes,
         workers: top.read("workers", |node| node.number(1, MAX_WORKERS))?,
         max_local_keys: top.or("max_local_keys", 1_000_000, count)?,
-        rate_limit_headers: rate_limit_headers(top)?,
+        rate_limit_headers,
         cors_origins: top.list("cors_origins", network::origin)?,
         max_connections: top.read_enabled("max_connections", count)?,
         max_connections_per_ip: top.read_enabled("max_connections_per_ip", count)?,

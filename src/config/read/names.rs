@@ -5,17 +5,17 @@ use indexmap::IndexMap;
 use crate::config::error::{Result, quoted, suggest};
 use crate::config::yaml::{Fields, Node};
 
-pub const MAX_NAME_BYTES: usize = 128;
+pub const MAX_NAME_LENGTH: usize = 128;
 
 /// Names go into metric labels, response headers and Redis keys, where these characters are syntax.
 pub fn fits_a_name(c: char) -> bool {
-    (c.is_ascii_graphic() || c == ' ') && !"\"\\{}".contains(c)
+    !c.is_control() && !"\"\\{}".contains(c)
 }
 
 pub fn checked(name: &str, node: &Node) -> Result<String> {
-    if name.trim().is_empty() || name.len() > MAX_NAME_BYTES || !name.chars().all(fits_a_name) {
+    if name.trim().is_empty() || name.chars().count() > MAX_NAME_LENGTH || !name.chars().all(fits_a_name) {
         return Err(node.error(format!(
-            "a name is 1 to {MAX_NAME_BYTES} printable ASCII characters, without \", \\, {{ or }}"
+            "a name is 1 to {MAX_NAME_LENGTH} printable characters, without \", \\, {{ or }}"
         )));
     }
     Ok(name.into())

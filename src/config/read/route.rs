@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use http::{Method, StatusCode};
 
 use super::limit::Limits;
-use super::names::{self, MAX_NAME_BYTES};
+use super::names::{self, MAX_NAME_LENGTH};
 use super::pattern;
 use super::response::header_edits;
 use super::upstream::Upstreams;
@@ -186,7 +186,7 @@ fn name_uniquely(routes: &mut [Route], nodes: &[Node]) -> Result<()> {
     }
     for (index, route) in routes.iter_mut().enumerate().filter(|(_, route)| route.name.is_empty()) {
         let matched = route.pattern().to_string();
-        route.name = matched.chars().filter(|&c| names::fits_a_name(c)).take(MAX_NAME_BYTES).collect();
+        route.name = matched.chars().filter(|&c| names::fits_a_name(c)).take(MAX_NAME_LENGTH).collect();
         while taken.insert(route.name.clone(), 0).is_some() {
             route.name += &format!(" #{}", index + 1);
         }

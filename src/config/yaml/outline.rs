@@ -103,6 +103,8 @@ fn syntax_error(error: &ScanError, text: &str) -> Mistake {
     let line = text.lines().nth(at.line().saturating_sub(1)).unwrap_or_default();
     let fix = if line.trim_start_matches(' ').starts_with('\t') {
         "indent with spaces, not tabs"
+    } else if text.contains('\u{a0}') {
+        "the file has a non-breaking space; replace it with a plain one"
     } else if line.contains("${") {
         "inside [ ] or { }, put quotes around \"${VAR}\""
     } else if ["*.", " *", "[*", "]:"].iter().any(|mark| line.contains(mark)) {

@@ -57,6 +57,7 @@ fn broken_syntax_is_placed_but_not_quoted() {
         ("limits:\n\ta: SECRET\n", "proxy.yaml:2: "),
         ("limits:\n\ta: SECRET\n", "not tabs"),
         ("redis: \"redis://:SECRET@a\nworkers: 1\n", "not valid YAML"),
+        ("workers:\u{a0}1\nadmin: off\n", "non-breaking space"),
         ("workers: 1\n---\nworkers: 2\n", "second YAML document"),
     ] {
         let message = message(text);
