@@ -1,1 +1,3 @@
-//! Tests of nginx.
+//! `tidegate import-nginx`.
+
+mod translation;

@@ -1,0 +1,184 @@
+//! What the import writes, and what it says that it lost.
+
+use std::path::Path;
+
+use proptest::prelude::*;
+use tidegate::config::{Config, Protocol};
+
+use crate::config::properties::seeded;
+use crate::config::{folder_with, outcome, tidegate};
+
+const ZONES: &str =
+    "limit_req_zone $remote_addr zone=a:1m rate=2r/s; limit_req_zone $remote_addr zone=b:1m rate=9r/s;";
+
+fn import_files(files: &[(&str, &str)]) -> anyhow::Result<(Config, String)> {
+    let folder = folder_with(files);
+    let import = tidegate::nginx::import(&folder.path().join("nginx.conf"))?;
+    let config = Config::parse(&import.yaml, Path::new("proxy.yaml")).unwrap().config;
+    Ok((config, import.notes.join("\n").replace(&format!("{}/", folder.path().display()), "")))
+}
+
+fn import(text: &str) -> (Config, String) {
+    import_files(&[("nginx.conf", text)]).unwrap()
+}
+
+/// `directives` are on line 2.
+fn in_location(directives: &str) -> (Config, String) {
+    import(&format!("{ZONES} server {{ location / {{\n{directives}\nproxy_pass http://app; }} }}"))
+}
+
+#[test]
+fn a_plain_file_is_carried_over_whole_and_readably() {
+    let conf = "\u{feff}worker_processes auto;\r\nevents {}\r\nhttp {\r\n  limit_req_zone $binary_remote_addr zone=ip:10m rate=10r/s; # a comment; {\r\n  server {
+        listen 8080; limit_req zone=ip burst=20 nodelay; limit_req_status 429;
+        location / { proxy_pass 'http://127.0.0.1:3000'; proxy_set_header Host $host; } } }";
+    let folder = folder_with(&[("nginx.conf", conf)]);
+    let expected = "# Imported from nginx. Add `redis: URL` to share these limits between replicas.
+
+listen:
+- 0.0.0.0:8080
+
+ipv6_prefix: 128
+
+limits:
+  ip:
+    key: ip
+    rate: 10/s
+    algorithm: token_bucket
+    burst: 21
+
+routes:
+- path: /
+  upstream: http://127.0.0.1:3000
+  limits:
+  - ip
+";
+    assert_eq!(
+        outcome(&mut tidegate(folder.path(), &["import-nginx", "nginx.conf"])),
+        (0, expected.into(), String::new())
+    );
+}
+
+#[test]
+fn burst_and_delay_become_a_bucket_and_a_wait() {
+    for (options, budget, wait) in [
+        ("", "2/s token_bucket, burst 1", 0),
+        ("burst=3", "2/s leaky_bucket, burst 1", 1500),
+        ("burst=3 delay=2", "2/s leaky_bucket, burst 3", 500),
+        ("burst=3 delay=9", "2/s token_bucket, burst 4", 0),
+        ("burst=3 nodelay", "2/s token_bucket, burst 4", 0),
+    ] {
+        let limit = &in_location(&format!("limit_req zone=a {options};")).0.limits[0];
+        assert_eq!((limit.budget.to_string().as_str(), limit.policy.max_wait.as_millis()), (budget, wait));
+    }
+}
+
+#[test]
+fn what_is_lost_is_named_with_its_line_and_without_its_arguments() {
+    for (directives, note) in [
+        ("rewrite ^/SECRET /b;", "rewrite: not carried over"),
+        ("auth_basic SECRET;", "auth_basic: not carried over: Tidegate has no access control"),
+        ("allow 10.0.0.0/8; deny all;", "deny: not carried over"),
+        ("if ($a = SECRET) { return 403; }", "if: not carried over"),
+        (
+            "access_by_lua_block { local t = {'}', [[}]]} -- it's }\n --[==[ } ]==] }",
+            "access_by_lua_block: not carried over: Lua",
+        ),
+        ("proxy_set_header X-A \"SECRET ${uri}\";", "proxy_set_header: not carried over"),
+        ("add_header Connection close;", "add_header: not carried over"),
+        ("limit_req zone=lost;", "limit_req: not carried over: no limit_req_zone defines `lost`"),
+        ("limit_req zone=a burst=1; limit_req zone=b burst=1;", "limit_req: a route has one queue"),
+        ("limit_req zone=a; limit_req_status 444;", "limit_req_status: not carried over"),
+        ("set_real_ip_from 10.0.0.1;", "set_real_ip_from: not carried over"),
+        ("include absent.conf;", "include: not carried over: cannot read"),
+        ("location ~ a(?=b) { }", "location: not carried over: not a usable regular expression"),
+        ("location /files/ { root /srv; }", "location: it has no upstream"),
+        ("location /a/ { proxy_pass http://$a; }", "proxy_pass: not carried over"),
+        ("location /a/ { proxy_pass http://a/b/; }", "proxy_pass: its path is not carried over"),
+        ("location /a { return 204; }", "location: here and below, a prefix now matches whole segments"),
+        (
+            "location = /a { return 204; } location = /A/ { return 204; }",
+            "location: not carried over: it differs",
+        ),
+        (
+            "limit_req zone=a; location /a/ { limit_req zone=a burst=5; proxy_pass http://a; }",
+            "limit_req: the zone has other settings",
+        ),
+    ] {
+        let notes = in_location(directives).1;
+        assert!(
+            notes.contains(&format!("nginx.conf:2: {note}")) && !notes.contains("SECRET"),
+            "{directives}\n{notes}"
+        );
+    }
+}
+
+#[test]
+fn a_zone_with_an_unknown_key_is_reported_where_it_is_defined_and_used() {
+    let (config, notes) = import(
+        "limit_req_zone $jwt_sub zone=z:1m rate=1r/s;\nserver { location / { limit_req zone=z; proxy_pass http://a; } }",
+    );
+    assert!(config.limits.is_empty());
+    assert!(
+        notes.contains(":1: limit_req_zone: not carried over: no key matches $jwt_sub")
+            && notes.contains(":2: limit_req: "),
+        "{notes}"
+    );
+}
+
+#[test]
+fn a_tls_site_keeps_its_certificate_but_not_the_port_that_only_redirected() {
+    let identity = rcgen::generate_simple_self_signed(["a.test".into()]).unwrap();
+    let conf = "server { listen 80; server_name a.test; return 301 https://$host$request_uri; }
+        upstream pool { server a:1 weight=2; server b; server c:1 down; }
+        server { listen 443 ssl; listen [::]:443 ssl; server_name a.test; ssl_certificate a.pem; ssl_certificate_key a.key;
+            location / { grpc_pass grpc://pool; proxy_read_timeout 5; client_max_body_size 2m; } }";
+    let files = [
+        ("nginx.conf", conf),
+        ("a.pem", &identity.cert.pem()),
+        ("a.key", &identity.signing_key.serialize_pem()),
+    ];
+    let folder = folder_with(&files);
+    let import = tidegate::nginx::import(&folder.path().join("nginx.conf")).unwrap();
+    let config = Config::parse(&import.yaml, Path::new("proxy.yaml")).unwrap().config;
+
+    let listeners: Vec<_> =
+        config.listen.iter().map(|listener| (listener.address.port(), listener.tls.len())).collect();
+    assert_eq!(listeners, [(443, 1), (443, 1)]);
+    let pool = &config.upstreams[0];
+    assert_eq!((pool.servers.len(), pool.protocol, pool.timeout.as_secs()), (2, Protocol::Http2, 5));
+    assert_eq!(config.routes[0].max_body, Some(2 << 20));
+    assert_eq!(import.notes.len(), 2, "{:?}", import.notes);
+
+    let (_, notes) = import_files(&files[..1]).unwrap();
+    assert!(notes.contains("nginx.conf:3: listen: not carried over: cannot read"), "{notes}");
+}
+
+#[test]
+fn a_file_that_nginx_would_refuse_is_an_error_with_its_line() {
+    for (text, words) in [
+        ("http {\n server {", "nginx.conf:2: the file ends inside a block"),
+        ("http {\n listen 80 }", "nginx.conf:2: `listen` does not end with `;`"),
+        ("\n}", "nginx.conf:2: expected a directive"),
+        ("\na 'b;\n\n", "nginx.conf:2: this quote is never closed"),
+        ("include nginx.conf; include nginx.conf;", "nest more than 64"),
+        (&"a {".repeat(100_000), "nest more than 64"),
+        ("events {}", "no `server` block"),
+    ] {
+        let message = import_files(&[("nginx.conf", text)]).unwrap_err().to_string();
+        assert!(message.contains(words), "{message}");
+    }
+}
+
+proptest! {
+    #![proptest_config(seeded())]
+
+    #[test]
+    fn a_damaged_file_gives_a_valid_import_or_a_syntax_error(at in 0..include_str!("site.conf").len(), cut in 0..9_usize, junk in "[ -~\né]{0,3}") {
+        let site = include_str!("site.conf");
+        let text = format!("{}{junk}{}", &site[..at], site.get(at + cut..).unwrap_or_default());
+        if let Err(error) = import_files(&[("nginx.conf", &text.replace("ADDRESS", "80"))]) {
+            prop_assert!(error.to_string().contains("nginx.conf"), "{error:#}");
+        }
+    }
+}
