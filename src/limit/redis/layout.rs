@@ -1,0 +1,70 @@
+//! The names of keys in Redis. They are stored data: a change needs a new version and a migration.
+
+use crate::fingerprint::Fingerprint;
+use crate::limit::rule::Rule;
+
+const VERSION: &str = "v1";
+
+/// Clients are spread over these hash tags, one in each sixteenth of Cluster's slots. They are few
+/// so that batches still form, and chosen by the client alone so that its limits share a slot.
+pub const TAGS: [&str; 16] =
+    ["u0", "qp", "dj", "wz", "d2", "pv", "uh", "iy", "ly", "h9", "uv", "q6", "9s", "qn", "dt", "ha"];
+
+/// Ends the name of the sorted set that goes with a state.
+pub const SET_SUFFIX: &[u8] = b":set";
+
+pub struct Layout {
+    root: String,
+}
+
+impl Layout {
+    pub fn new(prefix: &str) -> Self {
+        Self { root: format!("{prefix}{VERSION}:") }
+    }
+
+    pub fn write_state_key(&self, key: &mut impl bytes::BufMut, rule: &Rule, client: Fingerprint) {
+        for part in [&self.root, "limit:{", TAGS[tag_of(client)], "}:", &rule.state_name, ":"] {
+            key.put_slice(part.as_bytes());
+        }
+        key.put_slice(&client.hex());
+    }
+
+    pub fn probe_key(&self, tag: usize) -> String {
+        format!("{}probe:{{{}}}", self.root, TAGS[tag])
+    }
+
+    /// The notes and their deadlines, both under the first tag.
+    pub fn board_keys(&self, board: &str) -> [String; 2] {
+        ["notes", "until"].map(|part| format!("{}board:{{{}}}:{board}:{part}", self.root, TAGS[0]))
+    }
+}
+
+pub fn tag_of(client: Fingerprint) -> usize {
+    (client.bits() >> 124) as usize
+}
+
+pub fn slot_of(tag: usize) -> u16 {
+    fred::util::redis_keyslot(TAGS[tag].as_bytes())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::limit::algorithm::tests::{rule, sliding_window};
+
+    #[test]
+    fn each_tag_has_its_own_sixteenth_of_the_slots() {
+        assert!((0..TAGS.len()).all(|tag| usize::from(slot_of(tag) / 1024) == tag));
+    }
+
+    #[test]
+    fn version_1_names_stay_as_released() {
+        let mut key = Vec::new();
+        let rule = rule(sliding_window(100, 60));
+        Layout::new("tidegate:").write_state_key(&mut key, &rule, Fingerprint::of("a"));
+        assert_eq!(
+            String::from_utf8(key).unwrap(),
+            "tidegate:v1:limit:{h9}:l:sw:60000:9aaff293c99a26b660528515015a54a8"
+        );
+    }
+}

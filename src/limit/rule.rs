@@ -1,0 +1,143 @@
+//! A budget and its policy, compiled into the numbers that the algorithms step with.
+
+use std::sync::Arc;
+
+use super::algorithm::calendar;
+use crate::clock::{MILLISECOND, Micros, SECOND, micros};
+use crate::config::{Budget, Policy, Scope};
+use crate::fingerprint::Fingerprint;
+
+/// A sliding window counts in this many slices. A permit returns up to one slice late, or two if
+/// it was leased.
+pub(super) const SLICES: Micros = 100;
+/// Redis forgets a slot that its replica has not renewed for this long.
+pub(super) const SLOT_LIFE: Micros = 8 * SECOND;
+
+/// What a request asks of one rule.
+#[derive(Clone, Copy, Debug)]
+pub struct Claim<'a> {
+    pub rule: &'a Arc<Rule>,
+    pub client: Fingerprint,
+    pub cost: u64,
+}
+
+/// One budget for each client. Rules with the same name, algorithm and window share what was used.
+#[derive(Debug)]
+pub struct Rule {
+    budget: Budget,
+    policy: Policy,
+    /// `NAME:ALGORITHM:WINDOW`, the part of a stored key that names this rule.
+    pub(super) state_name: String,
+    state_id: u128,
+    pub(super) shape: Shape,
+    pub(super) capacity: u64,
+    /// A bucket refills this many in each window.
+    pub(super) refill: u64,
+    pub(super) window: Micros,
+    pub(super) warmup: Micros,
+    pub(super) max_wait: Micros,
+    pub(super) ban: Micros,
+}
+
+/// The form of a rule's state. The numbers are stored in Redis.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Shape {
+    Counter = 1,
+    Calendar = 2,
+    Bucket = 3,
+    Slices = 4,
+    Log = 5,
+    Slots = 6,
+}
+
+/// Names one client's state under one rule on this replica.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Address(pub u64, pub u64);
+
+impl Rule {
+    pub fn new(name: &str, budget: &Budget, policy: Policy) -> Arc<Self> {
+        let (algorithm, shape, rate) = match *budget {
+            Budget::SlidingWindow(rate) => ("sw", Shape::Slices, Some(rate)),
+            Budget::SlidingLog(rate) => ("sl", Shape::Log, Some(rate)),
+            Budget::FixedWindow(rate) => ("fw", Shape::Counter, Some(rate)),
+            Budget::TokenBucket { rate, .. } => ("tb", Shape::Bucket, Some(rate)),
+            Budget::LeakyBucket { rate, .. } => ("lb", Shape::Bucket, Some(rate)),
+            Budget::Calendar { .. } => ("ca", Shape::Calendar, None),
+            Budget::Concurrency(_) => ("cc", Shape::Slots, None),
+        };
+        let window = rate.map_or(SLOT_LIFE, |rate| micros(rate.window).max(MILLISECOND));
+        let span = match budget {
+            Budget::Calendar { period, timezone, .. } => calendar::name(*period, timezone),
+            Budget::Concurrency(_) => "0".into(),
+            _ => (window / MILLISECOND).to_string(),
+        };
+        let state_name = format!("{name}:{algorithm}:{span}");
+        let refill = rate.map_or(budget.capacity(), |rate| rate.permits);
+        Arc::new(Self {
+            state_id: Fingerprint::of(format!("{state_name}:{:?}", policy.scope)).bits(),
+            state_name,
+            shape,
+            // A rate of zero refuses everything, whatever the burst.
+            capacity: if refill == 0 { 0 } else { budget.capacity() },
+            refill: refill.max(1),
+            window,
+            warmup: match budget {
+                Budget::LeakyBucket { warmup, .. } => micros(*warmup),
+                _ => 0,
+            },
+            max_wait: micros(policy.max_wait),
+            ban: micros(policy.ban),
+            budget: budget.clone(),
+            policy,
+        })
+    }
+
+    pub fn budget(&self) -> &Budget {
+        &self.budget
+    }
+
+    pub fn policy(&self) -> &Policy {
+        &self.policy
+    }
+
+    /// The most that a client can spend at once.
+    pub fn capacity(&self) -> u64 {
+        self.capacity
+    }
+
+    pub(super) fn address(&self, client: Fingerprint) -> Address {
+        let bits = self.state_id ^ client.bits();
+        Address((bits >> 64) as u64, bits as u64)
+    }
+
+    /// When a window that opens at `now` closes.
+    pub(super) fn window_end(&self, now: Micros) -> Micros {
+        match &self.budget {
+            Budget::Calendar { period, timezone, .. } => calendar::period_at(now, *period, timezone).end,
+            _ => now + self.window,
+        }
+    }
+
+    pub(super) fn slice(&self) -> Micros {
+        self.window / SLICES
+    }
+
+    pub(super) fn is_shared(&self) -> bool {
+        self.policy.scope == Scope::Shared
+    }
+
+    /// Whether an admitted request may have to wait for its turn.
+    pub(super) fn gives_turns(&self) -> bool {
+        self.shape == Shape::Bucket && self.max_wait > 0
+    }
+
+    pub(super) fn waits_for_slots(&self) -> bool {
+        self.shape == Shape::Slots && self.max_wait > 0 && !self.policy.shadow
+    }
+}
+
+impl Claim<'_> {
+    pub(super) fn address(&self) -> Address {
+        self.rule.address(self.client)
+    }
+}

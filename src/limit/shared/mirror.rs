@@ -1,0 +1,112 @@
+//! What this replica last heard about a client, and when that is enough to answer without asking.
+//!
+//! A budget that is empty stays empty until a known time, whatever other replicas do. So a refusal
+//! can be repeated here, unless something may be given back. It is checked again within a second,
+//! which is how a reset gets through.
+
+use std::sync::Arc;
+
+use super::answer::Trip;
+use super::lease::Leases;
+use super::{Fleet, Lease, Seen};
+use crate::clock::{MILLISECOND, Micros};
+use crate::limit::Reading;
+use crate::limit::algorithm::{Purpose, State};
+use crate::limit::memory::Item;
+use crate::limit::rule::{Claim, Shape};
+use crate::limit::table::Entry;
+
+const TRUST: Micros = 900 * MILLISECOND;
+
+#[derive(Default)]
+pub struct Mirror {
+    /// The state's clock less this replica's. It errs low, so a wait is never too short.
+    pub clock_offset: Micros,
+    trusted_until: Micros,
+    /// The store refused a request that left room for this many used permits.
+    refused_room: Option<u64>,
+    pub(super) leases: Leases,
+    /// What was admitted while the store was away, on this replica's clock.
+    pub(super) owed: Option<Box<State>>,
+}
+
+pub enum Recall {
+    /// Charged to a lease, which is returned if the charge must be revocable.
+    Leased(Reading, Option<Arc<Lease>>),
+    Refused(Reading),
+    /// Recent enough to leave out of a Retry-After, but never enough to admit.
+    HadRoom(Reading),
+    Unknown,
+}
+
+impl Mirror {
+    pub fn useful_until(&self) -> Micros {
+        self.trusted_until
+    }
+
+    pub fn forget_refusal(&mut self) {
+        self.refused_room = None;
+    }
+
+    fn repeats_refusal(&self, claim: Claim<'_>) -> bool {
+        // A log's mirror is a digest, exact only for the cost that it was made for.
+        let costs_more = |refused| room(claim) < refused && claim.rule.shape != Shape::Log;
+        self.refused_room.is_some_and(|refused| room(claim) == refused || costs_more(refused))
+    }
+}
+
+fn room(claim: Claim<'_>) -> u64 {
+    claim.rule.capacity.saturating_sub(claim.cost)
+}
+
+impl Entry {
+    /// Makes this a copy of the store's state after the step that gave `item`.
+    pub(super) fn hear(&mut self, item: &mut Item<'_>, seen: Seen, trip: Trip, is_take: bool) -> &mut Mirror {
+        let mirror = self.mirror.get_or_insert_default();
+        // A late reply knows nothing of what was admitted here since.
+        if mirror.owed.is_none() {
+            let refused = is_take && !item.reading.has_room();
+            let is_final = refused && (seen.state.held == 0 || item.reading.banned);
+            mirror.refused_room = is_final.then(|| room(item.claim));
+            mirror.trusted_until = trip.sent + if is_final { item.reading.wait.min(TRUST) } else { TRUST };
+            mirror.clock_offset = seen.now - trip.received;
+            self.state = seen.state;
+        }
+        mirror.leases.credit(item.claim.rule, &mut item.reading);
+        self.appraise(item.claim.rule, trip.received, &item.reading);
+        self.mirror.get_or_insert_default()
+    }
+}
+
+impl Fleet<'_> {
+    /// Answers from this replica's own knowledge if it can. With `charge`, that may spend from a lease.
+    pub fn recall(self, claim: Claim<'_>, now: Micros, charge: bool, revocable: bool) -> Recall {
+        let recall = self.core.table.update_existing(claim.address(), |entry| {
+            let mirror = entry.mirror.as_deref_mut()?;
+            if now >= mirror.trusted_until || mirror.owed.is_some() {
+                return None;
+            }
+            let (state, state_now) = (&mut entry.state, now + mirror.clock_offset);
+            state.advance(claim.rule, state_now);
+            if charge && mirror.refused_room.is_none() && state.banned_until <= state_now {
+                let lease = mirror.leases.spend(claim, now).map(|lease| revocable.then(|| lease.clone()));
+                self.top_up(claim, &mut mirror.leases, state, now);
+                if let Some(lease) = lease {
+                    let mut reading = Reading::default();
+                    state.measure(claim.rule, state_now, &mut reading);
+                    mirror.leases.credit(claim.rule, &mut reading);
+                    return Some(Recall::Leased(reading, lease));
+                }
+            }
+            let mut reading = state.judge(Item::new(claim).ask(Purpose::Look), state_now);
+            if reading.has_room() {
+                mirror.leases.credit(claim.rule, &mut reading);
+                return Some(Recall::HadRoom(reading));
+            }
+            // Only the store can start a ban.
+            let is_complete = claim.rule.ban == 0 || reading.banned;
+            (is_complete && mirror.repeats_refusal(claim)).then_some(Recall::Refused(reading))
+        });
+        recall.flatten().unwrap_or(Recall::Unknown)
+    }
+}
