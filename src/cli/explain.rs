@@ -1,8 +1,205 @@
-//! `tidegate explain`.
+//! `tidegate explain`: what would happen to one request, and why.
+
+use std::borrow::Cow;
+use std::fmt::{self, Display};
+use std::net::IpAddr;
+
+use anyhow::Context;
+use http::header::HOST;
+use http::{HeaderName, HeaderValue, Method, Request, Uri};
+
+use crate::config::{Charge, Config, HostPattern, KeyPart, PathPattern, Route, Target};
+use crate::identity::{client_address, is_trusted};
+use crate::proxy::{Head, Rejection, Rulebook, Standing};
+use crate::route::path;
 
 #[derive(clap::Args)]
-pub struct Args {}
+pub struct Args {
+    #[command(flatten)]
+    file: super::ConfigFile,
+    /// The request's method
+    #[arg(short = 'X', long = "request", default_value = "GET", value_parser = method)]
+    method: Method,
+    /// A request header; may be repeated
+    #[arg(short = 'H', long = "header", value_name = "NAME: VALUE")]
+    headers: Vec<String>,
+    /// The address that the connection comes from
+    #[arg(long, default_value = "203.0.113.1")]
+    ip: IpAddr,
+    /// A URL, or a path alone
+    url: String,
+}
 
-pub fn run(_: Args) -> anyhow::Result<()> {
-    anyhow::bail!("not built yet")
+fn method(text: &str) -> Result<Method, http::method::InvalidMethod> {
+    text.to_ascii_uppercase().parse()
+}
+
+pub fn run(args: Args) -> anyhow::Result<()> {
+    let rulebook = Rulebook::new(args.file.load()?)?;
+    let (mut request, peer) = (request(&args)?, args.ip.to_canonical());
+    let clients = &rulebook.config().clients;
+    let sent: Vec<_> = request.headers().keys().cloned().collect();
+    let headers = request.headers_mut();
+    rulebook.screen.clean(headers, is_trusted(clients, peer));
+    super::print(Explanation {
+        rulebook: &rulebook,
+        peer,
+        address: client_address(clients, peer, headers),
+        dropped: sent.into_iter().filter(|name| !headers.contains_key(name)).collect(),
+        head: Head::of(&request),
+    })
+}
+
+/// The request that `curl` would send. Errors do not repeat the input, which may hold a key.
+fn request(args: &Args) -> anyhow::Result<Request<()>> {
+    let has_scheme = args.url.split_once("://").is_some_and(|(scheme, _)| !scheme.contains('/'));
+    let url = match has_scheme || args.url.starts_with('/') {
+        true => args.url.clone(),
+        false => format!("http://{}", args.url),
+    };
+    let url: Uri = url.parse().context("the URL is not valid")?;
+    let mut request = Request::new(());
+    *request.method_mut() = args.method.clone();
+    *request.uri_mut() = url.path_and_query().cloned().map(Uri::from).unwrap_or_default();
+    for (position, line) in args.headers.iter().enumerate() {
+        let parsed = line.split_once(':').and_then(|(name, value)| {
+            let name = HeaderName::try_from(name.trim()).ok()?;
+            Some((name, HeaderValue::try_from(value.trim()).ok()?))
+        });
+        let problem = || format!("-H number {} is not of the form 'Name: value'", position + 1);
+        let (name, value) = parsed.with_context(problem)?;
+        request.headers_mut().append(name, value);
+    }
+    if let Some(authority) = url.authority() {
+        let host = authority.as_str().try_into()?;
+        request.headers_mut().entry(HOST).or_insert(host);
+    }
+    Ok(request)
+}
+
+struct Explanation<'a> {
+    rulebook: &'a Rulebook,
+    head: Head<'a>,
+    peer: IpAddr,
+    address: IpAddr,
+    dropped: Vec<HeaderName>,
+}
+
+fn row(f: &mut fmt::Formatter, label: &str, text: impl Display) -> fmt::Result {
+    writeln!(f, "{label:<9}{text}")
+}
+
+impl Display for Explanation<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.client(f)?;
+        let routed = match self.rulebook.route(&self.head) {
+            Ok(routed) => routed,
+            Err(why) => return rejected(f, &why),
+        };
+        let config = self.rulebook.config();
+        let route = &config.routes[routed.route];
+        row(f, "Route", format_args!("{} ({})", route.name, route.pattern()))?;
+        row(f, "", why_route(route, &routed.path))?;
+
+        if route.limits.is_empty() {
+            row(f, "Limits", "none")?;
+        }
+        for charge in &route.limits {
+            self.limit(f, routed.route, *charge)?;
+        }
+        if let Err(why) = (self.rulebook).identify(routed.route, &self.head, self.address) {
+            return rejected(f, &why);
+        }
+        let path = match &route.path {
+            PathPattern::Prefix(prefix) | PathPattern::Exact(prefix) if route.strip_prefix => {
+                path::without_prefix(&routed.path, prefix.len()).into()
+            }
+            _ => routed.path,
+        };
+        row(f, "Result", format_args!("if admitted, {}", fate(config, &route.target, &path)))
+    }
+}
+
+impl Explanation<'_> {
+    fn client(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let (clients, peer) = (&self.rulebook.config().clients, self.peer);
+        let header = clients.client_ip_header.as_ref();
+        let header = header.map_or("x-forwarded-for", HeaderName::as_str);
+        let why = match (is_trusted(clients, peer), self.address == peer) {
+            (false, _) => "the peer, which is not in trusted_proxies".into(),
+            (true, true) => format!("the peer: it is trusted, but names nobody in {header}"),
+            (true, false) => format!("from {header}, because the peer {peer} is trusted"),
+        };
+        row(f, "Client", format_args!("{}, {why}", self.address))?;
+        for name in &self.dropped {
+            row(f, "", format_args!("{name} is dropped before any key is read"))?;
+        }
+        Ok(())
+    }
+
+    fn limit(&self, f: &mut fmt::Formatter, route: usize, charge: Charge) -> fmt::Result {
+        let Self { rulebook, head, address, .. } = self;
+        let limit = &rulebook.config().limits[charge.limit];
+        let name = &limit.name;
+        let account = match rulebook.standing(route, charge, head, *address) {
+            Standing::Counted(account) => account,
+            Standing::Exempt => return row(f, "Limit", format_args!("{name}: the client is exempt")),
+            Standing::Skipped => {
+                return row(f, "Limit", format_args!("{name}: skipped, as it finds no key"));
+            }
+            Standing::Rejected(why) => return row(f, "Limit", format_args!("{name}: {why}")),
+        };
+        let plan = rulebook.plan(&account);
+        row(f, "Limit", format_args!("{name}: {}, cost {}", plan.rule.budget(), account.cost))?;
+        match &plan.name {
+            Some(plan) => row(f, "", format_args!("override {plan}, the first to list this client"))?,
+            None if limit.overrides.is_empty() => {}
+            None => row(f, "", "no override lists this client")?,
+        }
+
+        let facts = rulebook.facts(route, head, *address);
+        let source = |part: &KeyPart| match facts.read(part) {
+            Ok(None) => format!("{part} (missing, so the address stands in)"),
+            _ => part.to_string(),
+        };
+        let sources: Vec<_> = limit.key.iter().map(source).collect();
+        let clear = rulebook.clear_key(route, charge.limit, head, *address);
+        let clear = clear.map(|key| format!(" = {}", key.escape_debug()));
+        row(f, "", format_args!("key {}{}", sources.join(" + "), clear.unwrap_or_default()))?;
+        row(f, "", format_args!("fingerprint {}", account.client))?;
+        match &limit.on_limit {
+            _ if limit.policy.shadow => row(f, "", "in shadow: it counts, and never refuses"),
+            Some(target) => {
+                let fate = fate(rulebook.config(), target, head.path);
+                row(f, "", format_args!("past the limit, {fate}"))
+            }
+            None => Ok(()),
+        }
+    }
+}
+
+fn why_route(route: &Route, resolved: &str) -> String {
+    let matched = path::matched(resolved);
+    let kind = match route.path {
+        PathPattern::Exact(_) => "an exact match for",
+        PathPattern::Regex(_) => "the first path_regex to match",
+        PathPattern::Prefix(_) => "the longest prefix of",
+    };
+    let among: Cow<str> = match &route.host {
+        HostPattern::Any => "no route with a host fits".into(),
+        HostPattern::Exact(host) => format!("the host is {host}").into(),
+        HostPattern::SubdomainsOf(host) => format!("the host is under {host}").into(),
+    };
+    format!("{among}, and this is {kind} {}", matched.escape_ascii())
+}
+
+fn fate(config: &Config, target: &Target, path: &str) -> String {
+    match target {
+        Target::Upstream(at) => format!("sent to {} as {path}", config.upstreams[*at].name),
+        Target::Respond(respond) => format!("answered here with {}", respond.status),
+    }
+}
+
+fn rejected(f: &mut fmt::Formatter, why: &Rejection) -> fmt::Result {
+    row(f, "Result", format_args!("{}: {why}", why.status()))
 }

@@ -1,1 +1,11 @@
-//! The route module.
+//! Which route a request takes.
+//!
+//! A limit on `/login` is worth nothing if `/%6cogin` reaches the same handler by another route.
+//! So hosts and paths are matched in a form that sees through their spellings, in a tree whose
+//! cost depends on the request's depth and not on the number of routes.
+
+pub mod host;
+pub mod path;
+mod router;
+
+pub use router::Router;

@@ -1,0 +1,90 @@
+//! The client's address, found behind the proxies that we trust.
+
+use std::io::{Cursor, Write};
+use std::net::{IpAddr, SocketAddr};
+
+use http::HeaderMap;
+use ipnet::{IpNet, Ipv6Net};
+
+use super::X_FORWARDED_FOR;
+use crate::config::Clients;
+
+/// A list of networks that may be long, such as a plan's.
+pub struct Networks(Vec<IpNet>);
+
+impl Networks {
+    pub fn new(networks: &[IpNet]) -> Self {
+        let mut disjoint = IpNet::aggregate(&networks.to_vec());
+        disjoint.sort_unstable_by_key(IpNet::network);
+        Self(disjoint)
+    }
+
+    pub fn contains(&self, address: IpAddr) -> bool {
+        let after = (self.0).partition_point(|network| network.network() <= address);
+        (self.0[..after].last()).is_some_and(|network| network.contains(&address))
+    }
+}
+
+pub fn is_trusted(clients: &Clients, address: IpAddr) -> bool {
+    (clients.trusted_proxies.iter()).any(|network| network.contains(&address))
+}
+
+/// Walks from the peer towards the client for as long as each hop is trusted. Only the entry that
+/// a trusted hop wrote is believed: anything further left is the client's own claim.
+pub fn client_address(clients: &Clients, peer: IpAddr, headers: &HeaderMap) -> IpAddr {
+    let mut address = peer.to_canonical();
+    if !is_trusted(clients, address) {
+        return address;
+    }
+    let lines = match &clients.client_ip_header {
+        Some(name) => headers.get_all(name),
+        None => headers.get_all(X_FORWARDED_FOR),
+    };
+    let entries = (lines.iter().rev())
+        .flat_map(|line| line.as_bytes().rsplit(|&byte| byte == b','))
+        .map(<[u8]>::trim_ascii)
+        .filter(|entry| !entry.is_empty());
+    for hop in entries.map_while(parse_entry) {
+        address = hop;
+        if !is_trusted(clients, hop) {
+            break;
+        }
+    }
+    address
+}
+
+fn parse_entry(entry: &[u8]) -> Option<IpAddr> {
+    let entry = str::from_utf8(entry).ok()?;
+    let bare = entry.strip_prefix('[').and_then(|e| e.strip_suffix(']'));
+    let address = bare.unwrap_or(entry).parse::<IpAddr>();
+    let address = address.or_else(|_| entry.parse().map(|with_port: SocketAddr| with_port.ip()));
+    Some(address.ok()?.to_canonical())
+}
+
+/// The text that an address is hashed and shown as: `203.0.113.7`, or `2001:db8::/64`.
+pub struct AddressText {
+    bytes: [u8; 44],
+    length: usize,
+}
+
+impl AddressText {
+    pub fn new(address: IpAddr, ipv6_prefix: u8) -> Self {
+        let mut text = Cursor::new([0; 44]);
+        // The longest network, eight full groups and `/128`, fits.
+        let _ = match address.to_canonical() {
+            IpAddr::V4(address) => write!(text, "{address}"),
+            IpAddr::V6(address) => {
+                let network = Ipv6Net::new(address, ipv6_prefix).unwrap_or(address.into());
+                write!(text, "{}", network.trunc())
+            }
+        };
+        Self {
+            length: text.position() as usize,
+            bytes: text.into_inner(),
+        }
+    }
+
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.bytes[..self.length]
+    }
+}

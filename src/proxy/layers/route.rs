@@ -1,0 +1,42 @@
+//! Finds the request's route, and gives the response that route's header edits.
+
+use std::borrow::Cow;
+
+use http_body::Body;
+
+use super::forward::{edit_headers, replace_path};
+use super::{Answered, Next};
+use crate::proxy::exchange::Exchange;
+use crate::proxy::{Head, Rejection, Routed};
+
+pub async fn route(mut exchange: Box<Exchange>, mut next: impl Next) -> Answered {
+    if let Err(why) = assign(&mut exchange) {
+        return Ok(exchange.reject(&why));
+    }
+    let route = exchange.route;
+    let Ok(mut answer) = next.call(exchange).await;
+    let edits = &answer.record.view.config().routes[route].response_headers;
+    edit_headers(edits, answer.response.headers_mut());
+    Ok(answer)
+}
+
+fn assign(exchange: &mut Exchange) -> Result<(), Rejection> {
+    let view = exchange.view();
+    let head = Head::of(&exchange.request);
+    let routed = view.rulebook().route(&head);
+    let found = routed.as_ref().ok().map(|routed| routed.route);
+    exchange.record.routed(found, &head, exchange.address);
+
+    let Routed { route, path } = routed?;
+    exchange.route = route;
+    if let Cow::Owned(resolved) = path {
+        replace_path(exchange.request.uri_mut(), resolved);
+    }
+    // A declared length is refused here, before it costs the client anything.
+    match view.config().routes[route].max_body {
+        Some(most) if exchange.request.body().size_hint().lower() > most => {
+            Err(Rejection::BodyTooLarge(most))
+        }
+        _ => Ok(()),
+    }
+}

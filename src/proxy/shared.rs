@@ -1,0 +1,91 @@
+//! What all workers have in common, and the part of it that a reload replaces.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use anyhow::Context;
+use tokio::sync::watch;
+
+use super::Rulebook;
+use crate::config::{self, Config};
+use crate::limit::Limiter;
+use crate::telemetry::access_log::AccessLog;
+use crate::telemetry::{Metrics, MostRefused};
+use crate::upstream::Upstream;
+
+/// One configuration, ready to serve. A request keeps the one it arrived under.
+pub struct Snapshot {
+    pub rulebook: Rulebook,
+    /// In the order of [`Config::upstreams`].
+    pub upstreams: Vec<Arc<Upstream>>,
+}
+
+impl Snapshot {
+    /// An upstream that has not changed since `previous` keeps its health and its connections.
+    fn build(config: Config, previous: Option<&Self>) -> anyhow::Result<Self> {
+        let known: HashMap<_, _> = (previous.into_iter().flat_map(|old| &old.upstreams))
+            .map(|upstream| (&upstream.config().name, upstream))
+            .collect();
+        let upstreams = (config.upstreams.iter())
+            .map(|upstream| Upstream::new(upstream, known.get(&upstream.name).copied()))
+            .collect::<Result<_, _>>()?;
+        let rulebook = Rulebook::new(config).context("the path_regex patterns are too large")?;
+        Ok(Self {
+            rulebook,
+            upstreams,
+        })
+    }
+
+    pub fn config(&self) -> &Config {
+        self.rulebook.config()
+    }
+}
+
+pub struct Shared {
+    pub limiter: Limiter,
+    pub metrics: Metrics,
+    pub most_refused: MostRefused,
+    pub access_log: Arc<AccessLog>,
+    pub(super) snapshots: watch::Sender<Arc<Snapshot>>,
+}
+
+impl Shared {
+    pub fn new(config: Config, limiter: Limiter) -> anyhow::Result<Arc<Self>> {
+        let metrics = Metrics::default();
+        metrics.register(|registry| limiter.register_metrics(registry));
+        let shared = Self {
+            limiter,
+            access_log: AccessLog::new(&metrics),
+            metrics,
+            most_refused: MostRefused::default(),
+            snapshots: watch::Sender::new(Arc::new(Snapshot::build(config, None)?)),
+        };
+        shared.prepare_telemetry(shared.snapshot().config())?;
+        Ok(Arc::new(shared))
+    }
+
+    pub fn snapshot(&self) -> Arc<Snapshot> {
+        self.snapshots.borrow().clone()
+    }
+
+    /// Serves `config` to every request from now on, or fails and changes nothing.
+    pub fn reload(&self, config: Config) -> anyhow::Result<()> {
+        let snapshot = Snapshot::build(config, Some(&self.snapshot()))?;
+        self.prepare_telemetry(snapshot.config())?;
+        self.snapshots.send_replace(Arc::new(snapshot));
+        Ok(())
+    }
+
+    fn prepare_telemetry(&self, config: &Config) -> anyhow::Result<()> {
+        if let Some(destination) = &config.access_log {
+            self.access_log.open(destination).with_context(|| match destination {
+                config::AccessLog::File(path) => format!("cannot open access_log {}", path.display()),
+                config::AccessLog::Stdout => "cannot open access_log".into(),
+            })?;
+        }
+        for limit in &config.limits {
+            self.metrics.declare_limit(&limit.name);
+        }
+        Ok(())
+    }
+}

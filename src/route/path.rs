@@ -1,0 +1,156 @@
+//! A path in its two forms: the one the upstream gets, and the one routes are matched against.
+
+use std::borrow::Cow;
+
+use percent_encoding::percent_decode_str;
+
+/// A dot segment that some servers would resolve and others would not, such as `/a/..;/b`.
+#[derive(Debug, PartialEq)]
+pub struct HiddenDotSegment;
+
+/// Whether `path` is its own resolved and matched form, but for a final slash.
+fn is_plain(path: &str) -> bool {
+    let mut previous = 0;
+    path.bytes().all(|byte| {
+        let odd = matches!(byte, b'%' | b';' | b'\\' | b'A'..=b'Z')
+            || (previous == b'/' && matches!(byte, b'/' | b'.'));
+        previous = byte;
+        !odd
+    })
+}
+
+/// The path for the upstream: as it came, with dot segments resolved (RFC 3986, 5.2.4).
+pub fn resolved(path: &str) -> Result<Cow<'_, str>, HiddenDotSegment> {
+    if is_plain(path) {
+        return Ok(path.into());
+    }
+    let mut kept = Vec::new();
+    let (mut changed, mut ends_in_dots) = (false, false);
+    for segment in path.split('/').skip(1) {
+        let decoded = Cow::from(percent_decode_str(segment));
+        ends_in_dots = is_dots(&decoded);
+        changed |= ends_in_dots;
+        if *decoded == *b".." {
+            kept.pop();
+        } else if !ends_in_dots {
+            let mut pieces = decoded.split(|byte| matches!(byte, b'/' | b'\\'));
+            if pieces.any(|piece| piece.split(|&byte| byte == b';').next().is_some_and(is_dots)) {
+                return Err(HiddenDotSegment);
+            }
+            kept.push(segment);
+        }
+    }
+    if !changed {
+        return Ok(path.into());
+    }
+    kept.extend(ends_in_dots.then_some(""));
+    Ok(format!("/{}", kept.join("/")).into())
+}
+
+fn is_dots(segment: &[u8]) -> bool {
+    matches!(segment, b"." | b"..")
+}
+
+/// A resolved path decoded and in lower case, with no parameters and no empty segment.
+pub fn matched(path: &str) -> Cow<'_, [u8]> {
+    if path.starts_with('/') && is_plain(path) {
+        let trimmed = path.strip_suffix('/').filter(|rest| !rest.is_empty());
+        return trimmed.unwrap_or(path).as_bytes().into();
+    }
+    let (mut form, mut rest) = (Vec::with_capacity(path.len()), path);
+    while let Some((name, after)) = first_segment(rest) {
+        form.push(b'/');
+        form.extend(percent_decode_str(name).map(|byte| byte.to_ascii_lowercase()));
+        rest = after;
+    }
+    if form.is_empty() {
+        form.push(b'/');
+    }
+    form.into()
+}
+
+/// What is left of a resolved path, byte for byte, after `count` segments of its matched form.
+pub fn without_prefix(path: &str, count: usize) -> String {
+    let rest = (0..count).fold(path, |rest, _| {
+        first_segment(rest).map_or("", |(_, after)| after)
+    });
+    format!("/{}", after_separator(rest).unwrap_or(rest))
+}
+
+/// The first segment's name, still encoded, and all that follows its parameters.
+fn first_segment(mut path: &str) -> Option<(&str, &str)> {
+    loop {
+        path = after_parameters(path);
+        match after_separator(path) {
+            Some(rest) => path = rest,
+            None if path.is_empty() => return None,
+            None => break,
+        }
+    }
+    let ends_name = |&(at, symbol): &(usize, char)| {
+        matches!(symbol, ';' | '/' | '\\') || after_separator(&path[at..]).is_some()
+    };
+    let end = path.char_indices().find(ends_name);
+    let (name, rest) = path.split_at(end.map_or(path.len(), |(at, _)| at));
+    Some((name, after_parameters(rest)))
+}
+
+fn after_parameters(text: &str) -> &str {
+    if !text.starts_with(';') {
+        return text;
+    }
+    text.find('/').map_or("", |slash| &text[slash..])
+}
+
+/// Some servers decode before they split, and some take a backslash for a slash.
+fn after_separator(text: &str) -> Option<&str> {
+    match text.as_bytes() {
+        [b'/' | b'\\', ..] => text.get(1..),
+        [b'%', b'2', b'f' | b'F', ..] | [b'%', b'5', b'c' | b'C', ..] => text.get(3..),
+        _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_dot_segments_change_for_the_upstream() {
+        for (sent, forwarded) in [
+            ("/a/b/c/./../../g", "/a/g"),
+            ("/a/%2e%2E/B%20c", "/B%20c"),
+            ("/a/b/..", "/a/"),
+            ("/../..", "/"),
+            ("//A;x/.well-known/a%2Fb/", "//A;x/.well-known/a%2Fb/"),
+            ("/a/...", "/a/..."),
+        ] {
+            assert_eq!(resolved(sent).as_deref(), Ok(forwarded));
+        }
+    }
+
+    #[test]
+    fn a_dot_segment_that_servers_disagree_on_is_refused() {
+        for path in ["/a/..;/b", "/a%2F..%2Fb", "/a/.;x", "/a\\..\\b", "/;%2f.."] {
+            assert_eq!(resolved(path), Err(HiddenDotSegment), "{path}");
+        }
+    }
+
+    #[test]
+    fn a_plain_path_is_matched_in_place() {
+        assert!(matches!(matched("/a/b.c/"), Cow::Borrowed(b"/a/b.c")));
+        assert!(matches!(matched("/"), Cow::Borrowed(b"/")));
+    }
+
+    #[test]
+    fn a_prefix_is_dropped_however_it_was_spelled() {
+        for (path, rest) in [
+            ("/api", "/"),
+            ("/api/", "/"),
+            ("//API;v=1/A%2Fb//", "/A%2Fb//"),
+            ("/%61pi%2Fx", "/x"),
+        ] {
+            assert_eq!(without_prefix(path, 1), rest);
+        }
+    }
+}

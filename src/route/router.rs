@@ -1,0 +1,173 @@
+//! Finds the most specific route: by host, then exact path, pattern, longest prefix and method.
+
+use std::cmp::Reverse;
+
+use foldhash::HashMap;
+use http::Method;
+use regex::bytes::{RegexSet, RegexSetBuilder};
+
+use super::host;
+use crate::config::{HostPattern, PathPattern, Route, Segment};
+
+/// Room for thousands of patterns, and for the automaton that tries them all in one pass.
+const PATTERN_BYTES: usize = 256 << 20;
+
+/// Maps a request to an index into the routes that it was built from.
+#[derive(Default)]
+pub struct Router {
+    exact_hosts: HashMap<String, Site>,
+    parent_domains: HashMap<String, Site>,
+    any_host: Site,
+}
+
+/// The routes of one host pattern.
+#[derive(Default)]
+struct Site {
+    exact: Node,
+    prefixes: Node,
+    /// Each pattern with its route, in file order.
+    patterns: Vec<(String, Candidate)>,
+    pattern_set: Option<RegexSet>,
+}
+
+#[derive(Default)]
+struct Node {
+    literals: HashMap<Box<[u8]>, Node>,
+    wildcard: Option<Box<Node>>,
+    routes: Vec<Candidate>,
+}
+
+struct Candidate {
+    route: usize,
+    methods: Vec<Method>,
+}
+
+impl Router {
+    /// Fails only if the `path_regex` patterns of one host are too large together.
+    pub fn new(routes: &[Route]) -> Result<Self, regex::Error> {
+        let mut router = Self::default();
+        for (index, route) in routes.iter().enumerate() {
+            let site = match &route.host {
+                HostPattern::Any => &mut router.any_host,
+                HostPattern::Exact(name) => router.exact_hosts.entry(name.clone()).or_default(),
+                HostPattern::SubdomainsOf(name) => {
+                    router.parent_domains.entry(name.clone()).or_default()
+                }
+            };
+            let candidate = Candidate {
+                route: index,
+                methods: route.methods.clone(),
+            };
+            match &route.path {
+                PathPattern::Exact(segments) => site.exact.at(segments).routes.push(candidate),
+                PathPattern::Prefix(segments) => site.prefixes.at(segments).routes.push(candidate),
+                PathPattern::Regex(regex) => site.patterns.push((regex.to_string(), candidate)),
+            }
+        }
+        let named = router.exact_hosts.values_mut();
+        let sites = named.chain(router.parent_domains.values_mut());
+        for site in sites.chain([&mut router.any_host]) {
+            site.compile_patterns()?;
+        }
+        Ok(router)
+    }
+
+    /// `authority` is as the client sent it, and `path` is in its matched form.
+    pub fn find(&self, method: &Method, authority: &str, path: &[u8]) -> Option<usize> {
+        self.find_by_host(method, authority, path)
+            .or_else(|| self.any_host.find(method, path))
+    }
+
+    fn find_by_host(&self, method: &Method, authority: &str, path: &[u8]) -> Option<usize> {
+        if self.exact_hosts.is_empty() && self.parent_domains.is_empty() {
+            return None;
+        }
+        let host = host::matched(authority);
+        let parents = host.match_indices('.').map(|(dot, _)| &host[dot + 1..]);
+        let wildcards = parents.filter_map(|parent| self.parent_domains.get(parent));
+        let mut sites = self.exact_hosts.get(&*host).into_iter().chain(wildcards);
+        sites.find_map(|site| site.find(method, path))
+    }
+}
+
+impl Site {
+    fn compile_patterns(&mut self) -> Result<(), regex::Error> {
+        if !self.patterns.is_empty() {
+            let set = RegexSetBuilder::new(self.patterns.iter().map(|(pattern, _)| pattern))
+                .case_insensitive(true)
+                .size_limit(PATTERN_BYTES)
+                .dfa_size_limit(PATTERN_BYTES)
+                .build()?;
+            self.pattern_set = Some(set);
+        }
+        Ok(())
+    }
+
+    fn find(&self, method: &Method, path: &[u8]) -> Option<usize> {
+        let segments = path.get(1..).unwrap_or_default();
+        let search = |tree: &Node, whole| tree.deepest(method, segments, whole).map(|hit| hit.1);
+        search(&self.exact, true)
+            .or_else(|| self.find_by_pattern(method, path))
+            .or_else(|| search(&self.prefixes, false))
+    }
+
+    fn find_by_pattern(&self, method: &Method, path: &[u8]) -> Option<usize> {
+        let set = self.pattern_set.as_ref().filter(|set| set.is_match(path))?;
+        let mut candidates = set.matches(path).into_iter().map(|at| &self.patterns[at].1);
+        Some(candidates.find(|found| found.fit(method).is_some())?.route)
+    }
+}
+
+impl Node {
+    fn at(&mut self, segments: &[Segment]) -> &mut Self {
+        segments.iter().fold(self, |node, segment| match segment {
+            Segment::Any => node.wildcard.get_or_insert_default(),
+            Segment::Literal(name) => node.literals.entry(name[..].into()).or_default(),
+        })
+    }
+
+    /// The depth and route of the longest match. At equal depth a literal beats a `*` in its place.
+    fn deepest(&self, method: &Method, rest: &[u8], whole: bool) -> Option<(usize, usize)> {
+        let is_leaf = self.literals.is_empty() && self.wildcard.is_none();
+        if !is_leaf && !rest.is_empty() {
+            let mut halves = rest.splitn(2, |&byte| byte == b'/');
+            let (segment, rest) = (halves.next()?, halves.next().unwrap_or_default());
+            let children = [self.literals.get(segment), self.wildcard.as_deref()];
+            let below = (children.into_iter().flatten())
+                .filter_map(|child| child.deepest(method, rest, whole))
+                .min_by_key(|&(depth, _)| Reverse(depth));
+            if let Some((depth, route)) = below {
+                return Some((depth + 1, route));
+            }
+        }
+        if whole && !rest.is_empty() {
+            return None;
+        }
+        let fits = (self.routes.iter()).filter_map(|found| Some((found.fit(method)?, found.route)));
+        fits.min().map(|(_, route)| (0, route))
+    }
+}
+
+/// How closely a route's methods fit a request's. The least is the closest.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Fit {
+    Listed { among: usize },
+    HeadAsGet { among: usize },
+    AnyMethod,
+}
+
+impl Candidate {
+    fn fit(&self, method: &Method) -> Option<Fit> {
+        let among = self.methods.len();
+        // Some servers take `post` for `POST`.
+        let same = |a: &Method, b: &Method| a.as_str().eq_ignore_ascii_case(b.as_str());
+        if among == 0 {
+            Some(Fit::AnyMethod)
+        } else if self.methods.iter().any(|listed| same(listed, method)) {
+            Some(Fit::Listed { among })
+        } else {
+            let covered = same(method, &Method::HEAD) && self.methods.contains(&Method::GET);
+            covered.then_some(Fit::HeadAsGet { among })
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! A line of the log, written field by field as the request goes its way.
+//!
+//! The request's head leaves for the upstream before its status is known. Writing each fact when
+//! it is at hand spares copying them all to serialize at the end.
+
+use std::net::IpAddr;
+use std::time::Duration;
+
+use crate::fingerprint::Fingerprint;
+
+/// A JSON object that is still open.
+pub struct Line(pub(super) Vec<u8>);
+
+impl Line {
+    /// Text from anywhere, a client included.
+    pub fn text(&mut self, name: &str, value: &str) {
+        self.name(name);
+        self.quoted(value);
+    }
+
+    pub fn address(&mut self, name: &str, address: IpAddr) {
+        let IpAddr::V4(address) = address else {
+            return self.text(name, &address.to_string());
+        };
+        self.name(name);
+        for (before, octet) in b"\"...".iter().zip(address.octets()) {
+            self.0.push(*before);
+            self.digits(octet.into());
+        }
+        self.0.push(b'"');
+    }
+
+    pub fn number(&mut self, name: &str, value: u64) {
+        self.name(name);
+        self.digits(value);
+    }
+
+    /// Milliseconds, to three places.
+    pub fn millis(&mut self, name: &str, span: Duration) {
+        self.number(name, span.as_secs() * 1000 + u64::from(span.subsec_millis()));
+        self.thousandths(span.subsec_micros() % 1000);
+    }
+
+    pub fn fingerprint(&mut self, name: &str, client: Fingerprint) {
+        self.name(name);
+        self.hex(client);
+    }
+
+    /// An object of fingerprints by name, left out if there are none.
+    pub fn fingerprints<'a>(
+        &mut self,
+        name: &str,
+        clients: impl ExactSizeIterator<Item = (&'a str, Fingerprint)>,
+    ) {
+        if clients.len() == 0 {
+            return;
+        }
+        self.name(name);
+        for (at, (limit, client)) in clients.enumerate() {
+            self.0.push(if at == 0 { b'{' } else { b',' });
+            self.quoted(limit);
+            self.0.push(b':');
+            self.hex(client);
+        }
+        self.0.push(b'}');
+    }
+
+    pub(super) fn thousandths(&mut self, fraction: u32) {
+        let digit = |place: u32| b'0' + (fraction / place % 10) as u8;
+        self.0.extend([b'.', digit(100), digit(10), digit(1)]);
+    }
+
+    #[inline]
+    fn name(&mut self, name: &str) {
+        self.0.extend_from_slice(b",\"");
+        self.0.extend_from_slice(name.as_bytes());
+        self.0.extend_from_slice(b"\":");
+    }
+
+    fn quoted(&mut self, text: &str) {
+        // Writing to a vector cannot fail.
+        let _ = serde_json::to_writer(&mut self.0, text);
+    }
+
+    fn digits(&mut self, value: u64) {
+        let mut digits = itoa::Buffer::new();
+        self.0.extend_from_slice(digits.format(value).as_bytes());
+    }
+
+    fn hex(&mut self, client: Fingerprint) {
+        self.0.push(b'"');
+        self.0.extend_from_slice(&client.hex());
+        self.0.push(b'"');
+    }
+}

@@ -1,0 +1,81 @@
+//! The workers' counters under their Prometheus names.
+
+use std::fmt;
+
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::{DescriptorEncoder, EncodeLabelSet, MetricEncoder, NoLabelSet};
+use prometheus_client::metrics::MetricType;
+
+use super::meter::BUCKETS;
+use super::metrics::Cells;
+
+impl Collector for Cells {
+    fn encode(&self, mut page: DescriptorEncoder) -> fmt::Result {
+        let help = "Requests answered, by who answered.";
+        let mut family = counters(&mut page, "tidegate_requests", help)?;
+        for row in self.requests() {
+            let mut status = itoa::Buffer::new();
+            let labels = [
+                ("route", &*row.route),
+                ("status", status.format(row.status)),
+                ("outcome", row.outcome.as_str()),
+            ];
+            sample(&mut family, labels, row.count)?;
+        }
+
+        let limits = self.limits();
+        let help = "What each limit decided.";
+        let mut family = counters(&mut page, "tidegate_limit_decisions", help)?;
+        for row in &limits {
+            for (decision, count) in [
+                ("allowed", row.allowed),
+                ("delayed", row.delayed),
+                ("refused", row.refused),
+                ("shadow_refused", row.shadow_refused),
+            ] {
+                let labels = [("limit", &*row.limit), ("decision", decision)];
+                sample(&mut family, labels, count)?;
+            }
+        }
+
+        let help = "Decisions left to on_store_failure.";
+        let mut family = counters(&mut page, "tidegate_store_fallbacks", help)?;
+        for row in &limits {
+            sample(&mut family, [("limit", &*row.limit)], row.fallbacks)?;
+        }
+
+        self.encode_durations(&mut page)
+    }
+}
+
+impl Cells {
+    fn encode_durations(&self, page: &mut DescriptorEncoder) -> fmt::Result {
+        let workers = self.durations.lock();
+        let buckets: [(f64, u64); BUCKETS.len()] = std::array::from_fn(|at| {
+            let bound = match BUCKETS[at] {
+                u64::MAX => f64::MAX,
+                micros => micros as f64 / 1e6,
+            };
+            (bound, workers.iter().map(|w| w.buckets[at].get()).sum())
+        });
+        let micros: u64 = workers.iter().map(|w| w.total_micros.get()).sum();
+        let count = buckets.iter().map(|(_, count)| count).sum();
+        let name = "tidegate_request_duration_seconds";
+        let help = "Time from a request's head to its response's head.";
+        page.encode_descriptor(name, help, None, MetricType::Histogram)?
+            .encode_histogram::<NoLabelSet>(micros as f64 / 1e6, count, &buckets, None)
+    }
+}
+
+fn counters<'a>(
+    page: &'a mut DescriptorEncoder,
+    name: &'a str,
+    help: &str,
+) -> Result<MetricEncoder<'a>, fmt::Error> {
+    page.encode_descriptor(name, help, None, MetricType::Counter)
+}
+
+fn sample(family: &mut MetricEncoder, labels: impl EncodeLabelSet, count: u64) -> fmt::Result {
+    let mut series = family.encode_family(&labels)?;
+    series.encode_counter::<NoLabelSet, _, u64>(&count, None)
+}

@@ -1,0 +1,201 @@
+//! The process's counters, summed over its workers when someone asks.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use prometheus_client::encoding::text;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::registry::Registry;
+
+use super::Outcome;
+use super::meter::{Count, Durations, LimitMeter, Meter};
+
+/// How many requests on a route ended one way, since the start.
+#[derive(Clone, Debug, PartialEq)]
+pub struct RequestCount {
+    pub route: Arc<str>,
+    pub status: u16,
+    pub outcome: Outcome,
+    pub count: u64,
+}
+
+/// What a limit has decided, since the start.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct LimitCounts {
+    pub limit: Arc<str>,
+    pub allowed: u64,
+    pub delayed: u64,
+    pub refused: u64,
+    pub shadow_refused: u64,
+    /// Decisions left to `on_store_failure`.
+    pub fallbacks: u64,
+}
+
+/// A route's name, a status and an outcome.
+type RequestLabels = (Arc<str>, u16, Outcome);
+
+/// Every worker's cells, by label. Labels are names, so counts outlive a reload.
+#[derive(Debug, Default)]
+pub(super) struct Cells {
+    pub requests: Mutex<BTreeMap<RequestLabels, Vec<Arc<Count>>>>,
+    pub limits: Mutex<BTreeMap<Arc<str>, Vec<Arc<LimitMeter>>>>,
+    pub durations: Mutex<Vec<Arc<Durations>>>,
+}
+
+impl Cells {
+    pub fn requests(&self) -> Vec<RequestCount> {
+        let requests = self.requests.lock();
+        let totals = requests.iter().map(|(labels, cells)| RequestCount {
+            route: labels.0.clone(),
+            status: labels.1,
+            outcome: labels.2,
+            count: cells.iter().map(|cell| cell.get()).sum(),
+        });
+        totals.collect()
+    }
+
+    pub fn limits(&self) -> Vec<LimitCounts> {
+        let limits = self.limits.lock();
+        let totals = limits.iter().map(|(limit, meters)| {
+            let sum = |cell: fn(&LimitMeter) -> &Count| meters.iter().map(|m| cell(m).get()).sum();
+            LimitCounts {
+                limit: limit.clone(),
+                allowed: sum(|meter| &meter.allowed),
+                delayed: sum(|meter| &meter.delayed),
+                refused: sum(|meter| &meter.refused),
+                shadow_refused: sum(|meter| &meter.shadow_refused),
+                fallbacks: sum(|meter| &meter.fallbacks),
+            }
+        });
+        totals.collect()
+    }
+}
+
+/// Everything that `/metrics` shows.
+pub struct Metrics {
+    cells: Arc<Cells>,
+    registry: Mutex<Registry>,
+    reloads_ok: Counter,
+    reloads_failed: Counter,
+    last_reload_ok: Gauge,
+    reload_error: Mutex<Option<String>>,
+}
+
+impl Default for Metrics {
+    fn default() -> Self {
+        let cells = Arc::<Cells>::default();
+        let reloads = Family::<[(&str, &str); 1], Counter>::default();
+        let reloads_with = |result| reloads.get_or_create(&[("result", result)]).clone();
+        let last_reload_ok = Gauge::default();
+        last_reload_ok.set(1);
+
+        let mut registry = Registry::default();
+        registry.register_collector(Box::new(cells.clone()));
+        registry.register(
+            "tidegate_config_reloads",
+            "Attempts to reload the configuration",
+            reloads.clone(),
+        );
+        registry.register(
+            "tidegate_config_last_reload_successful",
+            "0 while the file on disk is not the configuration being served",
+            last_reload_ok.clone(),
+        );
+        Self {
+            cells,
+            registry: Mutex::new(registry),
+            reloads_ok: reloads_with("ok"),
+            reloads_failed: reloads_with("error"),
+            last_reload_ok,
+            reload_error: Mutex::default(),
+        }
+    }
+}
+
+impl Metrics {
+    pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+    /// Adds metrics that another part of the program keeps.
+    pub fn register(&self, add: impl FnOnce(&mut Registry)) {
+        add(&mut self.registry.lock());
+    }
+
+    /// The handle through which one worker counts.
+    pub fn meter(&self) -> Meter {
+        Meter::new(self.cells.clone())
+    }
+
+    /// Shows a limit at zero, so that its first refusal is an increase that an alert can see.
+    pub fn declare_limit(&self, name: &str) {
+        self.cells.limits.lock().entry(name.into()).or_default();
+    }
+
+    /// Counts a reload, and keeps the reason if it failed.
+    pub fn reloaded(&self, result: Result<(), String>) {
+        match result {
+            Ok(()) => self.reloads_ok.inc(),
+            Err(_) => self.reloads_failed.inc(),
+        };
+        self.last_reload_ok.set(result.is_ok().into());
+        *self.reload_error.lock() = result.err();
+    }
+
+    /// How many reloads succeeded, and how many failed.
+    pub fn reloads(&self) -> (u64, u64) {
+        (self.reloads_ok.get(), self.reloads_failed.get())
+    }
+
+    /// Why the latest reload failed, if it did.
+    pub fn reload_error(&self) -> Option<String> {
+        self.reload_error.lock().clone()
+    }
+
+    pub fn requests(&self) -> Vec<RequestCount> {
+        self.cells.requests()
+    }
+
+    pub fn limits(&self) -> Vec<LimitCounts> {
+        self.cells.limits()
+    }
+
+    /// The body of `/metrics`.
+    pub fn encode(&self) -> String {
+        let mut page = String::new();
+        // Writing to a string cannot fail.
+        let _ = text::encode(&mut page, &self.registry.lock());
+        page
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    #[test]
+    fn workers_and_reloads_add_up_under_one_name() {
+        let metrics = Metrics::default();
+        for meter in [metrics.meter(), metrics.meter()] {
+            for _reload in 0..2 {
+                meter.route("a \"b\"").count(429, Outcome::Limited);
+                meter.limit("l").refused.increment();
+            }
+            meter.time(Duration::from_millis(3));
+        }
+        let page = metrics.encode();
+        for line in [
+            r#"tidegate_requests_total{route="a \"b\"",status="429",outcome="limited"} 4"#,
+            r#"tidegate_limit_decisions_total{limit="l",decision="refused"} 4"#,
+            r#"tidegate_request_duration_seconds_bucket{le="0.0025"} 0"#,
+            r#"tidegate_request_duration_seconds_bucket{le="0.005"} 2"#,
+            r#"tidegate_request_duration_seconds_bucket{le="+Inf"} 2"#,
+            r#"tidegate_config_reloads_total{result="error"} 0"#,
+        ] {
+            assert!(page.lines().any(|shown| shown == line), "{line}\n{page}");
+        }
+    }
+}
