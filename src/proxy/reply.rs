@@ -18,6 +18,10 @@ const fn text(value: &'static str) -> HeaderValue {
     HeaderValue::from_static(value)
 }
 
+pub fn is_grpc(content_type: &HeaderValue) -> bool {
+    content_type.as_bytes().starts_with(b"application/grpc")
+}
+
 /// The body of a 429 from the limits with these names.
 pub fn refusal_body(limits: &[&str]) -> Bytes {
     let problem = json!({

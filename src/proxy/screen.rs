@@ -6,6 +6,7 @@
 use http::{HeaderMap, HeaderName, HeaderValue};
 
 use super::hop_by_hop;
+use super::reply::is_grpc;
 use crate::config::{Config, KeyPart};
 
 const FORWARDING: [&str; 6] = [
@@ -56,7 +57,7 @@ impl Screen {
         let upgrade = hop_by_hop::strip(headers, |name, value| match name {
             "host" | "accept" | "user-agent" => true,
             "content-type" => {
-                seen.grpc = value.as_bytes().starts_with(b"application/grpc");
+                seen.grpc = is_grpc(value);
                 true
             }
             _ if lists(&self.forwarding, name) => {

@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use super::Outcome;
-use super::metrics::Cells;
+use super::metrics::{ByLabel, Cells};
 
 /// The upper bounds of the duration histogram in microseconds. The last has no bound.
 pub(super) const BUCKETS: [u64; 17] = [
@@ -68,8 +68,16 @@ pub struct LimitMeter {
     pub fallbacks: Count,
 }
 
+/// One worker's count of the requests on a route that a limit touched without refusing them.
+#[derive(Debug, Default)]
+pub struct Hindrances {
+    pub delayed: Count,
+    pub shadow_refused: Count,
+}
+
 /// One worker's count of one route's requests.
 pub struct RouteMeter {
+    pub hindered: Arc<Hindrances>,
     name: Arc<str>,
     all: Arc<Cells>,
     /// A route sees few statuses, and its usual one early, so a search ends at once.
@@ -82,10 +90,8 @@ impl RouteMeter {
         if let Some((.., cell)) = seen.iter().find(|row| (row.0, row.1) == (status, outcome)) {
             return cell.increment();
         }
-        let cell = Arc::new(Count(1.into()));
-        let labels = (self.name.clone(), status, outcome);
-        let mut requests = self.all.requests.lock();
-        requests.entry(labels).or_default().push(cell.clone());
+        let cell = enrol(&self.all.requests, (self.name.clone(), status, outcome));
+        cell.increment();
         seen.push((status, outcome, cell));
     }
 }
@@ -114,6 +120,7 @@ impl Meter {
         let mut routes = self.routes.borrow_mut();
         let meter = routes.entry(name.into()).or_insert_with_key(|name| {
             Rc::new(RouteMeter {
+                hindered: enrol(&self.all.routes, name.clone()),
                 name: name.clone(),
                 all: self.all.clone(),
                 seen: RefCell::default(),
@@ -124,12 +131,7 @@ impl Meter {
 
     pub fn limit(&self, name: &str) -> Arc<LimitMeter> {
         let mut limits = self.limits.borrow_mut();
-        let meter = limits.entry(name.into()).or_insert_with_key(|name| {
-            let meter = Arc::<LimitMeter>::default();
-            let mut all = self.all.limits.lock();
-            all.entry(name.clone()).or_default().push(meter.clone());
-            meter
-        });
+        let meter = limits.entry(name.into()).or_insert_with(|| enrol(&self.all.limits, name.into()));
         meter.clone()
     }
 
@@ -140,4 +142,11 @@ impl Meter {
         self.durations.buckets[bucket].increment();
         self.durations.total_micros.add(micros);
     }
+}
+
+/// A new cell, which readers will add to the others under `label`.
+fn enrol<L: Ord, T: Default>(all: &ByLabel<L, T>, label: L) -> Arc<T> {
+    let cell = Arc::<T>::default();
+    all.lock().entry(label).or_default().push(cell.clone());
+    cell
 }

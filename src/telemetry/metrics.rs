@@ -11,7 +11,7 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 
 use super::Outcome;
-use super::meter::{Count, Durations, LimitMeter, Meter};
+use super::meter::{Count, Durations, Hindrances, LimitMeter, Meter};
 
 /// How many requests on a route ended one way, since the start.
 #[derive(Clone, Debug, PartialEq)]
@@ -20,6 +20,14 @@ pub struct RequestCount {
     pub status: u16,
     pub outcome: Outcome,
     pub count: u64,
+}
+
+/// How many requests on a route were queued, and how many a shadow limit would have refused.
+#[derive(Clone, Debug, PartialEq)]
+pub struct RouteCounts {
+    pub route: Arc<str>,
+    pub delayed: u64,
+    pub shadow_refused: u64,
 }
 
 /// What a limit has decided, since the start.
@@ -36,12 +44,14 @@ pub struct LimitCounts {
 
 /// A route's name, a status and an outcome.
 type RequestLabels = (Arc<str>, u16, Outcome);
+pub(super) type ByLabel<L, T> = Mutex<BTreeMap<L, Vec<Arc<T>>>>;
 
 /// Every worker's cells, by label. Labels are names, so counts outlive a reload.
 #[derive(Debug, Default)]
 pub(super) struct Cells {
-    pub requests: Mutex<BTreeMap<RequestLabels, Vec<Arc<Count>>>>,
-    pub limits: Mutex<BTreeMap<Arc<str>, Vec<Arc<LimitMeter>>>>,
+    pub requests: ByLabel<RequestLabels, Count>,
+    pub routes: ByLabel<Arc<str>, Hindrances>,
+    pub limits: ByLabel<Arc<str>, LimitMeter>,
     pub durations: Mutex<Vec<Arc<Durations>>>,
 }
 
@@ -159,6 +169,16 @@ impl Metrics {
 
     pub fn limits(&self) -> Vec<LimitCounts> {
         self.cells.limits()
+    }
+
+    pub fn routes(&self) -> Vec<RouteCounts> {
+        let routes = self.cells.routes.lock();
+        let totals = routes.iter().map(|(route, cells)| RouteCounts {
+            route: route.clone(),
+            delayed: cells.iter().map(|cell| cell.delayed.get()).sum(),
+            shadow_refused: cells.iter().map(|cell| cell.shadow_refused.get()).sum(),
+        });
+        totals.collect()
     }
 
     /// The body of `/metrics`.

@@ -16,7 +16,7 @@ use tracing::level_filters::LevelFilter;
 use tracing_subscriber::EnvFilter;
 
 pub use meter::{LimitMeter, Meter, RouteMeter};
-pub use metrics::{LimitCounts, Metrics, RequestCount};
+pub use metrics::{LimitCounts, Metrics, RequestCount, RouteCounts};
 pub use most_refused::{MostRefused, Refusals, RefusedClient};
 
 /// The `route` label of a request that matched none.

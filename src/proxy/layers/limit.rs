@@ -127,6 +127,7 @@ impl<'a> Ruling<'a> {
 
     fn count(&self, exchange: &Exchange) {
         let outcome = self.decision.outcome;
+        let (mut delayed, mut shadow_refused) = (false, false);
         for (account, reading) in self.rows() {
             let meter = &self.view.limit(account.limit).meter;
             if reading.fell_back {
@@ -134,18 +135,29 @@ impl<'a> Ruling<'a> {
             }
             match (reading.verdict, outcome) {
                 (Verdict::Allowed, limit::Outcome::Admitted) => meter.allowed.increment(),
-                (Verdict::Delayed, limit::Outcome::Admitted) => meter.delayed.increment(),
+                (Verdict::Delayed, limit::Outcome::Admitted) => {
+                    meter.delayed.increment();
+                    delayed |= !self.view.config().limits[account.limit].policy.shadow;
+                }
                 (Verdict::Refused, limit::Outcome::Refused) => {
                     meter.refused.increment();
                     self.count_client(exchange, &account);
                 }
                 (Verdict::ShadowRefused, _) => {
                     meter.shadow_refused.increment();
+                    shadow_refused |= outcome == limit::Outcome::Admitted;
                     self.count_client(exchange, &account);
                 }
                 // Something else stopped the request, and this limit was not charged.
                 _ => {}
             }
+        }
+        let on_route = || &self.view.route_meter(Some(exchange.route)).hindered;
+        if delayed {
+            on_route().delayed.increment();
+        }
+        if shadow_refused {
+            on_route().shadow_refused.increment();
         }
     }
 
