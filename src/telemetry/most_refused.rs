@@ -48,7 +48,7 @@ impl Table {
             return;
         }
         let all_stale = now >= self.period_ends + PERIOD;
-        self.period_ends = PERIOD + if all_stale { now } else { self.period_ends };
+        self.period_ends = if all_stale { now } else { self.period_ends } + PERIOD;
         for row in &mut self.rows {
             row.retain_mut(|seat| {
                 seat.earlier = seat.who.refusals.saturating_sub(seat.earlier);
