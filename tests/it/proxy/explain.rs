@@ -1,0 +1,40 @@
+//! `tidegate explain`.
+
+use std::process::Command;
+
+use super::config;
+
+fn explain(arguments: &[&str]) -> String {
+    let limits = "per-key: {key: 'header:x-api-key', rate: 5/min, exempt: {keys: monitor}, \
+                  overrides: [{name: pro, keys: secret, rate: 50/min}]}, per-ip: {rate: 9/s}";
+    let route = "{name: sign-in, path: /login, methods: POST, upstream: app, limits: [per-key, per-ip]}";
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, config(limits, route) + "trusted_proxies: 10.0.0.0/8").unwrap();
+    let mut command = Command::new(env!("CARGO_BIN_EXE_tidegate"));
+    let output = command.args(["explain", "-c"]).arg(file.path()).args(arguments).output().unwrap();
+    String::from_utf8([output.stdout, output.stderr].concat()).unwrap()
+}
+
+#[test]
+fn it_names_the_route_the_client_and_the_plan_but_not_the_key() {
+    let headers = ["-H", "X-Api-Key: secret", "-H", "x-forwarded-for: 192.0.2.7"];
+    let text = explain(&[&headers[..], &["-X", "post", "--ip", "10.0.0.1", "a.test/%4cogin"]].concat());
+    for words in ["192.0.2.7, from x-forwarded-for", "sign-in", "override pro", "50/min", "key ip = 192.0.2.7"] {
+        assert!(text.contains(words), "{words}\n{text}");
+    }
+    assert!(!text.contains("secret"));
+}
+
+#[test]
+fn it_says_why_a_request_is_not_counted() {
+    for (arguments, words) in [
+        (&["/login"][..], "404 Not Found"),
+        (&["-XPOST", "-Hx-api-key:monitor", "/login"], "per-key: the client is exempt"),
+        (&["-XPOST", "-Hx-api-key:a", "-Hx-api-key:b", "/login"], "400 Bad Request"),
+        (&["-XPOST", "-Hx_api_key:a", "/login"], "the address stands in"),
+        (&["-Hsecret", "/login"], "error: -H number 1"),
+    ] {
+        let text = explain(arguments);
+        assert!(text.contains(words), "{words}\n{text}");
+    }
+}

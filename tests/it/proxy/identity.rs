@@ -1,0 +1,101 @@
+//! A client cannot respell its way past a limit.
+
+use http::Request;
+use tidegate::fingerprint::Fingerprint;
+use tidegate::proxy::{Head, Rejection, TypedKeyError};
+
+use super::{Site, one_limit, rulebook};
+
+/// The fingerprint under `key` of a request for `target` with these header lines.
+fn client(key: &str, target: &str, lines: &[(&str, &str)]) -> Result<Fingerprint, Rejection> {
+    let request = lines.iter().fold(Request::get(target), |request, line| request.header(line.0, line.1));
+    let request = request.body(()).unwrap();
+    let rulebook = rulebook(&one_limit(&format!("key: {key}, rate: 1/s, on_missing_key: reject")));
+    Ok(rulebook.identify(0, &Head::of(&request), [192, 0, 2, 1].into())?[0].client)
+}
+
+#[test]
+fn spellings_of_a_key_are_one_client() {
+    let plain = Ok(Fingerprint::of("a b"));
+    assert_eq!(client("bearer", "/", &[("authorization", "bEARER \t a b")]), plain);
+    assert_eq!(client("'query:k'", "/?x=1&%6b=a+b&k=a%20b", &[]), plain);
+    assert_eq!(client("'cookie:k'", "/", &[("cookie", "kk=1;  k=\"a%20b\"")]), plain);
+    assert_eq!(client("'header:k'", "/", &[("K", "a b"), ("k", "a b ")]), plain);
+    let location = |target, host| client("[host, path, bearer]", target, &[("host", host), ("authorization", "Bearer t")]);
+    assert_eq!(location("/x/..//%41/", "A.test.:80").unwrap(), location("/a", "a.test").unwrap());
+}
+
+#[test]
+fn two_values_for_one_part_are_refused() {
+    let basic_and_bearer = [("authorization", "Basic a"), ("authorization", "Bearer b")];
+    for found in [
+        client("'query:k'", "/?k=&k=b", &[]),
+        client("'cookie:k'", "/", &[("cookie", "k=a"), ("cookie", "k=b")]),
+        client("'header:k'", "/", &[("k", "a"), ("k", "b")]),
+        client("bearer", "/", &basic_and_bearer),
+    ] {
+        assert!(matches!(found, Err(Rejection::AmbiguousKey(_))), "{found:?}");
+    }
+}
+
+#[test]
+fn a_typed_key_names_the_client_that_a_request_does() {
+    let yaml = "key: ['header:k', global, ip], rate: 1/s, overrides: [{name: pro, keys: p, rate: 2/s}]";
+    let rulebook = rulebook(&one_limit(yaml));
+    let typed = |values: &[&str]| rulebook.typed_client(rulebook.limit("l").unwrap(), values);
+    for (sent, values) in [("p", ["p", "2001:db8::/64"]), ("", ["ip:2001:db8::9", "2001:db8::9"])] {
+        let request = Request::get("/").header("k", sent).body(()).unwrap();
+        let account = rulebook.identify(0, &Head::of(&request), "2001:db8::1".parse().unwrap()).unwrap()[0];
+        let found = typed(&values).unwrap();
+        assert_eq!((found.client, found.plan), (account.client, account.plan));
+    }
+    assert_eq!(typed(&["p", "nowhere"]), Err(TypedKeyError::NotAnAddress(3)));
+    assert!(matches!(typed(&["p"]), Err(TypedKeyError::Count { wanted: 2, .. })));
+}
+
+#[tokio::test]
+async fn only_a_trusted_proxy_can_name_the_client() {
+    let site = Site::start(&(one_limit("rate: 1/day") + "trusted_proxies: 127.0.0.2")).await;
+    for (peer, forwarded_for, status) in [
+        ("127.0.0.1", "203.0.113.1", 200),
+        ("127.0.0.1", "203.0.113.2", 429),
+        ("127.0.0.2", "203.0.113.1", 200),
+        ("127.0.0.2", "198.51.100.1, [::ffff:203.0.113.1]:80", 429),
+        ("127.0.0.2", "2001:db8::1", 200),
+        ("127.0.0.2", "[2001:db8::2]", 429),
+        ("127.0.0.2", "203.0.113.3, unknown", 200),
+        ("127.0.0.2", "", 429),
+    ] {
+        let reply = site.get("/").from(peer).header("x-forwarded-for", forwarded_for).await;
+        assert_eq!(reply.status, status, "{forwarded_for} from {peer}");
+    }
+}
+
+#[tokio::test]
+async fn client_ip_header_replaces_forwarded_for() {
+    let trust = "trusted_proxies: 127.0.0.2\nclient_ip_header: cf-connecting-ip";
+    let site = Site::start(&(one_limit("rate: 1/day") + trust)).await;
+    let named = |ip| site.get("/").header("cf-connecting-ip", ip).header("x-forwarded-for", "192.0.2.1");
+    assert_eq!(site.admits(2, || named("203.0.113.1").from("127.0.0.2")).await, 1);
+    assert_eq!(site.admits(2, || named("203.0.113.2").from("127.0.0.2")).await, 1);
+    assert!(named("203.0.113.3").await.json()["headers"]["cf-connecting-ip"].is_null());
+}
+
+#[tokio::test]
+async fn a_missing_key_follows_on_missing_key() {
+    for (choice, statuses) in [("ip", [200, 429]), ("reject", [401, 401]), ("skip", [200, 200])] {
+        let limit = format!("key: 'header:x-api-key', rate: 1/day, on_missing_key: {choice}");
+        let site = Site::start(&one_limit(&limit)).await;
+        assert_eq!(site.keyed("127.0.0.1").await.status, 200);
+        assert_eq!([site.get("/").await.status, site.keyed("").await.status], statuses);
+    }
+}
+
+#[tokio::test]
+async fn a_key_that_the_upstream_would_not_see_as_ours_counts_as_missing() {
+    let site = Site::start(&one_limit("key: 'header:x-api-key', rate: 1/day")).await;
+    let underscored = site.get("/").header("x_api_key", "a").header("x_other", "b").await.json();
+    assert!(underscored["headers"]["x_api_key"].is_null());
+    assert_eq!(underscored["headers"]["x_other"][0], "b");
+    assert_eq!(site.keyed("fresh").header("connection", "X-Api-Key").await.status, 429);
+}
