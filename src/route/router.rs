@@ -151,23 +151,22 @@ impl Node {
 /// How closely a route's methods fit a request's. The least is the closest.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum Fit {
-    Listed { among: usize },
-    HeadAsGet { among: usize },
+    Listed,
+    HeadAsGet,
     AnyMethod,
 }
 
 impl Candidate {
     fn fit(&self, method: &Method) -> Option<Fit> {
-        let among = self.methods.len();
         // Some servers take `post` for `POST`.
         let same = |a: &Method, b: &Method| a.as_str().eq_ignore_ascii_case(b.as_str());
-        if among == 0 {
+        if self.methods.is_empty() {
             Some(Fit::AnyMethod)
         } else if self.methods.iter().any(|listed| same(listed, method)) {
-            Some(Fit::Listed { among })
+            Some(Fit::Listed)
         } else {
             let covered = same(method, &Method::HEAD) && self.methods.contains(&Method::GET);
-            covered.then_some(Fit::HeadAsGet { among })
+            covered.then_some(Fit::HeadAsGet)
         }
     }
 }

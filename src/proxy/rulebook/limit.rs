@@ -127,6 +127,13 @@ impl CompiledLimit {
         })
     }
 
+    /// The plan of a client known by its fingerprint, or `None` if it is exempt. A fingerprint
+    /// shows membership by `keys` only when the key has one part.
+    pub fn plan_by_fingerprint(&self, client: Fingerprint, address: IpAddr) -> Option<usize> {
+        let member = Member { address: Some(address), first_part: Some(client) };
+        (!member.is_in(&self.exempt)).then(|| self.plan_of(member))
+    }
+
     pub(super) fn plan_of(&self, member: Member) -> usize {
         let found = self.overrides.iter().position(|group| member.is_in(group));
         found.map_or(0, |position| position + 1)
