@@ -1,1 +1,134 @@
-//! The admin module.
+//! The admin port: probes and metrics for machines, a dashboard and its API for people.
+//!
+//! An operator reaches one replica and needs to see and steer them all. So each replica pins
+//! small notes in Redis (`history`, `health`, `local_changes`), and the one that is asked reads
+//! them. None of this is on a request's path: it samples the counters that are kept anyway.
+
+mod access;
+mod assets;
+pub mod clients;
+mod health;
+mod history;
+mod local_changes;
+mod notes;
+mod overview;
+mod reply;
+mod traffic;
+
+use std::convert::Infallible;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use http::{Method, Request, StatusCode};
+use hyper::body::Incoming;
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::task::spawn_local;
+
+use self::health::UpstreamGauges;
+use self::history::History;
+use self::local_changes::LocalChanges;
+use self::reply::{Problem, Reply};
+use crate::proxy::Shared;
+use crate::telemetry::Metrics;
+
+const MAX_HEAD_BYTES: usize = 64 * 1024;
+/// Accepting fails when descriptors run out, and trying again at once would spin.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+
+struct Admin {
+    shared: Arc<Shared>,
+    ready: Arc<AtomicBool>,
+    on_loopback: bool,
+    gauges: UpstreamGauges,
+    history: History,
+    local_changes: LocalChanges,
+}
+
+/// Serves until it is dropped. It spawns local tasks, so it needs a `LocalRuntime`.
+pub async fn serve(listener: TcpListener, shared: Arc<Shared>, ready: Arc<AtomicBool>) {
+    let address = listener.local_addr();
+    let admin = Rc::new(Admin {
+        on_loopback: address.is_ok_and(|address| address.ip().to_canonical().is_loopback()),
+        gauges: UpstreamGauges::register(&shared.metrics),
+        history: History::default(),
+        local_changes: LocalChanges::default(),
+        shared,
+        ready,
+    });
+    let accept = async {
+        loop {
+            match listener.accept().await {
+                Ok((stream, _)) => drop(spawn_local(admin.clone().converse(stream))),
+                Err(_) => tokio::time::sleep(ACCEPT_PAUSE).await,
+            }
+        }
+    };
+    tokio::join!(
+        accept,
+        admin.history.record(&admin.shared),
+        health::report(&admin.shared),
+        local_changes::follow(&admin.shared),
+    );
+}
+
+impl Admin {
+    async fn converse(self: Rc<Self>, stream: TcpStream) {
+        let service = service_fn(|request| async {
+            let answer = self.answer(request).await;
+            Ok::<_, Infallible>(answer.unwrap_or_else(Problem::into_reply))
+        });
+        let connection = http1::Builder::new()
+            .timer(TokioTimer::new())
+            .max_buf_size(MAX_HEAD_BYTES)
+            .serve_connection(TokioIo::new(stream), service);
+        if let Err(error) = connection.await {
+            tracing::debug!(%error, "an admin connection ended");
+        }
+    }
+
+    async fn answer(&self, request: Request<Incoming>) -> Result<Reply, Problem> {
+        let path = request.uri().path();
+        if let Some(verb) = path.strip_prefix("/api/client/").and_then(clients::Verb::named) {
+            self.authorize(&request)?;
+            access::require_method(&request, Method::POST)?;
+            let query = access::json_body(request).await?;
+            let standing = clients::act(&self.shared, &self.local_changes, verb, query).await?;
+            return Ok(reply::json(&standing));
+        }
+
+        access::require_method(&request, Method::GET)?;
+        match path {
+            "/healthz" => Ok(reply::text(StatusCode::OK, "ok\n")),
+            "/readyz" if self.ready.load(Ordering::Relaxed) => Ok(reply::text(StatusCode::OK, "ready\n")),
+            "/readyz" => Ok(reply::text(StatusCode::SERVICE_UNAVAILABLE, "not ready\n")),
+            "/metrics" => {
+                self.gauges.refresh(&self.shared);
+                let page = self.shared.metrics.encode();
+                Ok(reply::new(StatusCode::OK, Metrics::CONTENT_TYPE, page))
+            }
+            "/api/overview" => {
+                self.authorize(&request)?;
+                let view = overview::View::parse(request.uri().query().unwrap_or_default())?;
+                Ok(reply::json(&view.of(&self.shared, &self.history).await))
+            }
+            "/" => match self.authorize(&request) {
+                Ok(()) => Ok(assets::page(StatusCode::OK)),
+                // The page holds no data, and it is what asks for the token.
+                Err(Problem::NoToken) => Ok(assets::page(StatusCode::UNAUTHORIZED)),
+                Err(problem) => Err(problem),
+            },
+            _ => assets::find(path).ok_or(Problem::NoSuchPath),
+        }
+    }
+
+    fn authorize(&self, request: &Request<Incoming>) -> Result<(), Problem> {
+        let snapshot = self.shared.snapshot();
+        let token = snapshot.config().admin.as_ref().and_then(|admin| admin.token.as_ref());
+        access::authorize(request.headers(), token, self.on_loopback)
+    }
+}

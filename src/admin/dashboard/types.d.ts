@@ -1,0 +1,65 @@
+// The JSON API's answers, for the type checker. Nothing here is served.
+
+interface Counts {
+  admitted: number;
+  delayed: number;
+  refused: number;
+  shadow_refused: number;
+  upstream_429: number;
+  errors: number;
+  fallbacks: number;
+}
+
+interface Point extends Counts {
+  time: number;
+  seconds: number;
+}
+
+interface Line extends Counts {
+  name: string;
+  budget?: string;
+}
+
+interface RefusedClient {
+  limit: string;
+  fingerprint: string;
+  key: string | null;
+  plan: string | null;
+  shadow: boolean;
+  refusals: number;
+}
+
+interface Replica {
+  reload_error: string | null;
+  upstreams: { name: string; servers: number; healthy: number; breaker_open: boolean }[];
+}
+
+interface Overview {
+  redis: "up" | "down" | "none";
+  replicas: Replica[];
+  total: Counts;
+  points: Point[];
+  routes: Line[];
+  limits: Line[];
+  most_refused: RefusedClient[];
+}
+
+interface Who {
+  limit: string;
+  key?: string[];
+  fingerprint?: string;
+  plan?: string | null;
+}
+
+interface Standing {
+  name: string;
+  fingerprint: string;
+  plan: string | null;
+  exempt: boolean;
+  local: boolean;
+  limit: number;
+  remaining: number;
+  reset: number;
+  retry_after: number;
+  banned: boolean;
+}

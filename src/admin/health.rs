@@ -1,0 +1,156 @@
+//! How a replica is doing right now: its config, its upstreams and whom it refuses.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use serde::{Deserialize, Serialize};
+
+use super::notes;
+use crate::limit::StoreError;
+use crate::proxy::Shared;
+use crate::telemetry::Metrics;
+use crate::upstream::BreakerState;
+
+const BOARD: &str = "health";
+const REPORT_EVERY: Duration = Duration::from_secs(2);
+/// A replica that has been silent for this long has left the dashboard.
+const KEEP: Duration = Duration::from_secs(7);
+const MAX_UPSTREAMS: usize = 20;
+const MAX_CLIENTS: usize = 20;
+
+#[derive(Serialize, Deserialize)]
+pub struct Report {
+    pub replica: Replica,
+    most_refused: Vec<RefusedClient>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Replica {
+    reload_error: Option<String>,
+    /// Those in trouble come first.
+    upstreams: Vec<UpstreamHealth>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct UpstreamHealth {
+    name: String,
+    servers: usize,
+    healthy: usize,
+    breaker_open: bool,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct RefusedClient {
+    pub limit: String,
+    fingerprint: String,
+    /// Only an address, or the key of a limit with `reveal_keys`.
+    key: Option<String>,
+    plan: Option<String>,
+    shadow: bool,
+    refusals: u64,
+}
+
+fn upstreams(shared: &Shared) -> Vec<UpstreamHealth> {
+    let snapshot = shared.snapshot();
+    let statuses = snapshot.upstreams.iter().map(|upstream| upstream.status());
+    let healths = statuses.map(|status| UpstreamHealth {
+        // A name that does not resolve is one server that is down.
+        servers: status.servers.len().max(1),
+        healthy: status.servers.iter().filter(|server| server.healthy).count(),
+        breaker_open: status.breaker.is_some_and(|state| state != BreakerState::Closed),
+        name: status.name,
+    });
+    healths.collect()
+}
+
+impl Report {
+    pub fn own(shared: &Shared) -> Self {
+        let mut upstreams = upstreams(shared);
+        upstreams.sort_by_key(|one| Reverse((one.breaker_open, one.servers - one.healthy)));
+        upstreams.truncate(MAX_UPSTREAMS);
+        let refused = shared.most_refused.top(MAX_CLIENTS).into_iter();
+        let refused = refused.map(|who| RefusedClient {
+            limit: who.limit.to_string(),
+            fingerprint: who.client.to_string(),
+            key: who.key,
+            plan: who.plan,
+            shadow: who.shadow,
+            refusals: who.refusals,
+        });
+        Self {
+            replica: Replica { reload_error: shared.metrics.reload_error(), upstreams },
+            most_refused: refused.collect(),
+        }
+    }
+
+    pub async fn of_others(shared: &Shared) -> Result<Vec<Self>, StoreError> {
+        notes::of_others(&shared.limiter, BOARD).await
+    }
+}
+
+/// The clients refused most by all replicas together, under one limit or any.
+pub fn most_refused(reports: &[Report], limit: Option<&str>) -> Vec<RefusedClient> {
+    let mut merged = BTreeMap::<_, RefusedClient>::new();
+    let all = reports.iter().flat_map(|report| &report.most_refused);
+    for who in all.filter(|who| limit.is_none_or(|limit| limit == who.limit)) {
+        merged
+            .entry((&who.limit, &who.fingerprint))
+            .and_modify(|known| known.refusals = known.refusals.saturating_add(who.refusals))
+            .or_insert_with(|| who.clone());
+    }
+    let mut top: Vec<_> = merged.into_values().collect();
+    top.sort_by_key(|who| Reverse(who.refusals));
+    top.truncate(MAX_CLIENTS);
+    top
+}
+
+/// Keeps this replica's report on the board.
+pub async fn report(shared: &Shared) {
+    while shared.limiter.store_up().is_some() {
+        // The limiter reports Redis's trouble, and the next note replaces a lost one.
+        let _ = notes::post(&shared.limiter, BOARD, &Report::own(shared), KEEP).await;
+        tokio::time::sleep(REPORT_EVERY).await;
+    }
+}
+
+type ByUpstream = Family<[(&'static str, String); 1], Gauge>;
+
+/// Upstream health for Prometheus, read when it asks.
+#[derive(Default)]
+pub struct UpstreamGauges {
+    healthy_servers: ByUpstream,
+    breaker_open: ByUpstream,
+}
+
+impl UpstreamGauges {
+    pub fn register(metrics: &Metrics) -> Self {
+        let gauges = Self::default();
+        metrics.register(|registry| {
+            registry.register(
+                "tidegate_upstream_healthy_servers",
+                "Addresses of an upstream that are in use",
+                gauges.healthy_servers.clone(),
+            );
+            registry.register(
+                "tidegate_upstream_breaker_open",
+                "1 from when a circuit breaker opens until a probe closes it",
+                gauges.breaker_open.clone(),
+            );
+        });
+        gauges
+    }
+
+    pub fn refresh(&self, shared: &Shared) {
+        // A reload may have removed some.
+        self.healthy_servers.clear();
+        self.breaker_open.clear();
+        for upstream in upstreams(shared) {
+            let labels = [("upstream", upstream.name)];
+            self.healthy_servers.get_or_create(&labels).set(upstream.healthy as i64);
+            self.breaker_open.get_or_create(&labels).set(upstream.breaker_open.into());
+        }
+    }
+}

@@ -1,0 +1,187 @@
+//! `GET /api/overview`: all that the dashboard shows, in one answer.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+use super::health::{self, RefusedClient, Replica, Report};
+use super::history::{History, KEPT_SECONDS, TICK_SECONDS, Tick, current_tick};
+use super::reply::Problem;
+use super::traffic::{ByName, Counts, Tally, Traffic};
+use crate::proxy::Shared;
+
+const MAX_POINTS: Tick = 150;
+/// A chart starts with the first traffic, but is never narrower than this.
+const MIN_TICKS: Tick = 30;
+const MAX_ROUTES: usize = 200;
+
+/// Which part of the traffic is asked for.
+#[derive(Debug, PartialEq)]
+pub struct View {
+    seconds: i64,
+    scope: Scope,
+}
+
+#[derive(Debug, PartialEq)]
+enum Scope {
+    All,
+    Route(String),
+    Limit(String),
+}
+
+#[derive(Serialize)]
+pub struct Overview {
+    redis: &'static str,
+    replicas: Vec<Replica>,
+    total: Counts,
+    points: Vec<Point>,
+    routes: Vec<Line>,
+    limits: Vec<Line>,
+    most_refused: Vec<RefusedClient>,
+}
+
+/// The counts of the `seconds` that end at `time`.
+#[derive(Serialize)]
+struct Point {
+    time: i64,
+    seconds: i64,
+    #[serde(flatten)]
+    counts: Counts,
+}
+
+#[derive(Serialize)]
+struct Line {
+    name: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    budget: Option<String>,
+    #[serde(flatten)]
+    counts: Counts,
+}
+
+impl View {
+    pub fn parse(query: &str) -> Result<Self, Problem> {
+        let mut view = Self { seconds: KEPT_SECONDS, scope: Scope::All };
+        for (name, value) in form_urlencoded::parse(query.as_bytes()) {
+            match (&*name, value.parse()) {
+                ("seconds", Ok(seconds @ TICK_SECONDS..=KEPT_SECONDS)) => view.seconds = seconds,
+                ("route", _) if view.scope == Scope::All => view.scope = Scope::Route(value.into()),
+                ("limit", _) if view.scope == Scope::All => view.scope = Scope::Limit(value.into()),
+                _ => {
+                    return Err(Problem::Invalid(format!(
+                        "this takes seconds, from {TICK_SECONDS} to {KEPT_SECONDS}, and one route or limit"
+                    )));
+                }
+            }
+        }
+        Ok(view)
+    }
+
+    pub async fn of(&self, shared: &Shared, history: &History) -> Overview {
+        let now = current_tick();
+        let first = now + 1 - self.seconds / TICK_SECONDS;
+        let mut reports = vec![Report::own(shared)];
+        let fleet = async {
+            history.catch_up(&shared.limiter, first).await?;
+            Report::of_others(shared).await
+        };
+        let redis = match shared.limiter.store_up() {
+            None => "none",
+            Some(whole) => match fleet.await.map(|others| reports.extend(others)) {
+                Ok(()) if whole => "up",
+                _ => "down",
+            },
+        };
+
+        let (mut all, mut in_scope) = (Traffic::default(), BTreeMap::<Tick, Tally>::new());
+        history.visit(first, |tick, sample| {
+            all.add(sample);
+            in_scope.entry(tick).or_default().add(self.scope.part_of(sample));
+        });
+        let only_limit = match &self.scope {
+            Scope::Limit(name) => Some(name.as_str()),
+            _ => None,
+        };
+        Overview {
+            redis,
+            total: self.scope.part_of(&all).counts(),
+            // The current tick's samples may not all be in yet.
+            points: points(&in_scope, first, now - 1),
+            routes: lines(all.routes, |_| None).take(MAX_ROUTES).collect(),
+            limits: limit_lines(shared, &all.limits),
+            most_refused: health::most_refused(&reports, only_limit),
+            replicas: reports.into_iter().map(|report| report.replica).collect(),
+        }
+    }
+}
+
+impl Scope {
+    fn part_of(&self, traffic: &Traffic) -> Tally {
+        let part = match self {
+            Self::All => Some(&traffic.total),
+            Self::Route(name) => traffic.routes.get(name),
+            Self::Limit(name) => traffic.limits.get(name),
+        };
+        part.copied().unwrap_or_default()
+    }
+}
+
+fn points(samples: &BTreeMap<Tick, Tally>, first: Tick, last: Tick) -> Vec<Point> {
+    let earliest = samples.keys().next().map_or(last, |tick| *tick);
+    let first = earliest.min(last + 1 - MIN_TICKS).max(first);
+    let step = (last - first) / MAX_POINTS + 1;
+    // Steps are aligned to the epoch, so that a curve slides along and keeps its shape.
+    let spans = (first / step..=last / step).map(|n| (n * step, (n + 1) * step - 1));
+    let spans = spans.map(|(from, to)| (from.max(first), to.min(last)));
+    let points = spans.filter(|(from, to)| from <= to).map(|(from, to)| {
+        let mut sum = Tally::default();
+        samples.range(from..=to).for_each(|(_, tally)| sum.add(*tally));
+        Point { time: to * TICK_SECONDS, seconds: (to - from + 1) * TICK_SECONDS, counts: sum.counts() }
+    });
+    points.collect()
+}
+
+/// Every limit of the current config, the idle ones too.
+fn limit_lines(shared: &Shared, seen: &ByName) -> Vec<Line> {
+    let snapshot = shared.snapshot();
+    let limits = snapshot.config().limits.iter();
+    let limits: BTreeMap<_, _> = limits.map(|limit| (limit.name.as_str(), limit)).collect();
+    let tallies = limits.keys().map(|&name| (name.into(), seen.get(name).copied().unwrap_or_default()));
+    let budget = |name: &str| {
+        let limit = limits.get(name)?;
+        let shadow = if limit.policy.shadow { ", in shadow" } else { "" };
+        Some(format!("{}{shadow}", limit.budget))
+    };
+    lines(tallies.collect(), budget).collect()
+}
+
+fn lines(tallies: ByName, budget: impl Fn(&str) -> Option<String>) -> impl Iterator<Item = Line> {
+    let mut tallies = Vec::from_iter(tallies);
+    tallies.sort_by_key(|(_, tally)| tally.urgency());
+    tallies.into_iter().map(move |(name, tally)| Line { budget: budget(&name), counts: tally.counts(), name })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn points_cover_each_sample_once_at_the_true_rate() {
+        let one = Tally::from(Counts { admitted: 2, ..Counts::default() });
+        for ticks in [30, 149, 151, 1800] {
+            let (first, last) = (1_000_003, 1_000_002 + ticks);
+            let points = points(&(first..=last).map(|tick| (tick, one)).collect(), first, last);
+            assert!(points.len() as Tick <= MAX_POINTS + 1);
+            assert!(points.iter().all(|point| point.counts.admitted as i64 == point.seconds));
+            assert_eq!(points.iter().map(|point| point.seconds).sum::<i64>(), ticks * TICK_SECONDS);
+        }
+    }
+
+    #[test]
+    fn a_view_is_of_one_route_or_limit_within_the_hour() {
+        let expected = View { seconds: 60, scope: Scope::Route("a b".into()) };
+        assert_eq!(View::parse("route=a+b&seconds=60"), Ok(expected));
+        for query in ["seconds=0", "seconds=3601", "seconds=x", "route=a&limit=b", "key=a"] {
+            assert!(View::parse(query).is_err(), "{query}");
+        }
+    }
+}
