@@ -77,7 +77,7 @@ pub async fn serve<H: Handler>(arrival: Arrival, pulse: Rc<Pulse>, handler_for: 
             Some(again) => parked = again,
             None => return,
         }
-        has_input = !parked.0.unread.is_empty();
+        has_input = !parked.0.unread().is_empty();
     }
 }
 
@@ -155,19 +155,19 @@ impl Watch {
             .header_read_timeout(None)
             .serve_connection(TokioIo::new(wire), exchanges)
             .with_upgrades();
+        let mut is_between_messages = false;
         let ending = loop {
             match self.until_beat(&mut connection).await {
                 Err(Verdict::Busy) => {}
-                Err(Verdict::Resting) => {
+                Err(verdict @ (Verdict::Resting | Verdict::SlowHead)) => {
                     // Only hyper knows that it is between messages. If so, it finishes at once.
                     Pin::new(&mut connection).graceful_shutdown();
                     activity.parking.set(true);
                     let polled = poll_fn(|cx| Poll::Ready(connection.poll_unpin(cx))).await;
                     activity.parking.set(false);
-                    match polled {
-                        Poll::Ready(Ok(())) => break Err(Verdict::Resting),
-                        Poll::Ready(failed) => break Ok(failed),
-                        Poll::Pending => {}
+                    is_between_messages = matches!(polled, Poll::Ready(Ok(())));
+                    if polled.is_ready() || verdict == Verdict::SlowHead {
+                        break Err(verdict);
                     }
                 }
                 ending => break ending,
@@ -176,20 +176,19 @@ impl Watch {
         // There are no parts after an upgrade: the tunnel has them.
         let http1::Parts { io, read_buf, service, .. } = connection.into_parts()?;
         let mut wire = io.into_inner();
-        // A copy, as the original would keep the whole buffer alive.
-        wire.unread = read_buf.to_vec().into();
+        wire.put_back(&read_buf);
+        drop(read_buf);
+        let has_input = !wire.unread().is_empty();
+        // What looked like the start of a head may have been the end of a discarded body.
+        if is_between_messages && (!has_input || matches!(ending, Err(Verdict::Resting))) {
+            activity.head_begun.set(has_input);
+            return (!self.should_close(Verdict::Resting)).then_some((wire, service));
+        }
         match ending {
-            Err(Verdict::Resting) if self.should_close(Verdict::Resting) => {}
-            Err(Verdict::Resting) => {
-                activity.head_begun.set(!wire.unread.is_empty());
-                return Some((wire, service));
-            }
             Err(Verdict::SlowHead) => Box::pin(wire.close_with(&SLOW_HEAD.to_http1())).await,
             Ok(Err(error)) if error.is_parse_version_h2() => Box::pin(self.serve_http2(wire, service)).await,
             Ok(Err(error)) if error.is_parse() => Box::pin(wire.close_with(b"")).await,
-            Ok(Ok(())) if activity.had_body.get() || !wire.unread.is_empty() => {
-                Box::pin(wire.close_with(b"")).await
-            }
+            Ok(Ok(())) if activity.had_body.get() || has_input => Box::pin(wire.close_with(b"")).await,
             Ok(Err(_)) | Err(Verdict::Stopped) if activity.unframed.get() => reset(&wire),
             Err(Verdict::StalledReader) => reset(&wire),
             _ => {}

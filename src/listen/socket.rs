@@ -18,7 +18,7 @@ const BACKLOG: u32 = 65_535;
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(50);
 const WARN_EVERY: Duration = Duration::from_secs(10);
 /// Short, since a connection that is turned away counts against no limit.
-const TURN_AWAY_WITHIN: Duration = Duration::from_millis(250);
+const TURN_AWAY_WITHIN: Duration = Duration::from_millis(500);
 
 pub struct Listener {
     socket: TcpListener,
@@ -26,8 +26,10 @@ pub struct Listener {
 }
 
 impl Listener {
-    pub fn bind(address: SocketAddr) -> anyhow::Result<Self> {
-        let socket = open(address).map_err(|error| match error.kind() {
+    /// `[::]` takes IPv4 too, unless one of the `siblings` serves that on the same port.
+    pub fn bind(address: SocketAddr, siblings: &[SocketAddr]) -> anyhow::Result<Self> {
+        let only_v6 = siblings.iter().any(|it| it.is_ipv4() && it.port() == address.port());
+        let socket = open(address, only_v6).map_err(|error| match error.kind() {
             ErrorKind::AddrInUse => anyhow!("the port is already in use"),
             _ => error.into(),
         });
@@ -76,11 +78,14 @@ impl Listener {
     }
 }
 
-fn open(address: SocketAddr) -> io::Result<TcpListener> {
+fn open(address: SocketAddr, only_v6: bool) -> io::Result<TcpListener> {
     let socket = match address {
         SocketAddr::V4(_) => TcpSocket::new_v4()?,
         SocketAddr::V6(_) => TcpSocket::new_v6()?,
     };
+    if address.is_ipv6() {
+        SockRef::from(&socket).set_only_v6(only_v6)?;
+    }
     socket.set_reuseaddr(true)?;
     // Accepted sockets inherit these, which saves each of them the system calls.
     socket.set_nodelay(true)?;
@@ -92,6 +97,8 @@ fn open(address: SocketAddr) -> io::Result<TcpListener> {
 /// Says why, unless that would take a TLS handshake.
 pub(super) async fn turn_away(mut socket: TcpStream, refusal: Refusal, tls: bool) {
     if !tls {
+        // Clients discard a response that comes before their request.
+        let _ = timeout(TURN_AWAY_WITHIN, socket.peek(&mut [0])).await;
         let _ = timeout(TURN_AWAY_WITHIN, wire::linger(&mut socket, &refusal.to_http1())).await;
     }
 }

@@ -5,12 +5,13 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
-use bytes::Bytes;
+use bytes::{Buf, BufMut, BytesMut};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_rustls::server::TlsStream;
 use tokio_util::either::Either;
+use tokio_util::io::poll_read_buf;
 
 use super::activity::Activity;
 use super::framing::Scanner;
@@ -20,12 +21,18 @@ use super::limits;
 /// Up to this size, copying a head and body together is cheaper than a vectored write.
 const SMALL_WRITE: usize = 1024;
 
+/// How far into a waiting request we read to see whether its client is still there.
+const LOOK_AHEAD: usize = 128 * 1024;
+
 pub type Stream = Either<TcpStream, Box<TlsStream<TcpStream>>>;
 
 pub struct Wire {
     stream: Stream,
-    /// Read once already, and handed back.
-    pub unread: Bytes,
+    /// Taken from the stream, and yet to be seen by hyper.
+    unread: BytesMut,
+    /// The last read found nothing, so the task will hear of the next byte or a hang-up.
+    is_watched: bool,
+    look_ahead_left: usize,
     activity: Arc<Activity>,
     scanner: Scanner,
     /// Here so that a tunnel, which takes the wire, still counts as a connection.
@@ -34,7 +41,15 @@ pub struct Wire {
 
 impl Wire {
     pub fn new(stream: Stream, activity: Arc<Activity>, ticket: Ticket) -> Self {
-        Self { stream, unread: Bytes::new(), activity, scanner: Scanner::default(), _ticket: ticket }
+        Self {
+            stream,
+            unread: BytesMut::new(),
+            is_watched: false,
+            look_ahead_left: 0,
+            activity,
+            scanner: Scanner::default(),
+            _ticket: ticket,
+        }
     }
 
     pub fn tcp(&self) -> &TcpStream {
@@ -42,6 +57,30 @@ impl Wire {
             Either::Left(tcp) => tcp,
             Either::Right(tls) => tls.get_ref().0,
         }
+    }
+
+    pub fn unread(&self) -> &[u8] {
+        &self.unread
+    }
+
+    /// Takes back what hyper read but did not use, less the empty lines allowed before a request.
+    pub fn put_back(&mut self, bytes: &[u8]) {
+        self.unread = [bytes, &self.unread].concat().trim_ascii_start().into();
+    }
+
+    /// hyper stops reading while nobody wants a request's body, as in a limiter's queue, and so
+    /// would miss a hang-up that lies behind that body.
+    fn look_for_hang_up(&mut self, cx: &mut Context<'_>) -> io::Result<()> {
+        while !self.is_watched && self.look_ahead_left > 0 {
+            self.unread.reserve(self.look_ahead_left.min(8 * 1024));
+            let room = &mut (&mut self.unread).limit(self.look_ahead_left);
+            match poll_read_buf(Pin::new(&mut self.stream), cx, room)? {
+                Poll::Ready(0) => return Err(io::ErrorKind::UnexpectedEof.into()),
+                Poll::Ready(read) => self.look_ahead_left -= read,
+                Poll::Pending => break,
+            }
+        }
+        Ok(())
     }
 
     pub async fn close_with(&mut self, last_words: &[u8]) {
@@ -77,15 +116,22 @@ impl AsyncRead for Wire {
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
         let this = self.get_mut();
+        this.is_watched = false;
         if !this.unread.is_empty() {
-            buffer.put_slice(&this.unread.split_to(this.unread.len().min(buffer.remaining())));
+            buffer.put((&mut this.unread).take(buffer.remaining()));
+            if this.unread.is_empty() {
+                this.unread = BytesMut::new();
+            }
             return Poll::Ready(Ok(()));
         }
         let before = buffer.filled().len();
-        ready!(Pin::new(&mut this.stream).poll_read(cx, buffer))?;
+        let polled = Pin::new(&mut this.stream).poll_read(cx, buffer)?;
+        this.is_watched = polled.is_pending();
+        ready!(polled);
         let (activity, read) = (&this.activity, &buffer.filled()[before..]);
         if activity.in_flight.get() == 0 && !activity.opaque.get() && !read.is_empty() {
             activity.head_begun.set(true);
+            this.look_ahead_left = LOOK_AHEAD;
             if this.scanner.finds_conflict(read) {
                 activity.ambiguous.set(true);
             }
@@ -122,6 +168,10 @@ impl AsyncWrite for Wire {
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        // hyper flushes at the end of every poll, which makes this the place to look.
+        if self.activity.awaiting_service.get() > 0 && !self.activity.opaque.get() {
+            self.look_for_hang_up(cx)?;
+        }
         let polled = Pin::new(&mut self.stream).poll_flush(cx);
         self.note_write(polled)
     }

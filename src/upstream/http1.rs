@@ -6,12 +6,14 @@
 //! waker that passes a wake-up on only while somebody is really waiting.
 
 use std::io;
+use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, Wake, Waker};
 use std::time::Duration;
 
+use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::task::AtomicWaker;
 use http::header::{CONTENT_LENGTH, TRANSFER_ENCODING};
@@ -20,6 +22,7 @@ use http_body::Body;
 use hyper::body::Incoming;
 use hyper::client::conn::TrySendError;
 use hyper::client::conn::http1::{self, Parts, SendRequest};
+use hyper::rt::{Read, ReadBufCursor, Write};
 
 use super::dial::Socket;
 use super::upload::RequestBody;
@@ -31,7 +34,7 @@ const MAX_HEAD: usize = 64 * 1024;
 
 pub struct Connection {
     sender: SendRequest<RequestBody>,
-    driver: http1::Connection<Socket, RequestBody>,
+    driver: http1::Connection<ReadFirst, RequestBody>,
     finished: bool,
     watchdog: Watchdog,
     relay: Arc<Relay>,
@@ -63,7 +66,7 @@ impl Connection {
             .writev(false)
             .max_buf_size(BUFFER)
             .max_header_size(MAX_HEAD)
-            .handshake(socket)
+            .handshake(ReadFirst(socket))
             .await
             .map_err(io::Error::other)?;
         let relay = Arc::<Relay>::default();
@@ -141,7 +144,47 @@ impl Connection {
     }
 
     /// The socket after a 101, with whatever was read beyond the head.
-    pub fn into_parts(self) -> Parts<Socket> {
-        self.driver.into_parts()
+    pub fn into_parts(self) -> (Socket, Bytes) {
+        let Parts { io, read_buf, .. } = self.driver.into_parts();
+        (io.0, read_buf)
+    }
+}
+
+/// A server may refuse an upload and close without reading it. The failed write must not hide that
+/// answer, so it is left pending, and the read side reports either the answer or the failure.
+struct ReadFirst(Socket);
+
+fn unless_closed<T>(written: Poll<io::Result<T>>) -> Poll<io::Result<T>> {
+    match written {
+        Poll::Ready(Err(error))
+            if matches!(error.kind(), io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset) =>
+        {
+            Poll::Pending
+        }
+        written => written,
+    }
+}
+
+impl Read for ReadFirst {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buffer: ReadBufCursor<'_>,
+    ) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.0).poll_read(cx, buffer)
+    }
+}
+
+impl Write for ReadFirst {
+    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        unless_closed(Pin::new(&mut self.0).poll_write(cx, bytes))
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        unless_closed(Pin::new(&mut self.0).poll_flush(cx))
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.0).poll_shutdown(cx)
     }
 }

@@ -260,3 +260,51 @@ impl Errand {
         Ok(response)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::Config;
+    use std::net::SocketAddr;
+    use std::time::Duration;
+
+    /// A pool for one named server, and a way to say what ports its name resolves to.
+    fn pool() -> (Pool, impl Fn(&[u16])) {
+        let yaml = "routes: [{path: /, upstream: http://api.test}]";
+        let config = Config::parse(yaml, "proxy.yaml".as_ref()).unwrap().config;
+        let upstream = Upstream::new(&config.upstreams[0], None).unwrap();
+        (Pool::new(upstream.clone()), move |ports: &[u16]| {
+            let addresses = ports.iter().map(|&port| SocketAddr::from(([127, 0, 0, 1], port)));
+            upstream.directory.update(&upstream.config.servers[0], &Vec::from_iter(addresses));
+        })
+    }
+
+    fn next_ports<const N: usize>(pool: &Pool) -> [u16; N] {
+        [(); N].map(|()| pool.0.choose(&[]).unwrap().endpoint.address.port())
+    }
+
+    #[test]
+    fn traffic_leaves_a_busy_address_that_the_name_no_longer_has() {
+        let (pool, resolve) = pool();
+        resolve(&[1]);
+        let busy = pool.0.choose(&[]).unwrap();
+        resolve(&[1]);
+        assert!(Rc::ptr_eq(&busy, &pool.0.choose(&[]).unwrap()));
+        resolve(&[2]);
+        assert_eq!(next_ports(&pool), [2, 2]);
+        assert_eq!(Rc::strong_count(&busy), 1, "its connections close with its last request");
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn an_ejected_address_gets_one_trial_after_its_rest() {
+        let (pool, resolve) = pool();
+        resolve(&[1, 2]);
+        let ill = pool.upstream().directory.endpoints().remove(0);
+        ill.unreachable(&"refused");
+        assert_eq!(next_ports(&pool), [2, 2, 2]);
+        tokio::time::advance(Duration::from_secs(5)).await;
+        assert_eq!(next_ports(&pool), [1, 2, 2]);
+        ill.answered();
+        assert!(next_ports::<2>(&pool).contains(&1));
+    }
+}

@@ -5,7 +5,7 @@ use std::future::poll_fn;
 use std::io;
 use std::time::Duration;
 
-use hyper::client::conn::http1::Parts;
+use bytes::Bytes;
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncReadExt, copy_bidirectional, join, split};
@@ -30,13 +30,13 @@ pub fn tunnel(body: &mut ResponseBody, guard: impl Sized + 'static) {
     }
 }
 
-async fn copy(client: OnUpgrade, server: Parts<Socket>, timeout: Duration) -> io::Result<()> {
+async fn copy(client: OnUpgrade, (server, early): (Socket, Bytes), timeout: Duration) -> io::Result<()> {
     let moved = Cell::new(false);
     let note = |_: &[u8]| moved.set(true);
     let copying = async {
         let client = TokioIo::new(client.await.map_err(io::Error::other)?);
-        let (from_server, to_server) = split(server.io.into_inner());
-        let from_server = InspectReader::new(server.read_buf.as_ref().chain(from_server), note);
+        let (from_server, to_server) = split(server.into_inner());
+        let from_server = InspectReader::new(early.as_ref().chain(from_server), note);
         let mut client = InspectReader::new(client, note);
         copy_bidirectional(&mut client, &mut join(from_server, to_server)).await
     };
