@@ -1,1 +1,166 @@
-//! The server module.
+//! The process: its start, its threads, reloads and an orderly end.
+//!
+//! Each worker is one thread with a runtime of its own, so a request never changes threads. The
+//! first worker also accepts, reloads, talks to Redis and serves the admin port.
+
+mod reload;
+mod sources;
+mod workers;
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use anyhow::Context;
+use tokio::runtime::LocalRuntime;
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::task::{JoinSet, spawn_local};
+use tokio::time::{sleep, timeout};
+
+use crate::clock::Clock;
+use crate::config::Config;
+use crate::limit::Limiter;
+use crate::listen::{Gate, Listener, Rules};
+use crate::proxy::Shared;
+use crate::{admin, telemetry};
+use reload::Reloader;
+use workers::Workers;
+
+const DRAIN_POLL: Duration = Duration::from_millis(10);
+
+/// The addresses as bound, which differ from those configured where the port was 0.
+#[derive(Clone, Debug)]
+pub struct Bound {
+    pub listen: Vec<SocketAddr>,
+    pub admin: Option<SocketAddr>,
+}
+
+/// Serves until SIGTERM or SIGINT. With a `file`, reloads from it.
+pub fn run(config: Config, file: Option<PathBuf>, on_ready: impl FnOnce(&Bound)) -> anyhow::Result<()> {
+    telemetry::init_logs();
+    if let Err(cause) = rlimit::increase_nofile_limit(u64::MAX) {
+        tracing::warn!(%cause, "cannot raise the limit on open files");
+    }
+    let runtime = LocalRuntime::new()?;
+    let served = runtime.block_on(serve(config, file, on_ready));
+    // A name lookup that hangs must not hold up the exit.
+    runtime.shutdown_background();
+    served
+}
+
+async fn serve(config: Config, file: Option<PathBuf>, on_ready: impl FnOnce(&Bound)) -> anyhow::Result<()> {
+    let mut stop = Stop::listen()?;
+    let hangups = signal(SignalKind::hangup())?;
+    // logrotate's usual signal would otherwise be fatal. The access log notices a rename unaided.
+    let _rotations = signal(SignalKind::user_defined1())?;
+    let sources = sources::Stamps::take(&config.sources);
+
+    let worker_count =
+        config.workers.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from));
+    let gate = Gate::new(Rules::new(&config)?, worker_count);
+    let addresses = Vec::from_iter(config.listen.iter().map(|it| it.address));
+    let listeners = addresses.iter().map(|&address| Listener::bind(address, &addresses));
+    let listeners = listeners.collect::<anyhow::Result<Vec<_>>>()?;
+    let admin = config.admin.as_ref().map(|it| Listener::bind(it.address, &[]));
+    let admin = admin.transpose().context("the admin port (move it with `admin`, or set that to `off`)")?;
+    let bound = Bound {
+        listen: listeners.iter().map(Listener::address).collect::<Result<_, _>>()?,
+        admin: admin.as_ref().map(Listener::address).transpose()?,
+    };
+
+    let limiter = match &config.redis {
+        Some(redis) => Limiter::with_redis(redis, config.max_local_keys, Clock::system())?,
+        None => Limiter::in_memory(config.max_local_keys, Clock::system()),
+    };
+    let shared = Shared::new(config, limiter)?;
+    start_upstreams(&shared);
+    let ready = Arc::new(AtomicBool::new(false));
+    if let Some(admin) = admin {
+        spawn_local(admin::serve(admin.into_inner(), shared.clone(), ready.clone()));
+    }
+    // Trouble with Redis is no outage, and the limiter has logged its cause.
+    let _ = shared.limiter.ready().await;
+
+    let workers = Rc::new(Workers::start(worker_count, &shared)?);
+    let mut accepting = JoinSet::new();
+    for (entrance, mut listener) in listeners.into_iter().enumerate() {
+        let (gate, workers) = (gate.clone(), workers.clone());
+        accepting.spawn_local(async move {
+            loop {
+                workers.assign(listener.accept(&gate, entrance).await);
+            }
+        });
+    }
+    let reloader = Reloader { shared: shared.clone(), gate: gate.clone() };
+    spawn_local(reloader.run(file, sources, hangups));
+    ready.store(true, Relaxed);
+    announce(&bound, worker_count);
+    on_ready(&bound);
+
+    stop.requested().await;
+    ready.store(false, Relaxed);
+    let plan = shared.snapshot().config().shutdown;
+    tracing::info!(delay = ?plan.delay, timeout = ?plan.timeout, "shutting down");
+    let drain = async {
+        sleep(plan.delay).await;
+        accepting.shutdown().await;
+        workers.drain();
+        let _ = timeout(plan.timeout, async {
+            while gate.connections() > 0 {
+                sleep(DRAIN_POLL).await;
+            }
+        })
+        .await;
+    };
+    tokio::select! {
+        () = drain => {}
+        () = stop.requested() => {}
+    }
+    if let connections @ 1.. = gate.connections() {
+        tracing::warn!(connections, "closing connections that are still open");
+    }
+    // Workers first: the requests that they drop give back their slots and write their log lines.
+    workers.stop().await;
+    shared.limiter.shutdown().await;
+    shared.access_log.finish();
+    Ok(())
+}
+
+fn start_upstreams(shared: &Shared) {
+    for upstream in shared.snapshot().upstreams.iter() {
+        upstream.start();
+    }
+}
+
+fn announce(bound: &Bound, workers: usize) {
+    for address in &bound.listen {
+        tracing::info!(%address, "listening");
+    }
+    if let Some(address) = bound.admin {
+        tracing::info!(%address, "admin port open");
+    }
+    tracing::info!(workers, version = env!("CARGO_PKG_VERSION"), "ready");
+}
+
+/// The signals that end the process: gracefully the first time, at once the second.
+struct Stop {
+    terminate: Signal,
+    interrupt: Signal,
+}
+
+impl Stop {
+    fn listen() -> std::io::Result<Self> {
+        Ok(Self { terminate: signal(SignalKind::terminate())?, interrupt: signal(SignalKind::interrupt())? })
+    }
+
+    async fn requested(&mut self) {
+        tokio::select! {
+            _ = self.terminate.recv() => {}
+            _ = self.interrupt.recv() => {}
+        }
+    }
+}

@@ -3,6 +3,7 @@
 mod client;
 mod echo;
 mod proxy;
+pub mod redis;
 
 use std::time::Duration;
 

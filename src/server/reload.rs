@@ -1,0 +1,138 @@
+//! Applying a changed configuration without dropping anything.
+//!
+//! A new configuration is read and built on a blocking thread, and replaces the old one only when
+//! all of it has worked. Files must hold still for a while first, since the first half of a file
+//! is often valid YAML.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::signal::unix::Signal;
+use tokio::task::spawn_blocking;
+use tokio::time::{Instant, sleep};
+
+use super::sources::Stamps;
+use crate::config::{Config, Loaded};
+use crate::listen::{Gate, Rules};
+use crate::proxy::Shared;
+
+const LOOK_EVERY: Duration = Duration::from_millis(250);
+const HOLD_STILL_FOR: Duration = Duration::from_secs(1);
+/// What mends a failure may be a file that only the new configuration names, and nobody watches.
+const RETRY_EVERY: Duration = Duration::from_secs(5);
+
+#[derive(Clone)]
+pub struct Reloader {
+    pub shared: Arc<Shared>,
+    pub gate: Arc<Gate>,
+}
+
+/// What became of one attempt, and the files as it found them.
+enum Attempt {
+    Applied(Stamps),
+    Failed(String),
+    /// A file changed while it was being read.
+    Overtaken,
+}
+
+impl Reloader {
+    /// `seen` is the state of the files that the running configuration came from.
+    pub async fn run(self, file: Option<PathBuf>, mut seen: Stamps, mut hangups: Signal) {
+        let Some(file) = file else {
+            while hangups.recv().await.is_some() {
+                tracing::warn!("SIGHUP ignored: there is no configuration file to reload");
+            }
+            return;
+        };
+        let (mut due, mut last_failure) = (None, None);
+        loop {
+            let hung_up = tokio::select! {
+                _ = hangups.recv() => true,
+                () = sleep(LOOK_EVERY) => false,
+            };
+            let before = seen.clone();
+            let Ok(now) = spawn_blocking(move || before.retake()).await else { return };
+            if hung_up || now != seen {
+                let wait = if hung_up { Duration::ZERO } else { HOLD_STILL_FOR };
+                (seen, due, last_failure) = (now, Some(Instant::now() + wait), None);
+            }
+            if due.take_if(|due| *due <= Instant::now()).is_none() {
+                continue;
+            }
+            let (reloader, file, expected) = (self.clone(), file.clone(), seen.clone());
+            let attempt = spawn_blocking(move || reloader.attempt(&file, &expected)).await;
+            match attempt.unwrap_or_else(|panic| Attempt::Failed(panic.to_string())) {
+                Attempt::Applied(stamps) => {
+                    seen = stamps;
+                    super::start_upstreams(&self.shared);
+                    tracing::info!("configuration reloaded");
+                    self.shared.metrics.reloaded(Ok(()));
+                }
+                Attempt::Failed(cause) => {
+                    due = Some(Instant::now() + RETRY_EVERY);
+                    if last_failure.replace(cause.clone()).as_ref() != Some(&cause) {
+                        tracing::error!("reload failed, so the old configuration stays: {cause}");
+                        self.shared.metrics.reloaded(Err(cause));
+                    }
+                }
+                Attempt::Overtaken => {}
+            }
+        }
+    }
+
+    fn attempt(&self, file: &Path, expected: &Stamps) -> Attempt {
+        let loaded = Config::load(file);
+        let stamps = loaded.as_ref().map(|it| Stamps::take(&it.config.sources)).ok();
+        if expected.retake() != *expected {
+            return Attempt::Overtaken;
+        }
+        match loaded.map_err(Into::into).and_then(|loaded| self.apply(loaded)) {
+            Ok(()) => Attempt::Applied(stamps.unwrap_or_else(|| expected.clone())),
+            Err(cause) => Attempt::Failed(format!("{cause:#}")),
+        }
+    }
+
+    fn apply(&self, Loaded { mut config, warnings }: Loaded) -> anyhow::Result<()> {
+        // Held to the end, so that this thread rather than a worker is likely to free it.
+        let running = self.shared.snapshot();
+        let deferred = keep_what_needs_a_restart(&mut config, running.config());
+        let rules = Rules::new(&config)?;
+        self.shared.reload(config)?;
+        self.gate.set_rules(rules);
+        for warning in warnings {
+            tracing::warn!("{warning}");
+        }
+        for key in deferred {
+            tracing::warn!("the change to `{key}` needs a restart; the rest is applied");
+        }
+        Ok(())
+    }
+}
+
+/// Puts the running values back into `new`, so that it describes what is in force, and names them.
+fn keep_what_needs_a_restart(new: &mut Config, running: &Config) -> Vec<&'static str> {
+    let mut deferred = Vec::new();
+    let [wanted, bound] = [&*new, running].map(|it| Vec::from_iter(it.listen.iter().map(|it| it.address)));
+    if wanted != bound {
+        let updated = running.listen.iter().map(|old| {
+            let same_address = new.listen.iter().find(|it| it.address == old.address);
+            same_address.unwrap_or(old).clone()
+        });
+        new.listen = updated.collect();
+        deferred.push("listen");
+    }
+    // The token stays too: it may have been dropped only because the new address is private.
+    if new.admin.as_ref().map(|it| it.address) != running.admin.as_ref().map(|it| it.address) {
+        new.admin.clone_from(&running.admin);
+        deferred.push("admin");
+    }
+    deferred.extend(keep("redis", &mut new.redis, &running.redis));
+    deferred.extend(keep("workers", &mut new.workers, &running.workers));
+    deferred.extend(keep("max_local_keys", &mut new.max_local_keys, &running.max_local_keys));
+    deferred
+}
+
+fn keep<T: Clone + PartialEq>(key: &'static str, new: &mut T, running: &T) -> Option<&'static str> {
+    (std::mem::replace(new, running.clone()) != *running).then_some(key)
+}

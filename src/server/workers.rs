@@ -1,0 +1,103 @@
+//! The threads that serve connections. The first is the caller's own.
+
+use std::cell::RefCell;
+use std::io;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+
+use tokio::net::TcpStream;
+use tokio::runtime::LocalRuntime;
+use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
+use tokio::task::{spawn_blocking, spawn_local};
+use tokio_util::sync::CancellationToken;
+
+use crate::listen::{self, Arrival, Pulse};
+use crate::proxy::{self, Shared};
+
+/// A connection between two runtimes, registered with neither.
+type Handover = Arrival<std::net::TcpStream>;
+
+pub struct Workers {
+    own: Worker,
+    others: RefCell<Vec<(UnboundedSender<Handover>, JoinHandle<()>)>>,
+    draining: CancellationToken,
+}
+
+impl Workers {
+    pub fn start(count: usize, shared: &Arc<Shared>) -> io::Result<Self> {
+        let draining = CancellationToken::new();
+        let spawn = |number| {
+            let (sender, inbox) = mpsc::unbounded_channel();
+            let (shared, draining) = (shared.clone(), draining.clone());
+            let (report, started) = std::sync::mpsc::channel();
+            let thread =
+                thread::Builder::new().name(format!("worker-{number}")).spawn(
+                    move || match LocalRuntime::new() {
+                        Ok(runtime) => {
+                            drop(report);
+                            runtime.block_on(async { Worker::new(shared, draining).run(inbox).await });
+                            runtime.shutdown_background();
+                        }
+                        Err(error) => drop(report.send(error)),
+                    },
+                )?;
+            started.recv().map_or(Ok((sender, thread)), Err)
+        };
+        Ok(Self {
+            others: RefCell::new((1..count).map(spawn).collect::<io::Result<_>>()?),
+            own: Worker::new(shared.clone(), draining.clone()),
+            draining,
+        })
+    }
+
+    pub fn assign(&self, arrival: Arrival) {
+        let Some(other) = arrival.worker().checked_sub(1) else {
+            return self.own.serve(arrival);
+        };
+        if let Some((inbox, _)) = self.others.borrow().get(other)
+            && let Ok(handover) = arrival.convert(TcpStream::into_std)
+        {
+            let _ = inbox.send(handover);
+        }
+    }
+
+    /// Has each connection close once it has nothing in flight.
+    pub fn drain(&self) {
+        self.draining.cancel();
+    }
+
+    /// Drops the connections that remain.
+    pub async fn stop(&self) {
+        self.own.pulse.stop().await;
+        for (inbox, thread) in self.others.take() {
+            drop(inbox);
+            let _ = spawn_blocking(|| thread.join()).await;
+        }
+    }
+}
+
+struct Worker {
+    proxy: proxy::Worker,
+    pulse: Rc<Pulse>,
+}
+
+impl Worker {
+    fn new(shared: Arc<Shared>, draining: CancellationToken) -> Self {
+        Self { proxy: proxy::Worker::new(shared), pulse: Pulse::start(draining.cancelled_owned()) }
+    }
+
+    async fn run(self, mut inbox: UnboundedReceiver<Handover>) {
+        while let Some(handover) = inbox.recv().await {
+            if let Ok(arrival) = handover.convert(TcpStream::from_std) {
+                self.serve(arrival);
+            }
+        }
+    }
+
+    fn serve(&self, arrival: Arrival) {
+        let proxy = self.proxy.clone();
+        let connection = listen::serve(arrival, self.pulse.clone(), move |peer| proxy.service(peer));
+        spawn_local(connection);
+    }
+}
