@@ -52,7 +52,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
             args.file.path.display()
         );
     };
-    anyhow::bail!("cannot serve {} routes from {file:?} yet", config.routes.len())
+    crate::server::run(config, file, |_| ())
 }
 
 impl Flags {
