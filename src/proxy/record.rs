@@ -75,7 +75,7 @@ impl Drop for Record {
         tools.meter.time(took);
         if let Some(line) = &mut self.line {
             line.number("status", self.status.into());
-            line.text("outcome", self.outcome.as_str());
+            line.word("outcome", self.outcome.as_str());
             line.millis("duration_ms", took);
             tools.log.end(line);
         }

@@ -1,8 +1,8 @@
 //! Who is refused most, in memory that a flood of fresh keys cannot grow.
 //!
 //! Each worker has a fixed table in which a client can sit in one of a few seats. A newcomer to a
-//! full row wears the smallest count down by one and takes that seat at zero (Misra and Gries), so
-//! heavy clients stay, and a count is never above the truth.
+//! full row wears the smallest count down by one, and a seat is free again at zero. So heavy
+//! clients stay, and a count is never above the truth.
 
 use std::cmp::Reverse;
 use std::collections::HashMap;

@@ -199,7 +199,7 @@ impl<'a> Ruling<'a> {
         let named = |account: &Account| (limits[account.limit].name.as_str(), account.client);
         line.fingerprints("clients", self.accounts.iter().map(named));
         line.text("limit", &limit.name);
-        line.text("decision", verdict_name(reading.verdict));
+        line.word("decision", verdict_name(reading.verdict));
         line.fingerprint("client", account.client);
         if let Some(key) = key.flatten() {
             line.text("key", &key);

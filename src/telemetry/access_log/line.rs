@@ -18,6 +18,14 @@ impl Line {
         self.quoted(value);
     }
 
+    /// A word of our own, which needs no escaping.
+    pub fn word(&mut self, name: &str, word: &'static str) {
+        self.name(name);
+        self.0.push(b'"');
+        self.0.extend_from_slice(word.as_bytes());
+        self.0.push(b'"');
+    }
+
     pub fn address(&mut self, name: &str, address: IpAddr) {
         let IpAddr::V4(address) = address else {
             return self.text(name, &address.to_string());
