@@ -4,8 +4,10 @@
 //! So hosts and paths are matched in a form that sees through their spellings, in a tree whose
 //! cost depends on the request's depth and not on the number of routes.
 
+mod candidate;
 pub mod host;
 pub mod path;
+mod patterns;
 mod router;
 
 pub use router::Router;

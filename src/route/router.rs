@@ -4,13 +4,14 @@ use std::cmp::Reverse;
 
 use foldhash::HashMap;
 use http::Method;
-use regex::bytes::{RegexSet, RegexSetBuilder};
 
+use super::candidate::Candidate;
 use super::host;
+use super::patterns::Patterns;
 use crate::config::{HostPattern, PathPattern, Route, Segment};
 
-/// Room for thousands of patterns, and for the automaton that tries them all in one pass.
-const PATTERN_BYTES: usize = 256 << 20;
+/// The longest name that DNS allows.
+const LONGEST_DOMAIN: usize = 253;
 
 /// Maps a request to an index into the routes that it was built from.
 #[derive(Default)]
@@ -24,10 +25,8 @@ pub struct Router {
 #[derive(Default)]
 struct Site {
     exact: Node,
+    patterns: Patterns,
     prefixes: Node,
-    /// Each pattern with its route, in file order.
-    patterns: Vec<(String, Candidate)>,
-    pattern_set: Option<RegexSet>,
 }
 
 #[derive(Default)]
@@ -35,11 +34,6 @@ struct Node {
     literals: HashMap<Box<[u8]>, Node>,
     wildcard: Option<Box<Node>>,
     routes: Vec<Candidate>,
-}
-
-struct Candidate {
-    route: usize,
-    methods: Vec<Method>,
 }
 
 impl Router {
@@ -61,13 +55,13 @@ impl Router {
             match &route.path {
                 PathPattern::Exact(segments) => site.exact.at(segments).routes.push(candidate),
                 PathPattern::Prefix(segments) => site.prefixes.at(segments).routes.push(candidate),
-                PathPattern::Regex(regex) => site.patterns.push((regex.to_string(), candidate)),
+                PathPattern::Regex(regex) => site.patterns.add(regex, candidate),
             }
         }
         let named = router.exact_hosts.values_mut();
         let sites = named.chain(router.parent_domains.values_mut());
         for site in sites.chain([&mut router.any_host]) {
-            site.compile_patterns()?;
+            site.patterns.compile()?;
         }
         Ok(router)
     }
@@ -84,6 +78,7 @@ impl Router {
         }
         let host = host::matched(authority);
         let parents = host.match_indices('.').map(|(dot, _)| &host[dot + 1..]);
+        let parents = parents.filter(|parent| parent.len() <= LONGEST_DOMAIN);
         let wildcards = parents.filter_map(|parent| self.parent_domains.get(parent));
         let mut sites = self.exact_hosts.get(&*host).into_iter().chain(wildcards);
         sites.find_map(|site| site.find(method, path))
@@ -91,30 +86,12 @@ impl Router {
 }
 
 impl Site {
-    fn compile_patterns(&mut self) -> Result<(), regex::Error> {
-        if !self.patterns.is_empty() {
-            let set = RegexSetBuilder::new(self.patterns.iter().map(|(pattern, _)| pattern))
-                .case_insensitive(true)
-                .size_limit(PATTERN_BYTES)
-                .dfa_size_limit(PATTERN_BYTES)
-                .build()?;
-            self.pattern_set = Some(set);
-        }
-        Ok(())
-    }
-
     fn find(&self, method: &Method, path: &[u8]) -> Option<usize> {
         let segments = path.get(1..).unwrap_or_default();
         let search = |tree: &Node, whole| tree.deepest(method, segments, whole).map(|hit| hit.1);
         search(&self.exact, true)
-            .or_else(|| self.find_by_pattern(method, path))
+            .or_else(|| self.patterns.find(method, path))
             .or_else(|| search(&self.prefixes, false))
-    }
-
-    fn find_by_pattern(&self, method: &Method, path: &[u8]) -> Option<usize> {
-        let set = self.pattern_set.as_ref().filter(|set| set.is_match(path))?;
-        let mut candidates = set.matches(path).into_iter().map(|at| &self.patterns[at].1);
-        Some(candidates.find(|found| found.fit(method).is_some())?.route)
     }
 }
 
@@ -145,28 +122,5 @@ impl Node {
         }
         let fits = (self.routes.iter()).filter_map(|found| Some((found.fit(method)?, found.route)));
         fits.min().map(|(_, route)| (0, route))
-    }
-}
-
-/// How closely a route's methods fit a request's. The least is the closest.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-enum Fit {
-    Listed,
-    HeadAsGet,
-    AnyMethod,
-}
-
-impl Candidate {
-    fn fit(&self, method: &Method) -> Option<Fit> {
-        // Some servers take `post` for `POST`.
-        let same = |a: &Method, b: &Method| a.as_str().eq_ignore_ascii_case(b.as_str());
-        if self.methods.is_empty() {
-            Some(Fit::AnyMethod)
-        } else if self.methods.iter().any(|listed| same(listed, method)) {
-            Some(Fit::Listed)
-        } else {
-            let covered = same(method, &Method::HEAD) && self.methods.contains(&Method::GET);
-            covered.then_some(Fit::HeadAsGet)
-        }
     }
 }

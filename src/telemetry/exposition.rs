@@ -53,7 +53,7 @@ impl Cells {
         let workers = self.durations.lock();
         let buckets: [(f64, u64); BUCKETS.len()] = std::array::from_fn(|at| {
             let bound = match BUCKETS[at] {
-                u64::MAX => f64::MAX,
+                u64::MAX => f64::INFINITY,
                 micros => micros as f64 / 1e6,
             };
             (bound, workers.iter().map(|w| w.buckets[at].get()).sum())

@@ -1,0 +1,108 @@
+//! `path_regex` routes, at a cost that does not grow with their number.
+//!
+//! Most patterns begin with fixed text, as `^/users/\d+$` does. They are filed under it, so a
+//! request tries only those that could match. Many under one beginning are tried in one pass.
+
+use std::borrow::Cow;
+use std::collections::BTreeSet;
+
+use foldhash::HashMap;
+use http::Method;
+use regex::{Regex, RegexSet, RegexSetBuilder};
+use regex_syntax::hir::{HirKind, Literal, Look};
+
+use super::candidate::Candidate;
+
+/// Up to this many patterns are quicker to try one by one.
+const FEW: usize = 4;
+/// Room for thousands of patterns, and for the automaton that tries them together.
+const SET_BYTES: usize = 256 << 20;
+
+#[derive(Default)]
+pub struct Patterns {
+    by_beginning: HashMap<Vec<u8>, Group>,
+    lengths: BTreeSet<usize>,
+}
+
+#[derive(Default)]
+struct Group {
+    /// In file order.
+    members: Vec<(Regex, Candidate)>,
+    together: Option<RegexSet>,
+}
+
+impl Patterns {
+    pub fn add(&mut self, regex: &Regex, candidate: Candidate) {
+        let beginning = fixed_beginning(regex.as_str()).unwrap_or_default();
+        self.lengths.insert(beginning.len());
+        self.by_beginning.entry(beginning).or_default().members.push((regex.clone(), candidate));
+    }
+
+    pub fn compile(&mut self) -> Result<(), regex::Error> {
+        for group in self.by_beginning.values_mut().filter(|group| group.members.len() > FEW) {
+            let mut set = RegexSetBuilder::new(group.members.iter().map(|(regex, _)| regex.as_str()));
+            group.together = Some(set.case_insensitive(true).size_limit(SET_BYTES).dfa_size_limit(SET_BYTES).build()?);
+        }
+        Ok(())
+    }
+
+    /// The first route in the file that fits.
+    pub fn find(&self, method: &Method, path: &[u8]) -> Option<usize> {
+        let beginnings = self.lengths.iter().map_while(|&length| path.get(..length));
+        let groups = beginnings.filter_map(|beginning| self.by_beginning.get(beginning));
+        groups.filter_map(|group| group.find(method, &as_text(path))).min()
+    }
+}
+
+impl Group {
+    fn find(&self, method: &Method, path: &str) -> Option<usize> {
+        let fits = |(_, candidate): &&(Regex, Candidate)| candidate.fit(method).is_some();
+        let found = match &self.together {
+            None => self.members.iter().filter(fits).find(|(regex, _)| regex.is_match(path)),
+            Some(set) if set.is_match(path) => set.matches(path).iter().map(|at| &self.members[at]).find(fits),
+            Some(_) => None,
+        };
+        found.map(|(_, candidate)| candidate.route)
+    }
+}
+
+/// `.` matches neither a stray byte nor a line break, so `%FF` or `%0A` would slip past `.*`.
+fn as_text(path: &[u8]) -> Cow<'_, str> {
+    let text = String::from_utf8_lossy(path);
+    if text.contains('\n') { text.replace('\n', "\u{FFFD}").into() } else { text }
+}
+
+/// The ASCII text, in lower case, that every match has at the start of the path.
+fn fixed_beginning(pattern: &str) -> Option<Vec<u8>> {
+    let HirKind::Concat(pieces) = regex_syntax::parse(pattern).ok()?.into_kind() else { return None };
+    match (pieces.first()?.kind(), pieces.get(1)?.kind()) {
+        (HirKind::Look(Look::Start), HirKind::Literal(Literal(text))) => {
+            Some(text.iter().take_while(|byte| byte.is_ascii()).map(u8::to_ascii_lowercase).collect())
+        }
+        _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use regex::RegexBuilder;
+
+    use super::*;
+
+    #[test]
+    fn filing_patterns_finds_what_trying_each_in_order_would() {
+        let sources =
+            ["^/Ab?c", "^/a/x|/y$", "^/a/.*z$", "q1", "q2", "q3", "q4", "^/a/", "^/a/b", "q", "^/(?:m|n)/"];
+        let regexes = sources.map(|source| RegexBuilder::new(source).case_insensitive(true).build().unwrap());
+        let mut patterns = Patterns::default();
+        for (route, regex) in regexes.iter().enumerate() {
+            patterns.add(regex, Candidate { route, methods: Vec::new() });
+        }
+        patterns.compile().unwrap();
+        for path in ["/", "/ac", "/abc", "/b/y", "/a/x", "/a/bz", "/a/b", "/a/q3", "/q", "/n/1", "/o"] {
+            let first = regexes.iter().position(|regex| regex.is_match(path));
+            assert_eq!(patterns.find(&Method::GET, path.as_bytes()), first, "{path}");
+        }
+        assert_eq!(patterns.find(&Method::GET, b"/a/\n\xffz"), Some(2));
+    }
+}
