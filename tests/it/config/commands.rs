@@ -1,8 +1,13 @@
-//! `check`, `schema`, `completions`, and what `run` does before it serves.
+//! `check`, `schema`, `completions`, and the flags of `run`.
+
+use std::process::Stdio;
 
 use tidegate::config::SHIPPED;
+use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::time::timeout;
 
 use super::{folder_with, outcome, tidegate, with_limit};
+use crate::support::{Call, Echo, PATIENCE};
 
 fn check(text: &str, variables: &[(&str, &str)]) -> (i32, String, String) {
     let folder = folder_with(&[("proxy.yaml", text)]);
@@ -73,4 +78,26 @@ fn a_reader_that_has_left_is_no_error() {
         drop(reader);
         assert_eq!(outcome(tidegate(folder.path(), args).stdout(closed)), (0, String::new(), String::new()));
     }
+}
+
+#[tokio::test]
+async fn run_serves_with_no_file_under_a_limit_named_after_the_upstream() {
+    let upstream = Echo::start().await;
+    let folder = folder_with(&[]);
+    let flags = "run --rate 1/h --key query:k --listen 127.0.0.1:0 --admin off --upstream";
+    let mut command = tokio::process::Command::from(tidegate(folder.path(), &[]));
+    command.args(flags.split(' ')).arg(&upstream.url).stderr(Stdio::piped()).kill_on_drop(true);
+    let mut process = command.spawn().unwrap();
+    let mut log = BufReader::new(process.stderr.take().unwrap()).lines();
+    let address = loop {
+        let line = timeout(PATIENCE, log.next_line()).await.unwrap().unwrap().expect("tidegate exited");
+        if let Some((_, address)) = line.split_once("listening address=") {
+            break address.parse().unwrap();
+        }
+    };
+
+    let get = |target| Call::new(address, "GET", target);
+    assert_eq!((get("/?k=a").await.status, get("/?k=b").await.status), (200, 200));
+    let refusal = get("/?k=a").await.json();
+    assert_eq!(refusal["violated-policies"][0], upstream.url.trim_start_matches("http://"));
 }

@@ -1,3 +1,4 @@
 //! `tidegate import-nginx`.
 
+mod side_by_side;
 mod translation;
