@@ -39,7 +39,7 @@ impl Fraction {
         }
         let mut below = 10_u128.pow(decimals.len() as u32);
         for factor in [2, 5] {
-            while above % factor == 0 && below % factor == 0 {
+            while above.is_multiple_of(factor) && below.is_multiple_of(factor) {
                 (above, below) = (above / factor, below / factor);
             }
         }

@@ -1,1 +1,49 @@
-//! The replay module.
+//! What would these limits have done to that traffic?
+//!
+//! Access logs go through the real router and limiter, on the logs' own clock and with no Redis.
+//! One thread reads, routes and orders the requests; another judges them and keeps the score.
+
+mod clients;
+mod event;
+mod judge;
+mod line;
+mod report;
+mod source;
+
+use std::sync::mpsc;
+
+use anyhow::anyhow;
+
+use crate::config::Config;
+use crate::proxy::Rulebook;
+use event::Interpreter;
+use judge::Judge;
+pub use report::Report;
+pub use source::Log;
+use source::Merge;
+
+/// `host` stands in where a line names none.
+pub fn replay(config: Config, logs: Vec<Log>, host: &str) -> anyhow::Result<Report> {
+    const BATCH: usize = 2048;
+    const BATCHES_AHEAD: usize = 8;
+    let rulebook = &Rulebook::new(config)?;
+    let (batches, received) = mpsc::sync_channel(BATCHES_AHEAD);
+    std::thread::scope(|scope| {
+        let judge = scope.spawn(move || {
+            let mut judge = Judge::new(rulebook);
+            received.into_iter().flatten().for_each(|event| judge.judge(event));
+            judge
+        });
+        let mut merge = Merge::new(logs, Interpreter::new(rulebook, host));
+        loop {
+            let batch = merge.next_batch(BATCH);
+            if batch.is_empty() || batches.send(batch).is_err() {
+                break;
+            }
+        }
+        drop(batches);
+        let mut report = judge.join().map_err(|_| anyhow!("the limiter failed"))?.into_report();
+        merge.finish(&mut report);
+        Ok(report)
+    })
+}

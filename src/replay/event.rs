@@ -1,0 +1,157 @@
+//! From a logged request to the budgets that it draws on, as far as the log can tell.
+
+use std::net::IpAddr;
+
+use http::header::{REFERER, USER_AGENT};
+use http::{HeaderMap, HeaderName, HeaderValue};
+
+use super::line::{Request, Rest, quoted};
+use crate::clock::Micros;
+use crate::config::{Budget, Charge, HostPattern, KeyPart, Limit};
+use crate::identity::client_address;
+use crate::proxy::{Account, Accounts, Head, Rulebook, Standing};
+
+/// The quoted fields of the combined format, then the one that nginx's sample format adds.
+const LOGGED_HEADERS: [HeaderName; 3] = [REFERER, USER_AGENT, HeaderName::from_static("x-forwarded-for")];
+
+pub struct Event {
+    pub time: Micros,
+    pub address: IpAddr,
+    pub status: u16,
+    pub route: usize,
+    pub accounts: Accounts,
+    /// By limit, for those with `reveal_keys`.
+    pub revealed: Vec<(usize, String)>,
+}
+
+pub struct Interpreter<'a> {
+    rulebook: &'a Rulebook,
+    default_host: &'a str,
+    headers: HeaderMap,
+    reads_headers: bool,
+    routes_by_host: bool,
+    /// For each limit, the names of those with the same key, whose logged fingerprints it can use.
+    same_key: Vec<Vec<&'a str>>,
+    /// For each limit, the requests on its routes that the log says too little about.
+    pub not_evaluated: Vec<u64>,
+    /// Requests that no route takes, or that are turned away before any limit.
+    pub rejected: u64,
+    /// Requests with no host, where routes depend on it.
+    pub without_host: u64,
+}
+
+impl<'a> Interpreter<'a> {
+    pub fn new(rulebook: &'a Rulebook, default_host: &'a str) -> Self {
+        let config = rulebook.config();
+        let mut parts = config.limits.iter().flat_map(|limit| &limit.key);
+        Self {
+            rulebook,
+            default_host,
+            headers: HeaderMap::new(),
+            reads_headers: !config.clients.trusted_proxies.is_empty() || parts.any(is_logged_header),
+            routes_by_host: config.routes.iter().any(|route| route.host != HostPattern::Any),
+            same_key: config.limits.iter().map(|limit| same_key(limit, &config.limits)).collect(),
+            not_evaluated: vec![0; config.limits.len()],
+            rejected: 0,
+            without_host: 0,
+        }
+    }
+
+    /// `None` when the request draws on no budget.
+    pub fn event(&mut self, request: &Request<'_>) -> Option<Event> {
+        let (rulebook, config) = (self.rulebook, self.rulebook.config());
+        let mut address = request.address.to_canonical();
+        let mut logged_headers = 0;
+        if let (Rest::Text(rest), true) = (&request.rest, self.reads_headers) {
+            logged_headers = self.read_headers(rest);
+            address = client_address(&config.clients, address, &self.headers);
+        }
+        let (path, query) = request
+            .target
+            .split_once('?')
+            .map_or((&*request.target, None), |(path, query)| (path, Some(query)));
+        let host = if request.host.is_empty() { self.default_host } else { &request.host };
+        self.without_host += u64::from(self.routes_by_host && host.is_empty());
+        let head = Head { method: &request.method, host, path, query, headers: &self.headers };
+        let Ok(route) = rulebook.route(&head).map(|routed| routed.route) else {
+            self.rejected += 1;
+            return None;
+        };
+
+        let is_logged = |part: &KeyPart| match part {
+            KeyPart::Ip | KeyPart::Method | KeyPart::Route | KeyPart::Path | KeyPart::Global => true,
+            KeyPart::Host => !host.is_empty(),
+            KeyPart::Query(_) => matches!(request.rest, Rest::Text(_)),
+            KeyPart::Header(name) => LOGGED_HEADERS[..logged_headers].contains(name),
+            KeyPart::Bearer | KeyPart::Cookie(_) => false,
+        };
+        let mut event = Event {
+            time: request.time,
+            address,
+            status: request.status,
+            route,
+            accounts: Accounts::new(),
+            revealed: Vec::new(),
+        };
+        for &charge in &config.routes[route].limits {
+            let limit = &config.limits[charge.limit];
+            let standing = if matches!(limit.budget, Budget::Concurrency(_)) {
+                None
+            } else if limit.key.iter().all(is_logged) {
+                if limit.reveal_keys {
+                    event.revealed.extend(
+                        rulebook
+                            .clear_key(route, charge.limit, &head, address)
+                            .map(|key| (charge.limit, key)),
+                    );
+                }
+                Some(rulebook.standing(route, charge, &head, address))
+            } else {
+                self.by_fingerprint(request, charge, address)
+            };
+            match standing {
+                Some(Standing::Counted(account)) => event.accounts.push(account),
+                Some(Standing::Exempt | Standing::Skipped) => {}
+                Some(Standing::Rejected(_)) => {
+                    self.rejected += 1;
+                    return None;
+                }
+                None => self.not_evaluated[charge.limit] += 1,
+            }
+        }
+        (!event.accounts.is_empty()).then_some(event)
+    }
+
+    /// Returns how many of [`LOGGED_HEADERS`] the line has a field for.
+    fn read_headers(&mut self, mut rest: &[u8]) -> usize {
+        self.headers.clear();
+        for (count, name) in LOGGED_HEADERS.into_iter().enumerate() {
+            let Some((value, after)) = quoted(rest) else { return count };
+            if let (Ok(value), false) = (HeaderValue::from_bytes(value), value == b"-") {
+                self.headers.insert(name, value);
+            }
+            rest = after;
+        }
+        LOGGED_HEADERS.len()
+    }
+
+    fn by_fingerprint(&self, request: &Request<'_>, charge: Charge, address: IpAddr) -> Option<Standing> {
+        let Rest::Fingerprints(clients) = &request.rest else { return None };
+        let client = self.same_key[charge.limit].iter().find_map(|name| clients.get(*name))?.parse().ok()?;
+        let plan = self.rulebook.limits()[charge.limit].plan_by_fingerprint(client, address);
+        Some(plan.map_or(Standing::Exempt, |plan| {
+            Standing::Counted(Account { limit: charge.limit, plan, client, cost: charge.cost })
+        }))
+    }
+}
+
+fn is_logged_header(part: &KeyPart) -> bool {
+    matches!(part, KeyPart::Header(name) if LOGGED_HEADERS.contains(name))
+}
+
+/// Its own name first. A few others are enough, and keep a file of many limits from going quadratic.
+fn same_key<'a>(limit: &'a Limit, all: &'a [Limit]) -> Vec<&'a str> {
+    const OTHERS: usize = 32;
+    let others = all.iter().filter(|other| other.key == limit.key).take(OTHERS);
+    std::iter::once(limit).chain(others).map(|limit| limit.name.as_str()).collect()
+}

@@ -1,0 +1,142 @@
+//! Puts each event to the real limiter, and keeps the score by limit.
+
+use std::time::Duration;
+
+use http::{HeaderMap, Method};
+use jiff::Timestamp;
+use smallvec::SmallVec;
+
+use super::clients::{Demand, Refusals};
+use super::event::Event;
+use super::report::{LimitReport, RefusedClient, Report};
+use crate::clock::{Clock, Micros, micros};
+use crate::config::{Budget, KeyPart, Limit, Period};
+use crate::limit::{Limiter, Outcome, Verdict};
+use crate::proxy::{Account, Head, Rulebook};
+
+/// Clients tracked at once, over all limits.
+const MAX_CLIENTS: usize = 800_000;
+const MOST_REFUSED: usize = 10;
+
+pub struct Judge<'a> {
+    rulebook: &'a Rulebook,
+    clock: Clock,
+    limiter: Limiter,
+    scores: Vec<Score>,
+    clients_per_limit: usize,
+    first_time: Option<Micros>,
+    refused: u64,
+    delayed: u64,
+}
+
+struct Score {
+    report: LimitReport,
+    demand: Demand,
+    refusals: Refusals,
+}
+
+impl<'a> Judge<'a> {
+    pub fn new(rulebook: &'a Rulebook) -> Self {
+        let config = rulebook.config();
+        let clock = Clock::manual(0);
+        let clients_per_limit = (MAX_CLIENTS / config.limits.len().max(1)).max(1024);
+        let score = |limit: &Limit| Score {
+            report: LimitReport::blank(limit),
+            demand: Demand::new(micros(window(&limit.budget)), clients_per_limit),
+            refusals: Refusals::default(),
+        };
+        Self {
+            rulebook,
+            limiter: Limiter::in_memory(config.max_local_keys, clock.clone()),
+            clock,
+            scores: config.limits.iter().map(score).collect(),
+            clients_per_limit,
+            first_time: None,
+            refused: 0,
+            delayed: 0,
+        }
+    }
+
+    pub fn judge(&mut self, event: Event) {
+        let rulebook = self.rulebook;
+        self.first_time.get_or_insert(event.time);
+        self.clock.advance_to(event.time);
+        let counts = |account: &Account| {
+            let statuses = &rulebook.config().limits[account.limit].count_status;
+            statuses.is_empty() || statuses.iter().any(|range| range.contains(&event.status))
+        };
+        let claims: SmallVec<[_; 4]> = event.accounts.iter().map(|account| rulebook.claim(account)).collect();
+        let mut decision = self.limiter.decide_in_memory(&claims);
+        decision.permit.decide(|claim| counts(&event.accounts[claim]));
+
+        self.refused += u64::from(decision.outcome == Outcome::Refused);
+        self.delayed +=
+            u64::from(decision.readings.iter().any(|reading| reading.verdict == Verdict::Delayed));
+        for (account, reading) in event.accounts.iter().zip(&decision.readings) {
+            let score = &mut self.scores[account.limit];
+            score.report.requests += 1;
+            if counts(account) {
+                score.demand.add(account.client, account.cost, event.time);
+            }
+            match reading.verdict {
+                Verdict::Allowed => {}
+                Verdict::Delayed => score.report.delayed += 1,
+                Verdict::Refused | Verdict::ShadowRefused => {
+                    score.report.refused += 1;
+                    score.refusals.add(account.client, self.clients_per_limit / 4, || {
+                        describe(rulebook, &event, account)
+                    });
+                }
+            }
+        }
+    }
+
+    pub fn into_report(self) -> Report {
+        let limits = self.scores.into_iter().map(|score| LimitReport {
+            client_rates: score.demand.into_rates(),
+            clients_refused: score.refusals.client_count(),
+            most_refused: score.refusals.most(MOST_REFUSED),
+            ..score.report
+        });
+        let stamp = |time| Timestamp::from_microsecond(time).ok().map(|time| time.to_string());
+        Report {
+            from: self.first_time.and_then(stamp),
+            to: self.first_time.and_then(|_| stamp(self.clock.now())),
+            refused: self.refused,
+            delayed: self.delayed,
+            limits: limits.collect(),
+            ..Report::default()
+        }
+    }
+}
+
+/// The span over which a client's rate compares with the limit's number.
+fn window(budget: &Budget) -> Duration {
+    match budget {
+        Budget::SlidingWindow(rate)
+        | Budget::SlidingLog(rate)
+        | Budget::FixedWindow(rate)
+        | Budget::TokenBucket { rate, .. }
+        | Budget::LeakyBucket { rate, .. } => rate.window,
+        Budget::Calendar { period, .. } => Duration::from_hours(match period {
+            Period::Hour => 1,
+            Period::Day => 24,
+            Period::Week => 7 * 24,
+            Period::Month => 30 * 24,
+        }),
+        Budget::Concurrency(_) => Duration::ZERO,
+    }
+}
+
+fn describe(rulebook: &Rulebook, event: &Event, account: &Account) -> RefusedClient {
+    let parts = &rulebook.config().limits[account.limit].key;
+    let key = if parts.iter().all(|part| matches!(part, KeyPart::Ip | KeyPart::Route | KeyPart::Global)) {
+        // Such a key reads nothing from the request's head, which is gone by now.
+        let head =
+            Head { method: &Method::GET, host: "", path: "/", query: None, headers: &HeaderMap::new() };
+        rulebook.clear_key(event.route, account.limit, &head, event.address)
+    } else {
+        event.revealed.iter().find(|(limit, _)| *limit == account.limit).map(|(_, key)| key.clone())
+    };
+    RefusedClient { key, fingerprint: account.client.to_string(), address: event.address, refused: 0 }
+}

@@ -1,0 +1,179 @@
+//! Several logs as one stream of events in the order of their times.
+//!
+//! A server writes a line when a request ends, so times are a little out of order, and rotated
+//! files or several replicas' come in any order. Each log is read some way ahead into a sorted
+//! buffer, and the log with the earliest event goes next.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BinaryHeap};
+use std::io::{self, BufRead, BufReader, Read};
+
+use flate2::bufread::MultiGzDecoder;
+
+use super::event::{Event, Interpreter};
+use super::line::Parser;
+use super::report::Report;
+use crate::clock::{Micros, SECOND};
+
+const MAX_LINE_BYTES: u64 = 256 << 10;
+const BUFFER_BYTES: usize = 64 << 10;
+/// How far a log is read ahead, unless all logs together would hold more than `MAX_HELD` events.
+const LOOKAHEAD: Micros = 300 * SECOND;
+const MAX_HELD: usize = 200_000;
+
+pub struct Log {
+    name: String,
+    /// `None` once it has ended.
+    reader: Option<Box<dyn BufRead>>,
+    held: BTreeMap<Micros, Vec<Event>>,
+    held_count: usize,
+    /// The time of the last line read. Not the latest, or one wrong clock would end the reading ahead.
+    read_up_to: Micros,
+    lines: u64,
+}
+
+impl Log {
+    /// `input` is plain or gzip.
+    pub fn new(name: String, input: impl Read + 'static) -> io::Result<Self> {
+        const GZIP_FIRST_BYTE: u8 = 0x1f;
+        let mut input = BufReader::with_capacity(BUFFER_BYTES, input);
+        let reader: Box<dyn BufRead> = match input.fill_buf()? {
+            [GZIP_FIRST_BYTE, ..] => {
+                Box::new(BufReader::with_capacity(BUFFER_BYTES, MultiGzDecoder::new(input)))
+            }
+            _ => Box::new(input),
+        };
+        Ok(Self { name, reader: Some(reader), held: BTreeMap::new(), held_count: 0, read_up_to: 0, lines: 0 })
+    }
+
+    /// Whether there was another line. An overlong one is cut short.
+    fn read_line(&mut self, line: &mut Vec<u8>) -> io::Result<bool> {
+        let Some(reader) = &mut self.reader else { return Ok(false) };
+        line.clear();
+        if reader.take(MAX_LINE_BYTES).read_until(b'\n', line)? as u64 == MAX_LINE_BYTES
+            && !line.ends_with(b"\n")
+        {
+            reader.skip_until(b'\n')?;
+        }
+        self.lines += 1;
+        Ok(!line.is_empty())
+    }
+
+    fn earliest(&self) -> Option<Micros> {
+        self.held.first_key_value().map(|(time, _)| *time)
+    }
+}
+
+pub struct Merge<'a> {
+    logs: Vec<Log>,
+    by_earliest: BinaryHeap<Reverse<(Micros, usize)>>,
+    released_up_to: Micros,
+    interpreter: Interpreter<'a>,
+    parser: Parser,
+    line: Vec<u8>,
+    requests: u64,
+    late: u64,
+    skipped: u64,
+    first_skipped: Option<String>,
+    warnings: Vec<String>,
+}
+
+impl<'a> Merge<'a> {
+    pub fn new(logs: Vec<Log>, interpreter: Interpreter<'a>) -> Self {
+        let mut merge = Self {
+            logs,
+            by_earliest: BinaryHeap::new(),
+            released_up_to: 0,
+            interpreter,
+            parser: Parser::default(),
+            line: Vec::new(),
+            requests: 0,
+            late: 0,
+            skipped: 0,
+            first_skipped: None,
+            warnings: Vec::new(),
+        };
+        (0..merge.logs.len()).for_each(|index| merge.read_ahead(index));
+        merge
+    }
+
+    /// About `size` events. Empty when every log has ended.
+    pub fn next_batch(&mut self, size: usize) -> Vec<Event> {
+        let mut batch = Vec::with_capacity(size);
+        while batch.len() < size
+            && let Some(Reverse((time, index))) = self.by_earliest.pop()
+        {
+            let log = &mut self.logs[index];
+            let events = log.held.remove(&time).unwrap_or_default();
+            log.held_count -= events.len();
+            batch.extend(events);
+            self.released_up_to = self.released_up_to.max(time);
+            self.read_ahead(index);
+        }
+        batch
+    }
+
+    fn read_ahead(&mut self, index: usize) {
+        let share = MAX_HELD / self.logs.len();
+        let log = &mut self.logs[index];
+        while log
+            .earliest()
+            .is_none_or(|earliest| log.read_up_to < earliest + LOOKAHEAD && log.held_count < share)
+        {
+            let has_line = log.read_line(&mut self.line).unwrap_or_else(|why| {
+                self.warnings.push(format!("{} could not be read past line {}: {why}", log.name, log.lines));
+                false
+            });
+            if !has_line {
+                log.reader = None;
+                break;
+            }
+            let Some(request) = self.parser.parse(&self.line) else {
+                if !self.line.trim_ascii().is_empty() {
+                    self.skipped += 1;
+                    self.first_skipped.get_or_insert_with(|| format!("{}:{}", log.name, log.lines));
+                }
+                continue;
+            };
+            self.requests += 1;
+            log.read_up_to = request.time;
+            // The clock cannot go back, and hours of traffic judged at one instant would all be refused.
+            if request.time < self.released_up_to - LOOKAHEAD {
+                self.late += 1;
+            } else if let Some(event) = self.interpreter.event(&request) {
+                log.held.entry(event.time).or_insert_with(|| Vec::with_capacity(1)).push(event);
+                log.held_count += 1;
+            }
+        }
+        self.by_earliest.extend(log.earliest().map(|time| Reverse((time, index))));
+    }
+
+    /// Adds what only the reading side knows.
+    pub fn finish(self, report: &mut Report) {
+        let Interpreter { not_evaluated, rejected, without_host, .. } = self.interpreter;
+        (report.requests, report.rejected) = (self.requests, rejected);
+        (report.skipped_lines, report.late_lines) = (self.skipped, self.late);
+        for (limit, count) in report.limits.iter_mut().zip(not_evaluated) {
+            limit.not_evaluated = count;
+            limit.why_not_evaluated.take_if(|_| count == 0);
+        }
+        report.warnings = self.warnings;
+        let mut warn = |text| report.warnings.push(text);
+        if let Some(place) = self.first_skipped {
+            warn(format!(
+                "{place} is the first line that is no request in the common, combined or Tidegate JSON format"
+            ));
+        }
+        if self.late > 0 {
+            warn(format!(
+                "{} requests are over 5 minutes out of order and were not judged; name each log as a file of its own",
+                self.late
+            ));
+        }
+        if without_host > 0 {
+            warn(format!(
+                "{without_host} requests name no host, so no route with a `host` took them; give one with --host"
+            ));
+        }
+    }
+}
