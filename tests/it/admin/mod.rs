@@ -1,1 +1,50 @@
-//! Tests of admin.
+//! The admin port, and the commands and the page that use it.
+
+mod access;
+mod browser;
+mod clients;
+mod dashboard;
+mod demo;
+mod overview;
+pub mod tool;
+
+use serde_json::Value;
+
+use crate::support::{Call, Proxy, Reply, eventually};
+
+/// A proxy whose one route answers by itself, under the limit `l`, keyed by a header.
+async fn limited(options: &str, top_level: &str) -> Proxy {
+    let yaml = format!(
+        "limits: {{l: {{key: 'header:x-api-key', {options}}}}}\n\
+         routes: [{{name: api, path: /, respond: {{status: 200}}, limits: [l]}}]\n\
+         {top_level}"
+    );
+    Proxy::start(&yaml).await
+}
+
+async fn statuses(proxy: &Proxy, key: &str, count: usize) -> Vec<u16> {
+    let mut statuses = Vec::new();
+    for _ in 0..count {
+        statuses.push(proxy.get("/").header("x-api-key", key).await.status);
+    }
+    statuses
+}
+
+async fn post(proxy: &Proxy, verb: &str, body: Value) -> Reply {
+    Call::new(proxy.admin, "POST", &format!("/api/client/{verb}"))
+        .header("content-type", "application/json")
+        .body(body.to_string())
+        .await
+}
+
+/// The first overview for which `wanted` holds.
+async fn overview_when(proxy: &Proxy, query: &str, wanted: impl Fn(&Value) -> bool) -> Value {
+    let mut overview = Value::Null;
+    eventually("the overview shows it", async || {
+        let target = format!("/api/overview?{query}");
+        overview = Call::new(proxy.admin, "GET", &target).await.json();
+        wanted(&overview)
+    })
+    .await;
+    overview
+}

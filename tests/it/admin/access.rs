@@ -1,0 +1,64 @@
+use serde_json::json;
+
+use super::{limited, post, statuses};
+use crate::support::Call;
+
+#[tokio::test]
+async fn off_loopback_probes_stay_open_and_the_rest_needs_the_token() {
+    let with_token = "admin: {address: '0.0.0.0:0', token: a-long-enough-secret}";
+    for (admin, without, with) in [("admin: 0.0.0.0:0", 403, 403), (with_token, 401, 200)] {
+        let proxy = limited("rate: 1/hour", admin).await;
+        let get = |path| Call::new(proxy.admin, "GET", path).header("host", "pod.example");
+        for path in ["/healthz", "/readyz", "/metrics"] {
+            assert_eq!(get(path).await.status, 200, "{path}");
+        }
+        for path in ["/", "/api/overview"] {
+            assert_eq!(get(path).await.status, without, "{path}");
+            let signed = get(path).header("authorization", "Bearer a-long-enough-secret");
+            assert_eq!(signed.await.status, with, "{path}");
+        }
+        let reset = post(&proxy, "reset", json!({"limit": "l", "key": ["a"]}));
+        assert_eq!(reset.await.status, without);
+    }
+}
+
+#[tokio::test]
+async fn another_site_can_neither_read_nor_change_anything() {
+    let proxy = limited("rate: 1/hour", "").await;
+    let body = json!({"limit": "l", "key": ["a"]}).to_string();
+    let ban = |method, media_type| {
+        let call = Call::new(proxy.admin, method, "/api/client/ban");
+        call.header("content-type", media_type).body(body.clone())
+    };
+    let refused = [
+        (ban("POST", "text/plain"), 415),
+        (ban("GET", "application/json"), 405),
+        (ban("OPTIONS", "application/json").header("origin", "http://a.example"), 403),
+        (ban("POST", "application/json").header("origin", "http://a.example"), 403),
+        (ban("POST", "application/json").header("host", "a.example"), 403),
+        (Call::new(proxy.admin, "GET", "/api/overview").header("host", "a.example"), 403),
+    ];
+    for (call, status) in refused {
+        let reply = call.await;
+        assert_eq!((reply.status, reply.header("access-control-allow-origin")), (status, None));
+    }
+    assert_eq!(statuses(&proxy, "a", 1).await, [200]);
+}
+
+#[tokio::test]
+async fn a_mistaken_call_is_told_why() {
+    let proxy = limited("rate: 1/hour", "").await;
+    let mistakes = [
+        ("show", json!({"limit": "m"}), 404, "choose from l"),
+        ("show", json!({"limit": "l"}), 400, "takes 1 value"),
+        ("show", json!({"limit": "l", "keys": ["a"]}), 400, "unknown field"),
+        ("show", json!({"limit": "l", "fingerprint": "abc"}), 400, "32 hexadecimal"),
+        ("show", json!({"limit": "l", "key": ["a"], "plan": "gold"}), 404, "no plan"),
+        ("ban", json!({"limit": "l", "key": ["a"], "for": "0s"}), 400, "longer than"),
+        ("reset", json!({"limit": "l", "key": ["a"], "for": "1h"}), 400, "only a ban"),
+    ];
+    for (verb, body, status, hint) in mistakes {
+        let reply = post(&proxy, verb, body).await;
+        assert!(reply.status == status && reply.text().contains(hint), "{reply:?}");
+    }
+}

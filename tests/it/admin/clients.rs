@@ -1,0 +1,84 @@
+use std::process::Output;
+
+use serde_json::{Value, json};
+use tidegate::fingerprint::Fingerprint;
+use tokio::process::Command;
+
+use super::{limited, post, statuses};
+use crate::support::redis::Redis;
+use crate::support::{Proxy, closed_port, eventually};
+
+async fn client(proxy: &Proxy, arguments: &str, token: &str) -> Output {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_tidegate"));
+    command.arg("client").args(arguments.split(' ')).env("TIDEGATE_ADMIN_TOKEN", token);
+    command.arg(format!("--admin=http://{}", proxy.admin)).output().await.unwrap()
+}
+
+async fn standing(proxy: &Proxy, arguments: &str) -> Value {
+    let output = client(proxy, &format!("{arguments} --json"), "").await;
+    assert!(output.status.success(), "{output:?}");
+    serde_json::from_slice(&output.stdout).unwrap()
+}
+
+#[tokio::test]
+async fn changes_reach_other_replicas_and_are_logged_without_the_key() {
+    for scope in ["shared", "local"] {
+        let redis = Redis::start();
+        let options = format!("rate: 30/hour, scope: {scope}");
+        let store = format!("redis: {{url: '{}', timeout: 10s}}", redis.url());
+        let (asked, other) = tokio::join!(limited(&options, &store), limited(&options, &store));
+        assert_eq!(statuses(&other, "sesame", 31).await[29..], [200, 429]);
+
+        for (verb, banned) in [("reset", false), ("ban", true), ("unban", false)] {
+            assert_eq!(standing(&asked, &format!("{verb} l sesame")).await["banned"], banned);
+            let arrived = async || {
+                let seen = post(&other, "show", json!({"limit": "l", "key": ["sesame"]})).await;
+                seen.json()["banned"] == banned && (banned || seen.json()["remaining"] != 0)
+            };
+            eventually(verb, arrived).await;
+            let status = if banned { 429 } else { 200 };
+            eventually(verb, async || statuses(&other, "sesame", 1).await == [status]).await;
+        }
+        let log = asked.log();
+        assert!(log.contains("banned a client for 1h") && !log.contains("sesame"), "{log}");
+        assert!(log.contains(&Fingerprint::of("sesame").to_string()), "{log}");
+    }
+}
+
+#[tokio::test]
+async fn a_fingerprint_reaches_a_client_on_a_plan_with_another_window() {
+    let plans = "rate: 1/hour, overrides: [{name: paid, keys: [a], rate: 2/day}]";
+    let proxy = limited(plans, "").await;
+    assert_eq!(statuses(&proxy, "a", 3).await, [200, 200, 429]);
+
+    let shown = standing(&proxy, "show l a").await;
+    assert_eq!(json!([shown["plan"], shown["limit"], shown["remaining"]]), json!(["paid", 2, 0]));
+    let fingerprint = shown["fingerprint"].as_str().unwrap();
+    standing(&proxy, &format!("reset l --fingerprint {fingerprint}")).await;
+    assert_eq!(statuses(&proxy, "a", 1).await, [200]);
+    standing(&proxy, &format!("ban l --fingerprint {fingerprint} --for 5min")).await;
+    assert_eq!(statuses(&proxy, "a", 1).await, [429]);
+}
+
+#[tokio::test]
+async fn the_command_takes_its_token_from_the_environment() {
+    let admin = "admin: {address: '127.0.0.1:0', token: a-long-enough-secret}";
+    let proxy = limited("rate: 5/hour", admin).await;
+    statuses(&proxy, "a", 1).await;
+
+    let refused = client(&proxy, "show l a", "wrong").await;
+    assert_eq!(refused.status.code(), Some(1));
+    assert!(String::from_utf8_lossy(&refused.stderr).contains("TIDEGATE_ADMIN_TOKEN"));
+    let shown = client(&proxy, "show l a", "a-long-enough-secret").await;
+    assert!(String::from_utf8_lossy(&shown.stdout).contains("4 of 5"), "{shown:?}");
+}
+
+#[tokio::test]
+async fn a_change_that_cannot_reach_the_fleet_fails() {
+    let (address, _reserved) = closed_port();
+    for options in ["rate: 1/hour", "rate: 1/hour, scope: local"] {
+        let proxy = limited(options, &format!("redis: redis://{address}")).await;
+        assert_eq!(post(&proxy, "ban", json!({"limit": "l", "key": ["a"]})).await.status, 503);
+        assert_eq!(statuses(&proxy, "a", 1).await, [200]);
+    }
+}

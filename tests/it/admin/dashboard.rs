@@ -1,0 +1,37 @@
+use super::browser::Browser;
+use super::{limited, statuses};
+use crate::support::eventually;
+
+#[tokio::test]
+async fn an_operator_signs_in_sees_who_is_refused_and_frees_them() {
+    let key = "<img src=x onerror=alert(1)>";
+    let admin = "admin: {address: '127.0.0.1:0', token: a-long-enough-secret}";
+    let proxy = limited("rate: 3/hour, reveal_keys: true", admin).await;
+    let browser = Browser::open(&format!("http://{}/", proxy.admin)).await;
+    browser.enter("#token", "a-long-enough-secret").await;
+    browser.click("#sign-in button").await;
+
+    assert_eq!(statuses(&proxy, key, 4).await, [200, 200, 200, 429]);
+    browser.sees("#totals [data-field=share]", "25%").await;
+    let red_on_chart = "document.querySelector('#traffic canvas').getContext('2d')
+        .getImageData(0, 0, 2000, 500).data.some((v, at, all) => at % 4 == 0 && v > all[at + 1] + 99)";
+    eventually("refusals are drawn", async || browser.evaluate(red_on_chart).await == true).await;
+    browser.sees("#clients", key).await;
+    assert_eq!(browser.evaluate("document.querySelectorAll('main img').length").await, 0);
+
+    browser.click("#limits button").await;
+    browser.sees("#scope", "Limit l").await;
+
+    browser.click("#clients button").await;
+    browser.sees("#standing", "0 of 3 left").await;
+    browser.click("#reset").await;
+    browser.sees("#standing", "3 of 3 left").await;
+    assert_eq!(statuses(&proxy, key, 1).await, [200]);
+
+    browser.click("#ban").await;
+    browser.sees("#standing", "Banned for 60 min").await;
+    assert_eq!(statuses(&proxy, key, 1).await, [429]);
+    browser.click("#unban").await;
+    browser.sees("#outcome", "lifted").await;
+    assert_eq!(statuses(&proxy, key, 1).await, [200]);
+}

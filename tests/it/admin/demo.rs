@@ -1,0 +1,26 @@
+use std::process::Command;
+
+use super::tool::Tool;
+use crate::support::{Call, eventually};
+
+fn demo() -> Tool {
+    Tool::start(Command::new(env!("CARGO_BIN_EXE_tidegate")).arg("demo"))
+}
+
+#[tokio::test]
+async fn the_demo_comes_up_alive_on_a_busy_machine_and_its_curl_line_earns_a_429() {
+    let holds_the_default_ports = demo();
+    holds_the_default_ports.said_after("Ctrl-C").await;
+    let demo = demo();
+    let admin = demo.said_after("  http://").await.trim_end_matches('/').parse().unwrap();
+    eventually("sample traffic shows", async || {
+        let overview = Call::new(admin, "GET", "/api/overview").await.json();
+        overview["total"]["admitted"].as_u64() > Some(20)
+    })
+    .await;
+
+    let line = format!("curl {}", demo.said_after("  curl ").await);
+    let curl = Command::new("sh").args(["-c", &line]).env("no_proxy", "*").output().unwrap();
+    let statuses = String::from_utf8(curl.stdout).unwrap();
+    assert_eq!(statuses.trim(), ("200 ".repeat(100) + &"429 ".repeat(5)).trim());
+}
