@@ -99,13 +99,13 @@ impl AccessLog {
         let output = &mut *self.output.lock();
         output.sink = self.next.lock().take().or(output.sink.take());
         let Some(sink) = &mut output.sink else { return };
-        sink.follow_rotation();
         let buffers = self.buffers.lock().clone();
         for pending in buffers {
             mem::swap(&mut *pending.lock(), &mut output.batch);
             if output.batch.is_empty() {
                 continue;
             }
+            sink.follow_rotation();
             let written = sink.write(&output.batch);
             if let Err(error) = &written {
                 let lines = memchr::memchr_iter(b'\n', &output.batch).count();

@@ -54,7 +54,6 @@ async fn the_log_follows_a_rotation_and_is_whole_at_exit() {
     site.get("/old").await;
     lines(&site, 1).await;
     fs::rename(site.path("access.log"), site.path("access.log.1")).unwrap();
-    eventually("a new file is opened", async || site.path("access.log").exists()).await;
     site.get("/new").await;
     site.signal(rustix::process::Signal::TERM);
     site.replicas[0].exit_status().await;

@@ -40,7 +40,7 @@ fn two_values_for_one_part_are_refused() {
 
 #[test]
 fn a_typed_key_names_the_client_that_a_request_does() {
-    let yaml = "key: ['header:k', global, ip], rate: 1/s, overrides: [{name: pro, keys: p, rate: 2/s}]";
+    let yaml = "key: ['header:k', ip], rate: 1/s, overrides: [{name: pro, keys: p, rate: 2/s}]";
     let rulebook = rulebook(&one_limit(yaml));
     let typed = |values: &[&str]| rulebook.typed_client(rulebook.limit("l").unwrap(), values);
     for (sent, values) in [("p", ["p", "2001:db8::/64"]), ("", ["ip:2001:db8::9", "2001:db8::9"])] {
@@ -49,7 +49,7 @@ fn a_typed_key_names_the_client_that_a_request_does() {
         let found = typed(&values).unwrap();
         assert_eq!((found.client, found.plan), (account.client, account.plan));
     }
-    assert_eq!(typed(&["p", "nowhere"]), Err(TypedKeyError::NotAnAddress(3)));
+    assert_eq!(typed(&["p", "nowhere"]), Err(TypedKeyError::NotAnAddress(2)));
     assert!(matches!(typed(&["p"]), Err(TypedKeyError::Count { wanted: 2, .. })));
 }
 
