@@ -110,12 +110,7 @@ impl Display for Explanation<'_> {
         if let Err(why) = (self.rulebook).identify(routed.route, &self.head, self.address) {
             return rejected(f, &why);
         }
-        let path = match &route.path {
-            PathPattern::Prefix(prefix) | PathPattern::Exact(prefix) if route.strip_prefix => {
-                path::without_prefix(&routed.path, prefix.len()).into()
-            }
-            _ => routed.path,
-        };
+        let path = path::stripped(route, &routed.path).map_or(routed.path, Cow::Owned);
         row(f, "Result", format_args!("if admitted, {}", fate(config, &route.target, &path)))
     }
 }
@@ -185,12 +180,12 @@ fn why_route(route: &Route, resolved: &str) -> String {
         PathPattern::Regex(_) => "the first path_regex to match",
         PathPattern::Prefix(_) => "the longest prefix of",
     };
-    let among: Cow<str> = match &route.host {
-        HostPattern::Any => "no route with a host fits".into(),
-        HostPattern::Exact(host) => format!("the host is {host}").into(),
-        HostPattern::SubdomainsOf(host) => format!("the host is under {host}").into(),
+    let host = match &route.host {
+        HostPattern::Any => String::new(),
+        HostPattern::Exact(host) => format!(" among the routes for {host}"),
+        HostPattern::SubdomainsOf(host) => format!(" among the routes for *.{host}"),
     };
-    format!("{among}, and this is {kind} {}", matched.escape_ascii())
+    format!("it is {kind} {}{host}", matched.escape_ascii())
 }
 
 fn fate(config: &Config, target: &Target, path: &str) -> String {

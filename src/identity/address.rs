@@ -78,10 +78,7 @@ impl AddressText {
                 write!(text, "{}", network.trunc())
             }
         };
-        Self {
-            length: text.position() as usize,
-            bytes: text.into_inner(),
-        }
+        Self { length: text.position() as usize, bytes: text.into_inner() }
     }
 
     pub fn as_bytes(&self) -> &[u8] {

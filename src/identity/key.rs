@@ -71,9 +71,7 @@ fn only<'a>(mut values: impl Iterator<Item = Value<'a>>) -> Result<Value<'a>, Am
 fn bearer_token(line: &[u8]) -> Value<'_> {
     let mut words = line.trim_ascii().splitn(2, u8::is_ascii_whitespace);
     match (words.next(), words.next()) {
-        (Some(scheme), Some(token)) if scheme.eq_ignore_ascii_case(b"bearer") => {
-            token.trim_ascii().into()
-        }
+        (Some(scheme), Some(token)) if scheme.eq_ignore_ascii_case(b"bearer") => token.trim_ascii().into(),
         _ => Value::default(),
     }
 }
@@ -96,11 +94,11 @@ fn form_decode(text: &[u8]) -> Value<'_> {
 
 /// Unquoted and decoded, as common frameworks hand them to the application.
 fn cookie_values<'a>(line: &'a [u8], name: &str) -> impl Iterator<Item = Value<'a>> {
-    pairs(line, b';')
-        .filter(|(found, _)| found.trim_ascii() == name.as_bytes())
-        .map(|(_, value)| match value.trim_ascii() {
-            [b'"', value @ .., b'"'] | value => percent_decode(value).into(),
-        })
+    pairs(line, b';').filter(|(found, _)| found.trim_ascii() == name.as_bytes()).map(|(_, value)| match value
+        .trim_ascii()
+    {
+        [b'"', value @ .., b'"'] | value => percent_decode(value).into(),
+    })
 }
 
 fn pairs(text: &[u8], separator: u8) -> impl Iterator<Item = (&[u8], &[u8])> {

@@ -22,18 +22,11 @@ pin_project! {
 
 impl<B> Body<B> {
     pub(crate) fn own(content: Bytes) -> Self {
-        Self {
-            passed: None,
-            own: content,
-            permit: Permit::default(),
-        }
+        Self { passed: None, own: content, permit: Permit::default() }
     }
 
     pub(crate) fn passed(body: B) -> Self {
-        Self {
-            passed: Some(body),
-            ..Self::own(Bytes::new())
-        }
+        Self { passed: Some(body), ..Self::own(Bytes::new()) }
     }
 
     pub(crate) fn hold(&mut self, permit: Permit) {

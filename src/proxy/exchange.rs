@@ -25,11 +25,7 @@ pub struct Connection {
 
 impl Connection {
     pub fn new(peer: Peer) -> Self {
-        Self {
-            peer: peer.address.to_canonical(),
-            tls: peer.tls,
-            peer_text: OnceCell::new(),
-        }
+        Self { peer: peer.address.to_canonical(), tls: peer.tls, peer_text: OnceCell::new() }
     }
 
     pub fn peer_text(&self) -> &HeaderValue {

@@ -28,7 +28,10 @@ pub fn strip(
             *value = HeaderValue::from_static("trailers");
             wants_trailers
         }
-        "keep-alive" | "transfer-encoding" | "proxy-connection" | "proxy-authenticate"
+        "keep-alive"
+        | "transfer-encoding"
+        | "proxy-connection"
+        | "proxy-authenticate"
         | "proxy-authorization" => false,
         name => keep(name, value),
     });
@@ -45,15 +48,8 @@ pub fn strip(
 }
 
 /// Naming one of these in `Connection` must not unframe a message or hide where it came from.
-const NEVER_NOMINATED: [&str; 7] = [
-    "host",
-    "content-length",
-    "te",
-    "x-forwarded-for",
-    "x-forwarded-proto",
-    "x-forwarded-host",
-    "x-real-ip",
-];
+const NEVER_NOMINATED: [&str; 7] =
+    ["host", "content-length", "te", "x-forwarded-for", "x-forwarded-proto", "x-forwarded-host", "x-real-ip"];
 
 /// The items of a comma-separated value.
 pub fn tokens(value: &HeaderValue) -> impl Iterator<Item = &str> {

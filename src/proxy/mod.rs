@@ -18,8 +18,8 @@ mod worker;
 
 pub use body::Body;
 pub use rulebook::{
-    Account, Accounts, CompiledLimit, Head, Plan, Rejection, Routed, Rulebook, Standing,
-    TypedClient, TypedKeyError,
+    Account, Accounts, CompiledLimit, Head, Plan, Rejection, Routed, Rulebook, Standing, TypedClient,
+    TypedKeyError,
 };
 pub use shared::{Shared, Snapshot};
 pub use worker::Worker;

@@ -87,8 +87,7 @@ fn policy_parameters(budget: &Budget) -> String {
 
 /// A number as a header value, with no allocation if it has at most four digits.
 pub fn number(value: u64) -> HeaderValue {
-    static PADDED: LazyLock<String> =
-        LazyLock::new(|| (0..10_000).map(|n| format!("{n:4}")).collect());
+    static PADDED: LazyLock<String> = LazyLock::new(|| (0..10_000).map(|n| format!("{n:4}")).collect());
     if value >= 10_000 {
         return value.into();
     }

@@ -9,14 +9,8 @@ use super::hop_by_hop;
 use super::reply::is_grpc;
 use crate::config::{Config, KeyPart};
 
-const FORWARDING: [&str; 6] = [
-    "x-forwarded-for",
-    "x-forwarded-proto",
-    "x-forwarded-host",
-    "x-real-ip",
-    "forwarded",
-    "via",
-];
+const FORWARDING: [&str; 6] =
+    ["x-forwarded-for", "x-forwarded-proto", "x-forwarded-host", "x-real-ip", "forwarded", "via"];
 
 pub struct Screen {
     /// The fields that say where a request came from, believed only from a trusted proxy.
@@ -46,10 +40,7 @@ impl Screen {
                 protected.push(name.clone());
             }
         }
-        Self {
-            forwarding,
-            protected,
-        }
+        Self { forwarding, protected }
     }
 
     pub fn clean(&self, headers: &mut HeaderMap, peer_is_trusted: bool) -> Seen {

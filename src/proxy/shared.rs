@@ -30,10 +30,7 @@ impl Snapshot {
             .map(|upstream| Upstream::new(upstream, known.get(&upstream.name).copied()))
             .collect::<Result<_, _>>()?;
         let rulebook = Rulebook::new(config).context("the path_regex patterns are too large")?;
-        Ok(Self {
-            rulebook,
-            upstreams,
-        })
+        Ok(Self { rulebook, upstreams })
     }
 
     pub fn config(&self) -> &Config {

@@ -54,12 +54,8 @@ impl Worker {
     pub fn service(
         &self,
         peer: Peer,
-    ) -> impl Service<
-        Request<Incoming>,
-        Response = Response<Body>,
-        Error = Infallible,
-        Future: 'static,
-    > + Clone
+    ) -> impl Service<Request<Incoming>, Response = Response<Body>, Error = Infallible, Future: 'static>
+    + Clone
     + use<> {
         let (worker, connection) = (self.clone(), Rc::new(Connection::new(peer)));
         service_fn(move |request| {
@@ -118,9 +114,8 @@ pub(super) struct LimitView {
 
 impl View {
     fn new(snapshot: Arc<Snapshot>, tools: Rc<Tools>, old_pools: &[Pool]) -> Rc<Self> {
-        let kept: HashMap<_, _> = (old_pools.iter())
-            .map(|pool| (Arc::as_ptr(pool.upstream()), pool))
-            .collect();
+        let kept: HashMap<_, _> =
+            (old_pools.iter()).map(|pool| (Arc::as_ptr(pool.upstream()), pool)).collect();
         let pools = snapshot.upstreams.iter().map(|upstream| {
             let kept = kept.get(&Arc::as_ptr(upstream));
             kept.map_or_else(|| Pool::new(upstream.clone()), |&pool| pool.clone())

@@ -4,6 +4,8 @@ use std::borrow::Cow;
 
 use percent_encoding::percent_decode_str;
 
+use crate::config::{PathPattern, Route};
+
 /// A dot segment that some servers would resolve and others would not, such as `/a/..;/b`.
 #[derive(Debug, PartialEq)]
 pub struct HiddenDotSegment;
@@ -69,11 +71,19 @@ pub fn matched(path: &str) -> Cow<'_, [u8]> {
     form.into()
 }
 
+/// A resolved path as `route` forwards it, if the route has `strip_prefix`.
+pub fn stripped(route: &Route, path: &str) -> Option<String> {
+    match &route.path {
+        PathPattern::Prefix(prefix) | PathPattern::Exact(prefix) if route.strip_prefix => {
+            Some(without_prefix(path, prefix.len()))
+        }
+        _ => None,
+    }
+}
+
 /// What is left of a resolved path, byte for byte, after `count` segments of its matched form.
 pub fn without_prefix(path: &str, count: usize) -> String {
-    let rest = (0..count).fold(path, |rest, _| {
-        first_segment(rest).map_or("", |(_, after)| after)
-    });
+    let rest = (0..count).fold(path, |rest, _| first_segment(rest).map_or("", |(_, after)| after));
     format!("/{}", after_separator(rest).unwrap_or(rest))
 }
 
@@ -144,12 +154,9 @@ mod tests {
 
     #[test]
     fn a_prefix_is_dropped_however_it_was_spelled() {
-        for (path, rest) in [
-            ("/api", "/"),
-            ("/api/", "/"),
-            ("//API;v=1/A%2Fb//", "/A%2Fb//"),
-            ("/%61pi%2Fx", "/x"),
-        ] {
+        for (path, rest) in
+            [("/api", "/"), ("/api/", "/"), ("//API;v=1/A%2Fb//", "/A%2Fb//"), ("/%61pi%2Fx", "/x")]
+        {
             assert_eq!(without_prefix(path, 1), rest);
         }
     }

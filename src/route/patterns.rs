@@ -41,7 +41,8 @@ impl Patterns {
     pub fn compile(&mut self) -> Result<(), regex::Error> {
         for group in self.by_beginning.values_mut().filter(|group| group.members.len() > FEW) {
             let mut set = RegexSetBuilder::new(group.members.iter().map(|(regex, _)| regex.as_str()));
-            group.together = Some(set.case_insensitive(true).size_limit(SET_BYTES).dfa_size_limit(SET_BYTES).build()?);
+            group.together =
+                Some(set.case_insensitive(true).size_limit(SET_BYTES).dfa_size_limit(SET_BYTES).build()?);
         }
         Ok(())
     }
@@ -59,7 +60,9 @@ impl Group {
         let fits = |(_, candidate): &&(Regex, Candidate)| candidate.fit(method).is_some();
         let found = match &self.together {
             None => self.members.iter().filter(fits).find(|(regex, _)| regex.is_match(path)),
-            Some(set) if set.is_match(path) => set.matches(path).iter().map(|at| &self.members[at]).find(fits),
+            Some(set) if set.is_match(path) => {
+                set.matches(path).iter().map(|at| &self.members[at]).find(fits)
+            }
             Some(_) => None,
         };
         found.map(|(_, candidate)| candidate.route)

@@ -44,14 +44,9 @@ impl Router {
             let site = match &route.host {
                 HostPattern::Any => &mut router.any_host,
                 HostPattern::Exact(name) => router.exact_hosts.entry(name.clone()).or_default(),
-                HostPattern::SubdomainsOf(name) => {
-                    router.parent_domains.entry(name.clone()).or_default()
-                }
+                HostPattern::SubdomainsOf(name) => router.parent_domains.entry(name.clone()).or_default(),
             };
-            let candidate = Candidate {
-                route: index,
-                methods: route.methods.clone(),
-            };
+            let candidate = Candidate { route: index, methods: route.methods.clone() };
             match &route.path {
                 PathPattern::Exact(segments) => site.exact.at(segments).routes.push(candidate),
                 PathPattern::Prefix(segments) => site.prefixes.at(segments).routes.push(candidate),
@@ -68,8 +63,7 @@ impl Router {
 
     /// `authority` is as the client sent it, and `path` is in its matched form.
     pub fn find(&self, method: &Method, authority: &str, path: &[u8]) -> Option<usize> {
-        self.find_by_host(method, authority, path)
-            .or_else(|| self.any_host.find(method, path))
+        self.find_by_host(method, authority, path).or_else(|| self.any_host.find(method, path))
     }
 
     fn find_by_host(&self, method: &Method, authority: &str, path: &[u8]) -> Option<usize> {

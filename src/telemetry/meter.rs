@@ -108,12 +108,7 @@ impl Meter {
     pub(super) fn new(all: Arc<Cells>) -> Self {
         let durations = Arc::<Durations>::default();
         all.durations.lock().push(durations.clone());
-        Self {
-            all,
-            routes: RefCell::default(),
-            limits: RefCell::default(),
-            durations,
-        }
+        Self { all, routes: RefCell::default(), limits: RefCell::default(), durations }
     }
 
     pub fn route(&self, name: &str) -> Rc<RouteMeter> {

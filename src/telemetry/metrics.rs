@@ -104,11 +104,7 @@ impl Default for Metrics {
 
         let mut registry = Registry::default();
         registry.register_collector(Box::new(cells.clone()));
-        registry.register(
-            "tidegate_config_reloads",
-            "Attempts to reload the configuration",
-            reloads.clone(),
-        );
+        registry.register("tidegate_config_reloads", "Attempts to reload the configuration", reloads.clone());
         registry.register(
             "tidegate_config_last_reload_successful",
             "0 while the file on disk is not the configuration being served",

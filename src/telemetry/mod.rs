@@ -49,9 +49,7 @@ impl Outcome {
 
 /// Sends diagnostics to stderr, at the level in `RUST_LOG` or else `info`.
 pub fn init_logs() {
-    let filter = EnvFilter::builder()
-        .with_default_directive(LevelFilter::INFO.into())
-        .from_env_lossy();
+    let filter = EnvFilter::builder().with_default_directive(LevelFilter::INFO.into()).from_env_lossy();
     // These print what they send and receive: passwords, and headers that hold keys.
     let filter = ["fred=off", "redis_protocol=off", "h2=off"]
         .iter()

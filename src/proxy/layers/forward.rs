@@ -7,7 +7,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode, Uri, Versio
 use http_body::Body as _;
 
 use super::Answered;
-use crate::config::{HeaderEdits, PathPattern, Route, Target};
+use crate::config::{HeaderEdits, Route, Target};
 use crate::identity::X_FORWARDED_FOR;
 use crate::proxy::exchange::{Answer, Exchange};
 use crate::proxy::reply::Reply;
@@ -78,10 +78,7 @@ pub async fn forward(mut exchange: Box<Exchange>) -> Answered {
 /// Turns the client's request into the upstream's.
 fn prepare(exchange: &mut Exchange, route: &Route) {
     let Exchange { request, connection, seen, .. } = exchange;
-    if route.strip_prefix
-        && let PathPattern::Prefix(prefix) | PathPattern::Exact(prefix) = &route.path
-    {
-        let rest = path::without_prefix(request.uri().path(), prefix.len());
+    if let Some(rest) = path::stripped(route, request.uri().path()) {
         replace_path(request.uri_mut(), rest);
     }
     let via = match request.version() {

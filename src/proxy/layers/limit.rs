@@ -25,11 +25,7 @@ pub async fn limit(mut exchange: Box<Exchange>, mut next: impl Next) -> Answered
         let claims = accounts.iter().map(|each| view.rulebook().claim(each));
         let claims: SmallVec<[_; 2]> = claims.collect();
         let decision = view.tools.shared.limiter.acquire(&claims).await;
-        let ruling = Ruling {
-            view: &view,
-            accounts: &accounts,
-            decision: &decision,
-        };
+        let ruling = Ruling { view: &view, accounts: &accounts, decision: &decision };
         shown = ruling.nearest_to_exhaustion();
         ruling.count(&exchange);
         ruling.log(&mut exchange, shown);

@@ -26,8 +26,8 @@ trait Next: Service<Box<Exchange>, Response = Answer, Error = Infallible> + Copy
 
 impl<S: Service<Box<Exchange>, Response = Answer, Error = Infallible> + Copy> Next for S {}
 
-pub fn stack()
--> impl Service<Box<Exchange>, Response = Response<Body>, Error = Infallible, Future: 'static> {
+pub fn stack() -> impl Service<Box<Exchange>, Response = Response<Body>, Error = Infallible, Future: 'static>
+{
     ServiceBuilder::new()
         .layer_fn(step(observe::observe))
         .layer_fn(step(route::route))

@@ -64,10 +64,7 @@ impl Member {
 
 impl CompiledLimit {
     pub(super) fn new((index, limit): (usize, &Limit)) -> Self {
-        let plan = |name, budget| Plan {
-            name,
-            rule: Rule::new(&limit.name, budget, limit.policy),
-        };
+        let plan = |name, budget| Plan { name, rule: Rule::new(&limit.name, budget, limit.policy) };
         let overrides = limit.overrides.iter();
         let mut plans = vec![plan(None, &limit.budget)];
         plans.extend((overrides.clone()).map(|each| plan(Some(each.name.clone()), &each.budget)));
@@ -85,10 +82,7 @@ impl CompiledLimit {
 
     pub(super) fn standing(&self, facts: &Facts, cost: u64) -> Standing {
         let limit = &self.config;
-        let mut member = Member {
-            address: Some(facts.address),
-            first_part: None,
-        };
+        let mut member = Member { address: Some(facts.address), first_part: None };
         let mut hasher = KeyHasher::default();
         for (position, part) in limit.key.iter().enumerate() {
             let unreadable = match facts.read(part) {

@@ -140,12 +140,7 @@ impl Rulebook {
     }
 
     /// The budgets that a request from `address` draws on, in the order of its route's limits.
-    pub fn identify(
-        &self,
-        route: usize,
-        head: &Head,
-        address: IpAddr,
-    ) -> Result<Accounts, Rejection> {
+    pub fn identify(&self, route: usize, head: &Head, address: IpAddr) -> Result<Accounts, Rejection> {
         let facts = self.facts(route, head, address);
         let mut accounts = Accounts::new();
         for charge in &self.config.routes[route].limits {
@@ -164,13 +159,7 @@ impl Rulebook {
     }
 
     /// A request's key under a limit, if it may be shown.
-    pub fn clear_key(
-        &self,
-        route: usize,
-        limit: usize,
-        head: &Head,
-        address: IpAddr,
-    ) -> Option<String> {
+    pub fn clear_key(&self, route: usize, limit: usize, head: &Head, address: IpAddr) -> Option<String> {
         self.limits[limit].clear_key(&self.facts(route, head, address))
     }
 
@@ -179,11 +168,7 @@ impl Rulebook {
     }
 
     pub fn claim(&self, account: &Account) -> Claim<'_> {
-        Claim {
-            rule: &self.plan(account).rule,
-            client: account.client,
-            cost: account.cost,
-        }
+        Claim { rule: &self.plan(account).rule, client: account.client, cost: account.cost }
     }
 
     pub(crate) fn facts<'a>(&'a self, route: usize, head: &Head<'a>, address: IpAddr) -> Facts<'a> {

@@ -24,11 +24,7 @@ pub struct TypedClient {
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum TypedKeyError {
     #[error("this limit's key is [{parts}], so it takes {wanted} value(s), not {given}")]
-    Count {
-        parts: String,
-        wanted: usize,
-        given: usize,
-    },
+    Count { parts: String, wanted: usize, given: usize },
     #[error("part {0} of this limit's key must be an IP address")]
     NotAnAddress(usize),
 }
@@ -44,11 +40,7 @@ impl Rulebook {
         let wanted = key.iter().filter(|part| **part != KeyPart::Global).count();
         if values.len() != wanted {
             let parts: Vec<_> = key.iter().map(KeyPart::to_string).collect();
-            return Err(TypedKeyError::Count {
-                parts: parts.join(", "),
-                wanted,
-                given: values.len(),
-            });
+            return Err(TypedKeyError::Count { parts: parts.join(", "), wanted, given: values.len() });
         }
         let mut values = values.iter().map(|value| value.as_ref().trim());
         let mut hasher = KeyHasher::default();
@@ -84,10 +76,7 @@ impl Rulebook {
                 first_part = Some(hasher.clone().finish());
             }
         }
-        let member = Member {
-            address,
-            first_part,
-        };
+        let member = Member { address, first_part };
         Ok(TypedClient {
             client: hasher.finish(),
             plan: limit.plan_of(member),

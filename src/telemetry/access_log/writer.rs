@@ -76,11 +76,7 @@ impl AccessLog {
     pub fn buffer(&self) -> Buffer {
         let pending = Pending::default();
         self.buffers.lock().push(pending.clone());
-        Buffer {
-            pending,
-            dropped: self.dropped.clone(),
-            second: RefCell::default(),
-        }
+        Buffer { pending, dropped: self.dropped.clone(), second: RefCell::default() }
     }
 
     /// Writes what is waiting before the process ends, unless the destination has stalled.

@@ -26,7 +26,8 @@ async fn a_line_says_what_happened_to_whom() {
     let (key, before) = ("a \"b\"\\", jiff::Timestamp::now());
     site.admits(2, || site.keyed(key)).await;
     let lines = lines(&site, 2).await;
-    let fields = |line: &Value| ["ip", "route", "outcome", "limit", "decision", "key"].map(|name| line[name].clone());
+    let fields =
+        |line: &Value| ["ip", "route", "outcome", "limit", "decision", "key"].map(|name| line[name].clone());
     assert_eq!(fields(&lines[0]), ["127.0.0.1", "all", "forwarded", "l", "allowed", key]);
     assert_eq!(fields(&lines[1]), ["127.0.0.1", "all", "limited", "l", "refused", key]);
     assert_eq!(lines[1]["client"], Fingerprint::of(key).to_string());
@@ -40,11 +41,19 @@ async fn a_key_is_kept_out_wherever_it_travels() {
     let limits = "token: {key: 'query:t', rate: 9/s}, hook: {key: path, rate: 9/s}";
     let routes = "{upstream: app, limits: token}, {path: /hooks, upstream: app, limits: hook}";
     let site = logging(config(limits, routes)).await;
-    for target in ["/a?t=secret", "/a/s%65cret/b;id=secret?t=secret", "/a/secret-key.png?t=secret-key", "/hooks%2Fsecret"] {
+    for target in [
+        "/a?t=secret",
+        "/a/s%65cret/b;id=secret?t=secret",
+        "/a/secret-key.png?t=secret-key",
+        "/hooks%2Fsecret",
+    ] {
         site.get(target).await;
     }
     let lines = lines(&site, 4).await;
-    assert_eq!(lines.iter().map(|line| &line["path"]).collect::<Vec<_>>(), ["/a", "/a/*/b", "/a/*", "/hooks/*"]);
+    assert_eq!(
+        lines.iter().map(|line| &line["path"]).collect::<Vec<_>>(),
+        ["/a", "/a/*/b", "/a/*", "/hooks/*"]
+    );
     assert!(!format!("{lines:?}{}", site.log()).contains("secret"));
 }
 

@@ -19,7 +19,9 @@ fn explain(arguments: &[&str]) -> String {
 fn it_names_the_route_the_client_and_the_plan_but_not_the_key() {
     let headers = ["-H", "X-Api-Key: secret", "-H", "x-forwarded-for: 192.0.2.7"];
     let text = explain(&[&headers[..], &["-X", "post", "--ip", "10.0.0.1", "a.test/%4cogin"]].concat());
-    for words in ["192.0.2.7, from x-forwarded-for", "sign-in", "override pro", "50/min", "key ip = 192.0.2.7"] {
+    for words in
+        ["192.0.2.7, from x-forwarded-for", "sign-in", "override pro", "50/min", "key ip = 192.0.2.7"]
+    {
         assert!(text.contains(words), "{words}\n{text}");
     }
     assert!(!text.contains("secret"));

@@ -42,7 +42,8 @@ async fn only_a_trusted_peer_is_believed_about_where_a_request_came_from() {
 async fn hop_by_hop_fields_stop_here_both_ways() {
     let site = Site::start(&one_limit("rate: 9/s")).await;
     let call = site.get("/?header=connection:x-back&header=x-back:1&header=keep-alive:5&header=x-kept:1");
-    let call = call.header("connection", "X-Hop, te, host").header("x-hop", "1").header("te", "gzip, trailers");
+    let call =
+        call.header("connection", "X-Hop, te, host").header("x-hop", "1").header("te", "gzip, trailers");
     let reply = call.header("proxy-authorization", "Basic a").await;
     let seen = &reply.json()["headers"];
     assert!(["connection", "x-hop", "proxy-authorization"].iter().all(|name| seen[name].is_null()), "{seen}");

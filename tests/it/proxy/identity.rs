@@ -21,7 +21,9 @@ fn spellings_of_a_key_are_one_client() {
     assert_eq!(client("'query:k'", "/?x=1&%6b=a+b&k=a%20b", &[]), plain);
     assert_eq!(client("'cookie:k'", "/", &[("cookie", "kk=1;  k=\"a%20b\"")]), plain);
     assert_eq!(client("'header:k'", "/", &[("K", "a b"), ("k", "a b ")]), plain);
-    let location = |target, host| client("[host, path, bearer]", target, &[("host", host), ("authorization", "Bearer t")]);
+    let location = |target, host| {
+        client("[host, path, bearer]", target, &[("host", host), ("authorization", "Bearer t")])
+    };
     assert_eq!(location("/x/..//%41/", "A.test.:80").unwrap(), location("/a", "a.test").unwrap());
 }
 

@@ -98,7 +98,8 @@ async fn on_both_stores(yaml: &str, test: impl AsyncFn(&Site)) {
     eprintln!("through Redis");
     let redis = Redis::start();
     // A long timeout, so that a loaded machine does not make a replica count alone.
-    let site = Site::with_replicas(2, &format!("{yaml}\nredis: {{url: '{}', timeout: 10s}}", redis.url())).await;
+    let site =
+        Site::with_replicas(2, &format!("{yaml}\nredis: {{url: '{}', timeout: 10s}}", redis.url())).await;
     for replica in &site.replicas {
         eventually("Redis is up", async || replica.metric("tidegate_store_up", &[]).await == 1.0).await;
     }

@@ -156,11 +156,14 @@ async fn a_slot_is_held_until_the_tunnel_ends() {
 #[tokio::test]
 async fn a_refused_request_can_go_to_a_cheaper_upstream() {
     let cheap = Echo::start().await;
-    on_both_stores(&one_limit(&format!("rate: 1/day, on_limit: {{upstream: '{}'}}", cheap.url)), async |site| {
-        let before = cheap.seen().len();
-        assert_eq!(site.admits(3, || site.get("/")).await, 3);
-        assert_eq!((site.echo.seen().len(), cheap.seen().len() - before), (1, 2));
-    })
+    on_both_stores(
+        &one_limit(&format!("rate: 1/day, on_limit: {{upstream: '{}'}}", cheap.url)),
+        async |site| {
+            let before = cheap.seen().len();
+            assert_eq!(site.admits(3, || site.get("/")).await, 3);
+            assert_eq!((site.echo.seen().len(), cheap.seen().len() - before), (1, 2));
+        },
+    )
     .await;
 }
 

@@ -66,7 +66,10 @@ async fn a_listed_origin_can_read_its_refusal() {
     assert_eq!(approval.header("access-control-allow-headers"), Some("x-a"));
 
     let refusal = site.request("PUT", "/").header("origin", "https://app.test").await;
-    assert_eq!((refusal.status, refusal.header("access-control-allow-origin")), (429, Some("https://app.test")));
+    assert_eq!(
+        (refusal.status, refusal.header("access-control-allow-origin")),
+        (429, Some("https://app.test"))
+    );
     assert!(refusal.header("access-control-expose-headers").unwrap().contains("retry-after"));
 
     let stranger = preflight("https://app.test.evil.test").await;

@@ -53,7 +53,9 @@ fn the_most_specific_route_wins_in_any_order() {
 #[tokio::test]
 async fn the_upstream_gets_the_target_as_sent_but_for_dot_segments() {
     let site = Site::start(&config("", "{path: /a, upstream: app}")).await;
-    for (sent, received) in [("//A;x/b%2Fc/?q=%2e&/../", "//A;x/b%2Fc/?q=%2e&/../"), ("/x/%2e./a/B?", "/a/B?")] {
+    for (sent, received) in
+        [("//A;x/b%2Fc/?q=%2e&/../", "//A;x/b%2Fc/?q=%2e&/../"), ("/x/%2e./a/B?", "/a/B?")]
+    {
         assert_eq!(site.get(sent).await.json()["target"], received);
     }
     assert_eq!(site.get("/a/..;/b").await.status, 400);
