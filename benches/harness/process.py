@@ -71,11 +71,9 @@ class Process:
     def cpu_seconds(self) -> float:
         """User and system time, with that of nginx's workers."""
         workers = (self._proc / "task" / self._proc.name / "children").read_text().split()
-        ticks = 0
-        for pid in [self._proc.name, *workers]:
-            after_name = Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2].split()
-            ticks += sum(map(int, after_name[11:13]))
-        return ticks / os.sysconf("SC_CLK_TCK")
+        processes = [self._proc, *(Path("/proc", pid) for pid in workers)]
+        threads = (file for process in processes for file in process.glob("task/*/schedstat"))
+        return sum(int(thread.read_text().split()[0]) for thread in threads) / 1e9
 
     def megabytes(self, field: str = "VmRSS") -> float:
         kibibytes = re.findall(rf"{field}:\s+(\d+)", (self._proc / "status").read_text())[0]
