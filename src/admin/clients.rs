@@ -1,6 +1,6 @@
 //! `POST /api/client/VERB`: look at, reset, ban or unban one client.
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
 use super::local_changes::LocalChanges;
 use super::reply::Problem;
@@ -23,7 +23,7 @@ pub enum Verb {
 pub struct Query {
     pub limit: String,
     /// One value for each part of the limit's key.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "one_or_more")]
     pub key: Vec<String>,
     /// In place of `key`.
     pub fingerprint: Option<String>,
@@ -31,6 +31,19 @@ pub struct Query {
     pub plan: Option<String>,
     #[serde(rename = "for")]
     pub ban_for: Option<String>,
+}
+
+fn one_or_more<'de, D: Deserializer<'de>>(key: D) -> Result<Vec<String>, D::Error> {
+    #[derive(Deserialize)]
+    #[serde(untagged, expecting = "`key` must be a string or a list of strings")]
+    enum Parts {
+        One(String),
+        More(Vec<String>),
+    }
+    Ok(match Parts::deserialize(key)? {
+        Parts::One(part) => vec![part],
+        Parts::More(parts) => parts,
+    })
 }
 
 /// Where the client stands afterwards. It never repeats the key.

@@ -50,6 +50,7 @@ async fn a_mistaken_call_is_told_why() {
     let proxy = limited("rate: 1/hour", "").await;
     let mistakes = [
         ("show", json!({"limit": "m"}), 404, "choose from l"),
+        ("show", json!({"limit": "l", "key": 7}), 400, "a string or a list"),
         ("show", json!({"limit": "l"}), 400, "takes 1 value"),
         ("show", json!({"limit": "l", "keys": ["a"]}), 400, "unknown field"),
         ("show", json!({"limit": "l", "fingerprint": "abc"}), 400, "32 hexadecimal"),

@@ -32,7 +32,7 @@ async fn changes_reach_other_replicas_and_are_logged_without_the_key() {
         for (verb, banned) in [("reset", false), ("ban", true), ("unban", false)] {
             assert_eq!(standing(&asked, &format!("{verb} l sesame")).await["banned"], banned);
             let arrived = async || {
-                let seen = post(&other, "show", json!({"limit": "l", "key": ["sesame"]})).await;
+                let seen = post(&other, "show", json!({"limit": "l", "key": "sesame"})).await;
                 seen.json()["banned"] == banned && (banned || seen.json()["remaining"] != 0)
             };
             eventually(verb, arrived).await;
