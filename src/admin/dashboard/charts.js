@@ -34,7 +34,7 @@ function chart(selector, curves, format, leastTop) {
     {
       width: box.clientWidth,
       height: HEIGHT,
-      padding: [8, 20, 0, 0],
+      padding: [8, 28, 0, 0],
       cursor: { y: false, drag: { x: false }, sync: { key: "time" } },
       legend: { markers: { width: 0, fill: (_, at) => `var(--${curves[at - 1].tone})` } },
       scales: { y: { range: (_plot, _least, most) => [0, Math.max(most * 1.1, leastTop)] } },
