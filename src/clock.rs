@@ -30,10 +30,7 @@ impl Clock {
 
     /// Runs from `origin` at tokio's pace, so it stands still when tokio's time is paused.
     pub fn starting_at(origin: Micros) -> Self {
-        Self(Source::Running {
-            origin,
-            started: Instant::now(),
-        })
+        Self(Source::Running { origin, started: Instant::now() })
     }
 
     /// Stands at `now` until [`advance_to`](Self::advance_to) moves it.

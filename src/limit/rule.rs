@@ -86,7 +86,8 @@ impl Rule {
                 _ => 0,
             },
             max_wait: micros(policy.max_wait),
-            ban: micros(policy.ban),
+            // A full set of slots may come free at any moment, which is no ground for a ban.
+            ban: if shape == Shape::Slots { 0 } else { micros(policy.ban) },
             budget: budget.clone(),
             policy,
         })
@@ -128,7 +129,7 @@ impl Rule {
 
     /// Whether an admitted request may have to wait for its turn.
     pub(super) fn gives_turns(&self) -> bool {
-        self.shape == Shape::Bucket && self.max_wait > 0
+        self.shape == Shape::Bucket && (self.max_wait > 0 || self.warmup > 0)
     }
 
     pub(super) fn waits_for_slots(&self) -> bool {

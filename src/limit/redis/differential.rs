@@ -1,1 +1,240 @@
-//! Differential.
+//! The Lua script on a real Redis beside the Rust steps: the same batches at the same times.
+
+#[path = "../../../tests/it/support/redis.rs"]
+#[expect(dead_code, reason = "the integration tests use the rest")]
+mod server;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use fastrand::Rng;
+use jiff::tz::TimeZone;
+
+use super::connection::{Connection, Endpoint};
+use super::layout::Layout;
+use super::script::Script;
+use super::wire;
+use crate::clock::{MILLISECOND, Micros, SECOND};
+use crate::config::{self, Budget, Period, Policy, Rate};
+use crate::fingerprint::Fingerprint;
+use crate::limit::algorithm::tests::{START, rate, rule, sliding_window};
+use crate::limit::algorithm::{Purpose, Receipt};
+use crate::limit::rule::Shape;
+use crate::limit::shared::answer::replay;
+use crate::limit::shared::model::Model;
+use crate::limit::shared::{Action, Op, Seen, Target, Ticket};
+use crate::limit::{Claim, Reading, Rule};
+
+const SPEND: Action = Action::Take { purpose: Purpose::Spend, charge: true };
+
+/// The script with its clock replaced. Times are far ahead, so that no key really expires.
+struct Lua {
+    server: server::Redis,
+    connection: Connection,
+    script: Script,
+}
+
+impl Lua {
+    async fn start() -> Self {
+        let server = server::Redis::start();
+        let endpoint = Endpoint::new(&config::Redis::at(server.url())).unwrap();
+        let connection = endpoint.connect(&endpoint.seeds[0]).await.unwrap();
+        Self { server, connection, script: Script::limit("return tonumber(ARGV[2])") }
+    }
+
+    async fn run(&self, ops: &[Op], now: Micros) -> Vec<Seen> {
+        let request = wire::encode(&Layout::new("t:"), ops, || now);
+        let arguments = [request.batch, now.to_string().into()];
+        let reply = self.connection.eval(&self.script, &request.keys, &arguments, false).await.unwrap();
+        wire::decode(reply.as_bytes().unwrap(), ops).unwrap()
+    }
+
+    async fn spend(&self, rule: &Arc<Rule>, cost: u64, now: Micros) -> Reading {
+        let op = Op::one(
+            SPEND,
+            Claim { rule, client: Fingerprint::of("a"), cost },
+            Ticket(fastrand::u64(..1 << 52)),
+        );
+        replay(&op, &op.targets[0], &mut self.run(std::slice::from_ref(&op), now).await[0]).reading
+    }
+}
+
+fn every_algorithm(rate: Rate, burst: u64) -> [Budget; 8] {
+    [
+        Budget::SlidingWindow(rate),
+        Budget::SlidingLog(rate),
+        Budget::FixedWindow(rate),
+        Budget::TokenBucket { rate, burst },
+        Budget::LeakyBucket { rate, burst, warmup: Duration::ZERO },
+        Budget::LeakyBucket { rate, burst, warmup: rate.window * 3 },
+        Budget::Calendar {
+            permits: rate.permits,
+            period: Period::Hour,
+            timezone: TimeZone::get("Asia/Kolkata").unwrap(),
+        },
+        Budget::Concurrency(burst),
+    ]
+}
+
+fn random_rule(name: &str, step: Micros, random: &mut Rng) -> Arc<Rule> {
+    let window = Duration::from_millis(random.u64(1..=200) * step.unsigned_abs() / 1000 + 1);
+    let budgets = every_algorithm(Rate { permits: random.u64(0..60), window }, random.u64(1..30));
+    // Redis lets slots lapse and memory does not, so they only take part in short runs.
+    let budget = &budgets[random.usize(..if step <= MILLISECOND { 8 } else { 7 })];
+    let mut sometimes = |span: Duration| if random.u8(..4) == 0 { span } else { Duration::ZERO };
+    let (max_wait, ban) = (sometimes(window), sometimes(window / 3));
+    Rule::new(
+        name,
+        budget,
+        Policy {
+            max_wait,
+            ban,
+            shadow: random.u8(..6) == 0,
+            refundable: random.u8(..4) == 0,
+            ..Policy::default()
+        },
+    )
+}
+
+#[tokio::test]
+async fn lua_and_rust_agree_on_random_batches() {
+    let lua = Lua::start().await;
+    let (mut taken, mut refused, mut ticket) = (0, 0, 0);
+    for seed in 0..120 {
+        let mut random = Rng::with_seed(seed);
+        let step = [MILLISECOND, 40 * MILLISECOND, SECOND, 100 * SECOND][seed as usize % 4];
+        let rules = ["a", "b", "c"].map(|name| random_rule(&format!("{name}{seed}"), step, &mut random));
+        let (mut model, mut now) = (Model::default(), START);
+        // Each side gets its own receipts back.
+        let mut open: Vec<(Target, [Receipt; 2])> = Vec::new();
+        for _ in 0..100 {
+            now += random.i64(1..if step > MILLISECOND { 8 * step } else { step });
+            let mut batches = [Vec::new(), Vec::new()];
+            for _ in 0..random.usize(1..6) {
+                ticket += 1;
+                let ops = random_op(&rules, &mut open, Ticket(ticket), &mut random);
+                batches.iter_mut().zip(ops).for_each(|(batch, op)| batch.push(op));
+            }
+            let mut from_lua = lua.run(&batches[0], now).await.into_iter();
+            for op in &batches[1] {
+                for (target, mut expected) in op.targets.iter().zip(model.run(op, now)) {
+                    let mut actual = from_lua.next().unwrap();
+                    let context = format!("seed {seed}\n{op:?}\nLua  {actual:?}\nRust {expected:?}");
+                    let [ours, theirs] = [&mut expected, &mut actual].map(|seen| replay(op, target, seen));
+                    assert_eq!((actual.taken, theirs.reading), (expected.taken, ours.reading), "{context}");
+                    let receipts = theirs.receipt.zip(ours.receipt);
+                    open.extend(receipts.map(|receipts| (target.clone(), receipts.into())));
+                    (taken, refused) =
+                        (taken + u32::from(receipts.is_some()), refused + u32::from(ours.reading.refuses()));
+                }
+            }
+        }
+    }
+    assert!(taken > 5000 && refused > 5000, "{taken} taken, {refused} refused");
+    let never_expiring = "local n = 0 for _, k in ipairs(redis.call('keys', '*')) do n = n + (redis.call('pttl', k) < 0 and 1 or 0) end return n";
+    assert_eq!(lua.server.cli(&["eval", never_expiring, "0"]), "0");
+}
+
+/// The same op for Lua and for Rust.
+fn random_op(
+    rules: &[Arc<Rule>],
+    open: &mut Vec<(Target, [Receipt; 2])>,
+    ticket: Ticket,
+    random: &mut Rng,
+) -> [Op; 2] {
+    let client = Fingerprint::of([random.u8(..2)]);
+    let claim = Claim { rule: &rules[random.usize(..rules.len())], client, cost: random.u64(1..4) };
+    let op = match random.u8(..100) {
+        0..30 if !open.is_empty() => {
+            let (target, receipts) = open.remove(open.len() - 1 - random.usize(..open.len().min(6)));
+            let whole_only = target.rule.shape == Shape::Slots;
+            let refund = Claim {
+                cost: if whole_only { target.amount } else { random.u64(..=target.amount) },
+                ..target.claim()
+            };
+            return receipts.map(|receipt| Op::one(Action::Settle(receipt), refund, target.ticket));
+        }
+        30 => Op::one(Action::Reset, claim, ticket),
+        31..33 => Op::one(Action::Ban(random.i64(0..2) * claim.rule.window / 4), claim, ticket),
+        33..37 if claim.rule.shape != Shape::Slots => {
+            Op::one(Action::Backfill(random.i64(1..=claim.rule.window)), claim, ticket)
+        }
+        _ => {
+            let purposes = [Purpose::Spend, Purpose::Spend, Purpose::Reserve, Purpose::Lease];
+            let purpose = purposes[random.usize(
+                ..if claim.rule.policy().refundable || claim.rule.shape == Shape::Slots { 3 } else { 4 },
+            )];
+            let others = rules
+                .iter()
+                .filter(|rule| !Arc::ptr_eq(rule, claim.rule) && purpose != Purpose::Lease && random.bool());
+            let targets =
+                others.chain([claim.rule]).map(|rule| Target::new(Claim { rule, ..claim }, ticket)).collect();
+            Op { action: Action::Take { purpose, charge: random.u8(..10) > 0 }, targets }
+        }
+    };
+    [op.clone(), op]
+}
+
+#[tokio::test]
+async fn a_clock_that_steps_back_earns_nothing_and_stops_nothing() {
+    let lua = Lua::start().await;
+    for budget in &every_algorithm(rate(2, 10), 2)[..5] {
+        let (rule, earlier) = (rule(budget.clone()), START - 3600 * SECOND);
+        assert!(lua.spend(&rule, 2, START).await.has_room());
+        assert_eq!(lua.spend(&rule, 2, earlier).await.wait, 10 * SECOND, "{budget:?}");
+        assert_eq!(lua.spend(&rule, 2, earlier + 9 * SECOND).await.wait, SECOND, "{budget:?}");
+        assert!(lua.spend(&rule, 2, earlier + 10 * SECOND).await.has_room(), "{budget:?}");
+    }
+    let hourly = rule(Budget::Calendar { permits: 1, period: Period::Hour, timezone: TimeZone::UTC });
+    assert!(lua.spend(&hourly, 1, START + SECOND).await.has_room());
+    assert_eq!(lua.spend(&hourly, 1, START - SECOND).await.wait, 3601 * SECOND);
+}
+
+#[tokio::test]
+async fn a_full_sliding_window_stays_under_a_kibibyte() {
+    let lua = Lua::start().await;
+    let rule = rule(sliding_window(1_000_000, 86_400));
+    for step in 0..700 {
+        assert!(lua.spend(&rule, 4000, START + step * 400 * SECOND).await.has_room());
+    }
+    let bytes: u64 = lua.server.cli(&["memory", "usage", &lua.server.cli(&["randomkey"])]).parse().unwrap();
+    assert!((600..1024).contains(&bytes), "{bytes} bytes");
+}
+
+/// These bytes are what the first release stored: 3 used of a sliding window, in two slices.
+#[tokio::test]
+async fn a_version_1_state_opens_whole() {
+    let lua = Lua::start().await;
+    let rule = rule(sliding_window(4, 100));
+    let mut key = Vec::new();
+    Layout::new("t:").write_state_key(&mut key, &rule, Fingerprint::of("a"));
+    let head = [START, START + 5 * SECOND, 0, 0, 0, 0, 3, START + 105 * SECOND]
+        .map(|number| (number as f64).to_le_bytes());
+    let state = [&[4], head.as_flattened(), &[12, 0, 100, 1, 0, 0, 0, 0, 105, 2, 0, 0, 0, 0]].concat();
+    lua.connection.command("SET", vec![key.as_slice().into(), state.as_slice().into()]).await.unwrap();
+    let now = START + 10 * SECOND;
+    assert_eq!(lua.spend(&rule, 2, now).await.wait, 90 * SECOND);
+    assert_eq!(lua.spend(&rule, 3, now).await.wait, 95 * SECOND);
+    assert!(lua.spend(&rule, 1, now).await.has_room());
+}
+
+#[test]
+fn no_reply_makes_the_decoder_panic() {
+    let mut random = Rng::with_seed(1);
+    let numbers = [0.0, 1.0, 77.0, 4e15, 9e15, 1e300, f64::NAN];
+    let mut decoded = 0;
+    for _ in 0..20_000 {
+        let rule = random_rule("l", MILLISECOND, &mut random);
+        let op = Op::one(SPEND, Claim { rule: &rule, client: Fingerprint::of("a"), cost: 1 }, Ticket(0));
+        let mut number = || numbers[random.usize(..numbers.len())].to_le_bytes();
+        let (now, head, tail) = (number(), [(); 8].map(|()| number()), [(); 3].map(|()| number()));
+        let reply = [&now[..], &[rule.shape as u8], head.as_flattened(), &[24, 0], tail.as_flattened(), &[1]]
+            .concat();
+        for mut seen in wire::decode(&reply, std::slice::from_ref(&op)).into_iter().flatten() {
+            replay(&op, &op.targets[0], &mut seen);
+            seen.state.expires_at(&rule);
+            decoded += 1;
+        }
+    }
+    assert!(decoded > 1000);
+}

@@ -75,7 +75,7 @@ impl Fleet<'_> {
 }
 
 /// Repeats the store's step on `seen`, which becomes the state after it.
-fn replay<'a>(op: &Op, target: &'a Target, seen: &mut Seen) -> Item<'a> {
+pub fn replay<'a>(op: &Op, target: &'a Target, seen: &mut Seen) -> Item<'a> {
     let (ask, mut item) = (op.ask(target), Item::new(target.claim()));
     seen.state.advance(ask.rule, seen.now);
     item.reading = seen.state.judge(ask, seen.now);

@@ -4,10 +4,12 @@
 //! repeats a refusal without asking again, and `lease` spends permits that were paid for in
 //! advance. `outage` carries on from the mirrors while the store is away.
 
-mod answer;
+pub(super) mod answer;
 mod lane;
 mod lease;
 mod mirror;
+#[cfg(test)]
+pub(super) mod model;
 mod outage;
 #[cfg(test)]
 mod simulation;

@@ -37,7 +37,11 @@ impl Redis {
         let (home, port) = (TempDir::new().unwrap(), spare_port());
         let file = home.path().join("redis.conf");
         let config = config.replace("$PORT", &port.to_string());
-        std::fs::write(&file, format!("port {port}\nbind 127.0.0.1\ndir {}\n{config}\n", home.path().display())).unwrap();
+        std::fs::write(
+            &file,
+            format!("port {port}\nbind 127.0.0.1\ndir {}\n{config}\n", home.path().display()),
+        )
+        .unwrap();
         command.arg(file).args(flags).stdout(Stdio::null());
         let process = spawn(&mut command, port);
         Self { port, command, process, _home: home }
@@ -75,10 +79,14 @@ impl Drop for Redis {
 }
 
 fn spawn(command: &mut Command, port: u16) -> Child {
-    let mut process = command.spawn().unwrap_or_else(|error| panic!("{command:?} (tests/run installs it): {error}"));
+    let mut process =
+        command.spawn().unwrap_or_else(|error| panic!("{command:?} (tests/run installs it): {error}"));
     let deadline = Instant::now() + Duration::from_secs(20);
     while TcpStream::connect(("127.0.0.1", port)).is_err() {
-        assert!(process.try_wait().unwrap().is_none() && Instant::now() < deadline, "{command:?} did not start");
+        assert!(
+            process.try_wait().unwrap().is_none() && Instant::now() < deadline,
+            "{command:?} did not start"
+        );
         std::thread::sleep(Duration::from_millis(5));
     }
     process

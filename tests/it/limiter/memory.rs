@@ -1,0 +1,34 @@
+//! The bound on this replica's table.
+
+use tidegate::clock::{Clock, SECOND};
+use tidegate::config::Budget;
+use tidegate::limit::{Limiter, Outcome};
+
+use super::{claim, hourly, rule};
+
+#[test]
+fn a_flood_of_fresh_keys_frees_no_refused_client() {
+    for (max_keys, permits) in [(100, 1), (100, 5), (5000, 1)] {
+        let limiter = Limiter::in_memory(max_keys, Clock::manual(SECOND));
+        let rule = rule("l", Budget::SlidingWindow(hourly(permits)));
+        let admits =
+            |client: String| limiter.decide_in_memory(&[claim(&rule, &client)]).outcome == Outcome::Admitted;
+        let refused = || (0..40).map(|index| format!("refused {index}"));
+        refused().for_each(|client| while admits(client.clone()) {});
+        assert!((0..30_000).all(|index| admits(index.to_string())));
+        assert!(!refused().any(admits));
+        assert_eq!(limiter.local_keys(), max_keys);
+    }
+}
+
+#[test]
+fn expired_keys_make_way_without_a_sweep() {
+    let clock = Clock::manual(0);
+    let limiter = Limiter::in_memory(1_000_000, clock.clone());
+    let rule = rule("l", Budget::FixedWindow(hourly(5)));
+    for minute in 0..50_000 {
+        clock.advance_to(minute * 60 * SECOND);
+        assert_eq!(limiter.decide_in_memory(&[claim(&rule, &minute.to_string())]).outcome, Outcome::Admitted);
+    }
+    assert!(limiter.local_keys() < 600, "{} keys", limiter.local_keys());
+}
