@@ -12,6 +12,7 @@ use tidegate::config::{self, Budget, Policy, Rate};
 use tidegate::fingerprint::Fingerprint;
 use tidegate::limit::{Claim, Decision, Limiter, Outcome, Rule};
 
+use crate::support::eventually;
 use crate::support::redis::Redis;
 
 pub const HOUR: Duration = Duration::from_secs(3600);
@@ -40,7 +41,10 @@ impl Fleet {
         let config = config::Redis { timeout: Duration::from_secs(10), ..config::Redis::at(url) };
         let clocks = [-3, 40].map(|days| Clock::starting_at(Clock::system().now() + days * 86_400 * SECOND));
         let fleet = Self::of(clocks.map(|clock| Limiter::with_redis(&config, 10_000, clock).unwrap()).into());
-        eventually(async || fleet.replicas.iter().all(|replica| replica.store_up() == Some(true))).await;
+        eventually("Redis is up", async || {
+            fleet.replicas.iter().all(|replica| replica.store_up() == Some(true))
+        })
+        .await;
         fleet
     }
 
@@ -69,12 +73,4 @@ pub fn rule(name: &str, budget: Budget) -> Arc<Rule> {
 
 pub fn claim<'a>(rule: &'a Arc<Rule>, client: &str) -> Claim<'a> {
     Claim { rule, client: Fingerprint::of(client), cost: 1 }
-}
-
-pub async fn eventually(mut condition: impl AsyncFnMut() -> bool) {
-    let deadline = tokio::time::Instant::now() + Duration::from_secs(30);
-    while !condition().await {
-        assert!(tokio::time::Instant::now() < deadline, "the condition never held");
-        tokio::time::sleep(Duration::from_millis(10)).await;
-    }
 }

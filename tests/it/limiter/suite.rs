@@ -10,7 +10,8 @@ use tidegate::config::{Budget, Period, Policy, Rate, Scope};
 use tidegate::fingerprint::Fingerprint;
 use tidegate::limit::{Adjustment, Claim, Outcome, Rule, Verdict};
 
-use super::{Fleet, HOUR, claim, eventually, hourly, rule};
+use super::{Fleet, HOUR, claim, hourly, rule};
+use crate::support::eventually;
 
 macro_rules! on_both_stores {
     ($($case:ident),* $(,)?) => {$(
@@ -133,7 +134,7 @@ async fn a_busy_key_gets_its_whole_budget(fleet: Fleet) {
         for _ in 0..50 {
             admitted += fleet.admits(50, &[claim(rule, "a")]).await;
         }
-        eventually(async || {
+        eventually("every lease is back", async || {
             let refusal = fleet.acquire(&[claim(rule, "a")]).await;
             admitted += fleet.admits(100, &[claim(rule, "a")]).await
                 + usize::from(refusal.outcome == Outcome::Admitted);
@@ -173,8 +174,8 @@ async fn an_undecided_charge_says_one_second_and_comes_back(fleet: Fleet) {
         assert_eq!((refusal.verdict, refusal.wait, refusal.banned), (Verdict::Refused, SECOND, false));
         undecided[0].permit.decide(|_| false);
         undecided[1].permit.decide(|_| true);
-        eventually(async || fleet.admits(1, &claims).await == 1).await;
-        eventually(async || {
+        eventually("the refund lands", async || fleet.admits(1, &claims).await == 1).await;
+        eventually("the last charge is final", async || {
             let decision = fleet.acquire(&claims).await;
             assert_eq!(decision.outcome, Outcome::Refused, "{rule:?}");
             decision.readings[0].banned
@@ -191,7 +192,7 @@ async fn slots_are_held_until_dropped(fleet: Fleet) {
     let refusal = fleet.acquire(&claims).await;
     assert_eq!((refusal.outcome, refusal.retry_after_seconds()), (Outcome::Refused, 1));
     held.pop();
-    eventually(async || fleet.admits(5, &claims).await == 1).await;
+    eventually("the slot is free", async || fleet.admits(5, &claims).await == 1).await;
 }
 
 async fn waiters_get_slots_in_order(fleet: Fleet) {
@@ -227,7 +228,7 @@ async fn turns_are_spaced_and_the_last_comes_back(fleet: Fleet) {
         async || fleet.replicas[0].adjust(&rule, claims[0].client, Adjustment::Look).await.unwrap().refuses();
     assert_eq!(fleet.admits(1, &claims).await, 1);
     let hang_up = async {
-        eventually(&queue_is_full).await;
+        eventually("the turn is taken", &queue_is_full).await;
         assert!((1780..=1800).contains(&fleet.acquire(&claims).await.retry_after_seconds()));
     };
     tokio::select! {
@@ -235,7 +236,7 @@ async fn turns_are_spaced_and_the_last_comes_back(fleet: Fleet) {
         decision = fleet.acquire(&claims) => panic!("did not wait: {decision:?}"),
         () = hang_up => {}
     }
-    eventually(async || !queue_is_full().await).await;
+    eventually("the turn is back", async || !queue_is_full().await).await;
 }
 
 async fn an_operator_can_look_reset_and_ban(fleet: Fleet) {
@@ -248,7 +249,7 @@ async fn an_operator_can_look_reset_and_ban(fleet: Fleet) {
         assert_eq!(fleet.admits(9, &claims).await, 3);
         assert_eq!(adjust(Adjustment::Look).await.remaining, 0);
         assert_eq!(adjust(Adjustment::Reset).await.remaining, 3);
-        eventually(async || {
+        eventually("the reset reaches every replica", async || {
             fleet.replicas.last().unwrap().acquire(&claims).await.outcome == Outcome::Admitted
         })
         .await;

@@ -1,0 +1,180 @@
+//! Cluster, TLS, ACL users, Valkey, and the messages for a URL that does not fit.
+
+use std::process::Command;
+use std::time::Duration;
+
+use rustix::process::Signal;
+use tidegate::config::{Budget, Policy};
+use tidegate::limit::{Adjustment, Outcome, Rule};
+
+use super::servers::Cluster;
+use super::{admits, await_store, fallbacks, patient, replica};
+use crate::limiter::{Fleet, claim, hourly, rule};
+use crate::support::eventually;
+use crate::support::redis::{Redis, spare_port};
+
+/// Uses every command that the scripts have, and must never fall back.
+async fn exercise(url: &str) {
+    let fleet = Fleet::at(url).await;
+    let budgets = [Budget::SlidingWindow(hourly(3)), Budget::SlidingLog(hourly(3)), Budget::Concurrency(3)];
+    for rule in budgets.map(|budget| rule("l", budget)) {
+        let claims = [claim(&rule, "a")];
+        assert_eq!(fleet.admits(9, &claims).await, 3);
+        fleet.replicas[0].adjust(&rule, claims[0].client, Adjustment::Reset).await.unwrap();
+    }
+    fleet.replicas[0].post("b", b"note".into(), Duration::from_secs(60)).await.unwrap();
+    assert_eq!(
+        fleet.replicas[1].read("b").await.unwrap(),
+        [(fleet.replicas[0].replica_id(), b"note".into())]
+    );
+    fleet.replicas[0].shutdown().await;
+    assert!(fleet.replicas.iter().all(|replica| replica.store_up() == Some(true)));
+}
+
+async fn logs(url: &str, words: &str) -> String {
+    let proxy = replica(&format!("'{url}'"), "rate: 1/hour").await;
+    eventually(words, async || proxy.log().contains(words)).await;
+    assert_eq!(admits(&proxy, 2, "a").await, 1);
+    proxy.log()
+}
+
+#[tokio::test]
+async fn valkey_works() {
+    let valkey = Redis::launch(Command::new("valkey-server"), "", &["--save", ""]);
+    exercise(&valkey.url()).await;
+}
+
+#[tokio::test]
+async fn the_acl_rule_in_the_docs_is_enough() {
+    let page = include_str!("../../../docs/redis.md");
+    let user = page.lines().find_map(|line| line.strip_prefix("ACL SETUSER ")).unwrap();
+    let redis = Redis::with(&format!("user default off\nuser {}", user.replace("PASSWORD", "p@ss")));
+    exercise(&format!("redis://tidegate:p%40ss@127.0.0.1:{}", redis.port)).await;
+}
+
+#[tokio::test]
+async fn tls_trusts_the_given_authority_and_no_other() {
+    let folder = tempfile::TempDir::new().unwrap();
+    let [cert, key, other] =
+        ["cert", "key", "other"].map(|name| folder.path().join(name).display().to_string());
+    let [ours, theirs] = [(); 2].map(|()| rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap());
+    for (path, pem) in
+        [(&cert, ours.cert.pem()), (&key, ours.signing_key.serialize_pem()), (&other, theirs.cert.pem())]
+    {
+        std::fs::write(path, pem).unwrap();
+    }
+    let port = spare_port();
+    let _redis = Redis::with(&format!(
+        "tls-port {port}\ntls-cert-file {cert}\ntls-key-file {key}\ntls-auth-clients no"
+    ));
+    let trusting =
+        |ca_file: &str| format!("{{url: 'rediss://127.0.0.1:{port}', ca_file: '{ca_file}', timeout: 2s}}");
+    let proxy = replica(&trusting(&cert), "rate: 2/hour").await;
+    await_store(&proxy, true).await;
+    assert_eq!((admits(&proxy, 3, "a").await, fallbacks(&proxy).await), (2, 0.0));
+    let wary = replica(&trusting(&other), "rate: 2/hour").await;
+    eventually("the certificate is rejected", async || wary.log().to_lowercase().contains("certificate"))
+        .await;
+}
+
+#[tokio::test]
+async fn a_wrong_or_missing_password_is_named_and_never_printed() {
+    let redis = Redis::with("requirepass right");
+    let log = logs(&format!("redis://:hunter2@127.0.0.1:{}", redis.port), "password").await;
+    assert!(!log.contains("hunter2"));
+    logs(&redis.url(), "password").await;
+}
+
+#[tokio::test]
+async fn a_url_of_the_wrong_kind_is_told_what_to_write() {
+    let (cluster, single) = (Cluster::start().await, Redis::start());
+    for shard in &cluster.shards {
+        logs(&shard.url(), "write redis-cluster://").await;
+    }
+    logs(&format!("redis-cluster://127.0.0.1:{}", single.port), "write redis://").await;
+}
+
+#[tokio::test]
+async fn stacked_limits_are_all_or_nothing_across_shards() {
+    let cluster = Cluster::start().await;
+    exercise(&cluster.url).await;
+    let fleet = Fleet::at(&cluster.url).await;
+    let (site, user) =
+        (rule("site", Budget::SlidingWindow(hourly(150))), rule("user", Budget::SlidingLog(hourly(2))));
+    for index in 0..80 {
+        let claims = [claim(&site, "all"), claim(&user, &index.to_string())];
+        assert_eq!(fleet.admits(4, &claims).await, if index < 75 { 2 } else { 0 }, "client {index}");
+    }
+    eventually("a refusal cost nothing", async || {
+        let client = claim(&user, "79").client;
+        fleet.replicas[0].adjust(&user, client, Adjustment::Look).await.unwrap().remaining == 2
+    })
+    .await;
+    assert!(cluster.shards.iter().all(|shard| !shard.cli(&["keys", "*:limit:*"]).is_empty()));
+}
+
+#[tokio::test]
+async fn a_frozen_shard_affects_only_its_own_keys() {
+    let cluster = Cluster::start().await;
+    let proxy = replica(&patient(&cluster.url), "rate: 5/hour, on_store_failure: deny").await;
+    await_store(&proxy, true).await;
+    cluster.shards[0].signal(Signal::STOP);
+    await_store(&proxy, false).await;
+    let mut denied = 0;
+    for client in (0..64).map(|client| client.to_string()) {
+        // The first shard has the first five of the sixteen tags.
+        let is_frozen = tidegate::fingerprint::Fingerprint::of(&client).bits() >> 124 < 5;
+        assert_eq!(super::status(&proxy, &client).await, if is_frozen { 503 } else { 200 });
+        denied += usize::from(is_frozen);
+    }
+    assert!(denied > 0);
+}
+
+#[tokio::test]
+async fn moving_slots_under_load_loses_no_count() {
+    let cluster = Cluster::start().await;
+    let (source, target) = (&cluster.shards[0], cluster.join());
+    let [source_id, target_id] = [source, &target].map(|node| node.cli(&["cluster", "myid"]));
+    eventually("the new member is in", async || {
+        let knows_it = |shard: &Redis| shard.cli(&["cluster", "nodes"]).contains(&target_id);
+        cluster.shards.iter().all(knows_it) && target.cli(&["cluster", "info"]).contains("cluster_state:ok")
+    })
+    .await;
+    let fleet = Fleet::at(&cluster.url).await;
+    let rules = [Budget::SlidingWindow(hourly(100)), Budget::FixedWindow(hourly(100))];
+    let [window, fixed] = rules.map(|budget| Rule::new("l", &budget, Policy::default()));
+    let clients: Vec<_> = (0..96).map(|client| client.to_string()).collect();
+    let mut rounds = 0;
+    let mut round = async || {
+        let requests = clients
+            .iter()
+            .map(async |client| fleet.acquire(&[claim(&window, client), claim(&fixed, client)]).await);
+        for decision in futures_util::future::join_all(requests).await {
+            assert!(
+                decision.outcome == Outcome::Admitted
+                    && !decision.readings.iter().any(|reading| reading.fell_back)
+            );
+            assert_eq!(decision.readings[0].remaining, 99 - rounds);
+        }
+        rounds += 1;
+    };
+    round().await;
+    for slot in ["511", "1535"] {
+        assert_eq!(target.cli(&["cluster", "setslot", slot, "importing", &source_id]), "OK");
+        assert_eq!(source.cli(&["cluster", "setslot", slot, "migrating", &target_id]), "OK");
+        while let keys @ [_, ..] =
+            source.cli(&["cluster", "getkeysinslot", slot, "3"]).lines().collect::<Vec<_>>().as_slice()
+        {
+            source.cli(
+                &[&["migrate", "127.0.0.1", &target.port.to_string(), "", "0", "5000", "keys"], keys]
+                    .concat(),
+            );
+            round().await;
+        }
+        for node in [&target].into_iter().chain(&cluster.shards) {
+            node.cli(&["cluster", "setslot", slot, "node", &target_id]);
+        }
+        round().await;
+    }
+    assert!(rounds > 4 && !target.cli(&["keys", "*:limit:*"]).is_empty());
+}
