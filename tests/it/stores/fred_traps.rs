@@ -112,7 +112,7 @@ async fn a_dead_shard_stalls_the_others() {
 }
 
 #[tokio::test]
-async fn a_bounded_queue_can_block_its_own_reconnect() {
+async fn a_full_queue_does_not_block_the_reconnect_of_one_server() {
     let mut redis = Redis::start();
     let client =
         connect(&redis.url(), ConnectionConfig { max_command_buffer_len: 2, ..Default::default() }, true)

@@ -83,10 +83,10 @@ fn spawn(command: &mut Command, port: u16) -> Child {
         command.spawn().unwrap_or_else(|error| panic!("{command:?} (tests/run installs it): {error}"));
     let deadline = Instant::now() + Duration::from_secs(20);
     while TcpStream::connect(("127.0.0.1", port)).is_err() {
-        assert!(
-            process.try_wait().unwrap().is_none() && Instant::now() < deadline,
-            "{command:?} did not start"
-        );
+        if process.try_wait().unwrap().is_some() || Instant::now() > deadline {
+            let _ = process.kill();
+            panic!("{command:?} did not start: {:?}", process.wait());
+        }
         std::thread::sleep(Duration::from_millis(5));
     }
     process
