@@ -4,12 +4,11 @@
 -- This only decides and writes. Waits and remaining counts are derived from the reply, in Rust.
 -- Numbers are packed or formatted by hand, because Lua prints too few digits for microseconds.
 
-local pack, unpack_from, max, min = struct.pack, struct.unpack, math.max, math.min
+local pack, unpack_from, byte, call, KEYS = struct.pack, struct.unpack, string.byte, redis.call, KEYS
 
 local STATE, STATE_HEAD = '<BddddddddHc0', 67
 local TAKE, PEEK, SETTLE, BACKFILL, BAN = 1, 2, 3, 4, 5
 local CALENDAR = 2
-local LATEST = 2 ^ 53
 
 local batch = ARGV[1]
 local term_count, state_count, at = unpack_from('<HH', batch)
@@ -24,63 +23,56 @@ for i = 1, term_count do
   all_terms[i] = t
 end
 
--- MGET reads a key of another type as missing, and SET replaces it.
-local stored = redis.call('MGET', unpack(KEYS, 1, state_count))
-local states, changed, changed_count = {}, {}, 0
+-- States stay packed between steps. MGET reads a key of another type as missing, and SET replaces it.
+local stored = call('MGET', unpack(KEYS, 1, state_count))
+-- For each state that changed: when it expires, or 0 to delete it; and its sorted set, if it has one.
+local expiries, sets = {}, {}
 
-local function touch(s)
-  if not s.changed then
-    changed_count = changed_count + 1
-    s.changed, changed[changed_count] = true, s
-  end
-  s.packed = false
+local function encode(s, tail)
+  return pack(STATE, s.terms.code, s.born, s.now, s.skew, s.held, s.held_until, s.banned_until,
+    s.used, s.ends, #tail, tail)
 end
 
-local function load(index, terms, set_index)
-  local s = states[index]
-  if s then
-    return s
+local function save(s)
+  local index, terms = s.index, s.terms
+  local expiry = terms.shape.idle_at(s, terms)
+  if expiry < s.banned_until then
+    expiry = s.banned_until
   end
-  local packed = stored[index]
-  s = {
-    terms = terms, key = KEYS[index], set = KEYS[set_index], packed = '\0', changed = false, now = now,
-    born = now, at = now, skew = 0, held = 0, held_until = 0, banned_until = 0, used = 0, ends = 0, tail = '',
-  }
-  states[index] = s
-  if packed and #packed >= STATE_HEAD and packed:byte() == terms.code
-      and #packed == STATE_HEAD + unpack_from('<H', packed, STATE_HEAD - 1) then
+  stored[index], expiries[index] = encode(s, s.tail), expiry > s.now and expiry - s.skew or 0
+  if s.set then
+    sets[index] = s.set
+  end
+end
+
+-- Fills `s` with a state as it is now.
+local function load(s, index, terms, set_index)
+  local packed, stepped_back = stored[index], false
+  s.index, s.terms, s.set = index, terms, set_index > 0 and KEYS[set_index]
+  local code, length_low, length_high
+  if packed then
+    code, length_low, length_high = byte(packed), byte(packed, STATE_HEAD - 1, STATE_HEAD)
+  end
+  if code == terms.code and length_high and #packed == STATE_HEAD + length_low + 256 * length_high then
     local _
     _, s.born, s.at, s.skew, s.held, s.held_until, s.banned_until, s.used, s.ends, s.tail = unpack_from(STATE, packed)
-    s.packed, s.now = packed, now + s.skew
+    s.now = now + s.skew
     -- When Redis's clock steps back, the state's own clock carries on from where it was. So the
     -- step earns nothing and costs nothing. A calendar keeps to the real date.
-    if s.now < s.at and terms.code ~= CALENDAR then
-      s.skew, s.now = s.at - now, s.at
-      touch(s)
+    if s.now < s.at and code ~= CALENDAR then
+      s.skew, s.now, stepped_back = s.at - now, s.at, true
     end
-  end
-  terms.shape.advance(s, terms)
-  return s
-end
-
-local function encode(s)
-  local packed = pack(STATE, s.terms.code, s.born, s.now, s.skew, s.held, s.held_until, s.banned_until,
-    s.used, s.ends, #s.tail, s.tail)
-  s.packed = packed
-  return packed
-end
-
-local reply, reply_count = { pack('<d', now) }, 1
-
-local function report(s, terms, amount)
-  reply_count = reply_count + 1
-  local digest = terms.shape.digest
-  if digest then
-    s.tail = digest(s, terms, amount)
-    reply[reply_count] = encode(s)
-    s.tail, s.packed = '', false
   else
-    reply[reply_count] = s.packed or encode(s)
+    stored[index] = false
+    s.now, s.born, s.at, s.skew, s.held, s.held_until, s.banned_until = now, now, 0, 0, 0, 0, 0
+    s.used, s.ends, s.tail = 0, 0, ''
+  end
+  -- A missing state has nothing to expire, unless its sorted set has outlived it.
+  if stored[index] or s.set then
+    terms.shape.advance(s, terms)
+  end
+  if stepped_back then
+    save(s)
   end
 end
 
@@ -94,92 +86,93 @@ local function judge(s, terms, cost)
   end
   if not (fits or may_fit) and terms.ban > 0 then
     s.banned_until = s.now + terms.ban
-    touch(s)
+    save(s)
   end
   return fits
 end
 
-local function charge(s, terms, cost, ticket)
-  terms.shape.charge(s, terms, cost, ticket)
+local function charge(s)
+  local terms = s.terms
+  terms.shape.charge(s, terms, s.cost, s.ticket)
   if terms.hold > 0 then
-    s.held, s.held_until = s.held + cost, max(s.held_until, s.now + terms.hold)
+    s.held, s.held_until = s.held + s.cost, math.max(s.held_until, s.now + terms.hold)
   end
-  touch(s)
+  save(s)
 end
 
--- The targets of the current take that have room, four values each.
-local fitting, fitting_count, refused = {}, 0, false
+local function adjust(s, terms, action, amount, ticket, span, born, mark, held)
+  if action == SETTLE then
+    if born == s.born then
+      s.held = math.max(s.held - held, 0)
+    end
+    -- A sorted set knows its charges by ticket, so a stale one finds nothing.
+    if born == s.born or s.set then
+      terms.shape.give_back(s, terms, amount, mark, held, ticket)
+    end
+  elseif action == BACKFILL then
+    terms.shape.add(s, terms, amount, s.now + span, ticket)
+  elseif action == BAN then
+    s.banned_until = span > 0 and s.now + span or 0
+  else
+    s.held, s.banned_until, s.used, s.ends, s.tail = 0, 0, 0, 0, ''
+    if s.set then
+      call('DEL', s.set)
+    end
+  end
+  terms.shape.tidy(s)
+  save(s)
+end
+
+local reply, reply_count = { pack('<d', now) }, 1
+-- The targets of the current take that have room. A table for each key would cost more than the
+-- step itself, so these are used again.
+local fitting, fitting_count, refused = { {} }, 0, false
 
 while at <= #batch do
   local action, is_last, term_index, index, set_index, amount, ticket
   action, is_last, term_index, index, set_index, amount, ticket, at = unpack_from('<BBHHHdd', batch, at)
-  local terms = all_terms[term_index]
-  local s = load(index, terms, set_index)
-  local taken = false
+  local terms, s = all_terms[term_index], fitting[fitting_count + 1]
+  load(s, index, terms, set_index)
+  if action > PEEK then
+    local span, born, mark, held
+    span, born, mark, held, at = unpack_from('<dddd', batch, at)
+    adjust(s, terms, action, amount, ticket, span, born, mark, held)
+  end
 
-  if action == TAKE or action == PEEK then
-    report(s, terms, amount)
+  reply_count = reply_count + 1
+  reply[reply_count] = s.set and encode(s, terms.shape.digest(s, terms, amount)) or stored[index] or '\0'
+
+  if action <= PEEK then
     if judge(s, terms, amount) then
-      fitting[fitting_count + 1], fitting[fitting_count + 2] = s, terms
-      fitting[fitting_count + 3], fitting[fitting_count + 4] = amount, ticket
-      fitting_count = fitting_count + 4
+      s.cost, s.ticket, fitting_count = amount, ticket, fitting_count + 1
+      fitting[fitting_count + 1] = fitting[fitting_count + 1] or {}
     elseif not terms.shadow then
       refused = true
     end
-    if is_last == 1 then
-      taken = action == TAKE and not refused
-      for i = 1, taken and fitting_count or 0, 4 do
-        charge(fitting[i], fitting[i + 1], fitting[i + 2], fitting[i + 3])
-      end
-      fitting_count, refused = 0, false
-    end
-  else
-    local span, born, mark, held
-    span, born, mark, held, at = unpack_from('<dddd', batch, at)
-    if action == SETTLE then
-      -- A sorted set knows its charges by ticket, so a stale one finds nothing.
-      if born == s.born then
-        s.held = max(s.held - held, 0)
-      end
-      if born == s.born or s.set then
-        terms.shape.give_back(s, terms, amount, mark, held, ticket)
-      end
-    elseif action == BACKFILL then
-      terms.shape.add(s, terms, amount, s.now + span, ticket)
-    elseif action == BAN then
-      s.banned_until = span > 0 and s.now + span or 0
-    else
-      s.held, s.banned_until, s.used, s.ends, s.tail = 0, 0, 0, 0, ''
-      if s.set then
-        redis.call('DEL', s.set)
-      end
-    end
-    terms.shape.tidy(s)
-    touch(s)
-    report(s, terms, amount)
   end
-
   if is_last == 1 then
-    reply_count = reply_count + 1
+    local taken = action == TAKE and not refused
+    for i = 1, taken and fitting_count or 0 do
+      charge(fitting[i])
+    end
+    fitting_count, refused, reply_count = 0, false, reply_count + 1
     reply[reply_count] = taken and '\1' or '\0'
   end
 end
 
 -- Quiet keys in one batch mostly expire together, so the last expiry's text is kept.
-local last_expiry, last_expiry_text
-for i = 1, changed_count do
-  local s = changed[i]
-  local expiry = max(s.terms.shape.idle_at(s, s.terms), s.banned_until)
-  if expiry <= s.now then
-    redis.call('DEL', s.key)
-  else
-    if expiry - s.skew ~= last_expiry then
-      last_expiry = expiry - s.skew
-      last_expiry_text = string.format('%d', min(last_expiry, LATEST) / 1000 + 1)
+local last_expiry, expiry_ms
+for index = 1, state_count do
+  local expiry = expiries[index]
+  if expiry == 0 then
+    call('DEL', KEYS[index])
+  elseif expiry then
+    if expiry ~= last_expiry then
+      last_expiry, expiry_ms = expiry, string.format('%d', math.min(expiry, 2 ^ 53) / 1000 + 1)
     end
-    redis.call('SET', s.key, s.packed or encode(s), 'PXAT', last_expiry_text)
-    if s.set then
-      redis.call('PEXPIREAT', s.set, last_expiry_text)
+    call('SET', KEYS[index], stored[index], 'PXAT', expiry_ms)
+    if sets[index] then
+      call('PEXPIREAT', sets[index], expiry_ms)
     end
   end
 end

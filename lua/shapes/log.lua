@@ -8,6 +8,10 @@ local function returns_at(s, rank)
 end
 
 function log.expire(s)
+  -- An earlier step of this batch has done it.
+  if s.at == s.now then
+    return
+  end
   local count = redis.pcall('ZCARD', s.set)
   if type(count) == 'table' and count.err:find('WRONGTYPE', 1, true) then
     redis.call('DEL', s.set)

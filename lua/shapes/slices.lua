@@ -2,16 +2,17 @@
 -- number of the slice in which it returns, and a 40-bit count. Slices are numbered from `born`.
 local slices = {}
 
+local pack, unpack_from, ceil = struct.pack, struct.unpack, math.ceil
 local SLICES, RUN, RUN_SIZE, MOST = 100, '<BI5', 6, 2 ^ 40 - 1
 
 -- Fewer than 256 slices are ever in use, so the low byte places a run against the last.
 local function run_at(s, width, position)
-  local low_byte, permits = struct.unpack(RUN, s.tail, position)
+  local low_byte, permits = unpack_from(RUN, s.tail, position)
   local last = (s.ends - s.born) / width
   return last - (last - low_byte) % 256, permits
 end
 
--- Changes one slice's count. Nearly always that is the last or a new last, so it looks backwards.
+-- Changes one slice's count. Nearly always that is the last, so it looks backwards.
 local function change(s, width, slice, by)
   local position, before, after, permits = #s.tail - RUN_SIZE + 1, 0, 1, 0
   while position > 0 do
@@ -28,8 +29,8 @@ local function change(s, width, slice, by)
     local last = total > 0 and slice or before > 0 and run_at(s, width, before - RUN_SIZE + 1) or 0
     s.ends = s.born + last * width
   end
-  local run = total > 0 and struct.pack(RUN, slice % 256, total) or ''
-  s.tail = s.tail == '' and run or s.tail:sub(1, before) .. run .. s.tail:sub(after)
+  local run = total > 0 and pack(RUN, slice % 256, total) or ''
+  s.tail = s.tail:sub(1, before) .. run .. s.tail:sub(after)
   s.used = s.used + total - permits
 end
 
@@ -53,7 +54,13 @@ end
 
 function slices.add(s, terms, permits, returns)
   local width = terms.window / SLICES
-  change(s, width, math.ceil((returns - s.born) / width), permits)
+  local slice = ceil((returns - s.born) / width)
+  local ends = s.born + slice * width
+  if ends > s.ends then
+    s.used, s.ends, s.tail = s.used + permits, ends, s.tail .. pack(RUN, slice % 256, permits)
+  else
+    change(s, width, slice, permits)
+  end
 end
 
 function slices.give_back(s, terms, permits, returns)

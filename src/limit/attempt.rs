@@ -31,7 +31,7 @@ pub(super) struct Attempt<'a> {
 
 /// The claims that one place decides together, as a bit for each index.
 #[derive(Clone, Copy)]
-pub(super) struct Group {
+struct Group {
     /// `None` is this replica's table.
     lane: Option<usize>,
     members: u64,
@@ -43,6 +43,13 @@ impl<'a> Attempt<'a> {
     pub fn new(core: &'a Arc<Core>, claims: &'a [Claim<'a>], charging: bool) -> Self {
         let readings = smallvec![Reading::default(); claims.len()];
         Self { core, claims, readings, stakes: Vec::new(), charging, unavailable: false }
+    }
+
+    /// For a lone claim that this replica could not decide.
+    pub async fn ask_alone(core: &'a Arc<Core>, claims: &'a [Claim<'a>], lane: usize) -> Decision {
+        let mut attempt = Self::new(core, claims, true);
+        attempt.ask_store(smallvec![Group { lane: Some(lane), members: 1 }]).await;
+        attempt.finish()
     }
 
     pub async fn run(mut self) -> Self {
@@ -57,7 +64,7 @@ impl<'a> Attempt<'a> {
     }
 
     /// Does all that needs no trip to the store. Returns the groups that are left for [`Self::ask_store`].
-    pub fn decide_here(&mut self) -> Groups {
+    fn decide_here(&mut self) -> Groups {
         let Some(fleet) = self.core.fleet() else {
             self.decide_in_memory();
             return Groups::new();
@@ -121,7 +128,7 @@ impl<'a> Attempt<'a> {
         )
     }
 
-    pub async fn ask_store(&mut self, mut groups: Groups) {
+    async fn ask_store(&mut self, mut groups: Groups) {
         let Some(fleet) = self.core.fleet().filter(|_| !groups.is_empty()) else { return };
         let deadline = Instant::now() + fleet.timeout();
         let mut is_first = true;

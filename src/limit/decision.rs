@@ -45,6 +45,11 @@ pub enum Verdict {
 }
 
 impl Decision {
+    pub(super) fn of_one(reading: Reading) -> Self {
+        let outcome = if reading.refuses() { Outcome::Refused } else { Outcome::Admitted };
+        Self { outcome, readings: SmallVec::from_buf_and_len([reading; 2], 1), permit: Permit::default() }
+    }
+
     /// The longest wait among the rules that refused, and at least 1.
     pub fn retry_after_seconds(&self) -> u64 {
         let refusals = self.readings.iter().filter(|reading| reading.refuses());

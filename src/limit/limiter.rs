@@ -5,9 +5,11 @@ use std::time::Duration;
 
 use prometheus_client::registry::Registry;
 
+use super::algorithm::Purpose;
 use super::attempt::Attempt;
+use super::memory::Item;
 use super::redis::Redis;
-use super::shared::{Fleet, Shared, Store};
+use super::shared::{Fleet, Recall, Shared, Store};
 use super::table::Table;
 use super::{Claim, Decision, Reading, ReplicaId, Rule, SetupError, StoreError, queue};
 use crate::clock::Clock;
@@ -81,21 +83,31 @@ impl Limiter {
     pub async fn acquire(&self, claims: &[Claim<'_>]) -> Decision {
         assert!(claims.len() <= MAX_LIMITS_PER_ROUTE, "too many claims for one request");
         // The slow paths are boxed, so that every request does not carry their state.
-        if claims.iter().any(|claim| claim.rule.max_wait > 0) {
-            return Box::pin(queue::acquire(&self.core, claims)).await;
-        }
-        let rest = {
-            let mut attempt = Attempt::new(&self.core, claims, true);
-            let groups = attempt.decide_here();
-            if groups.is_empty() {
-                return attempt.finish();
+        match claims {
+            [claim] if claim.rule.is_final_at_once() => match self.decide_alone(*claim) {
+                Ok(reading) => Decision::of_one(reading),
+                Err(lane) => Box::pin(Attempt::ask_alone(&self.core, claims, lane)).await,
+            },
+            _ if claims.iter().any(|claim| claim.rule.max_wait > 0) => {
+                Box::pin(queue::acquire(&self.core, claims)).await
             }
-            Box::pin(async move {
-                attempt.ask_store(groups).await;
-                attempt.finish()
-            })
+            _ => Box::pin(async { Attempt::new(&self.core, claims, true).run().await.finish() }).await,
+        }
+    }
+
+    /// The commonest request has one claim and nothing to give back, so it needs no [`Attempt`]
+    /// unless the store must be asked. Then this returns the lane.
+    fn decide_alone(&self, claim: Claim<'_>) -> Result<Reading, usize> {
+        let now = self.core.clock.now();
+        let Some(fleet) = self.core.fleet().filter(|_| claim.rule.is_shared()) else {
+            let mut items = [Item::new(claim)];
+            self.core.table.take(&mut items, Purpose::Spend, now, true);
+            return Ok(items[0].reading);
         };
-        rest.await
+        match fleet.recall(claim, now, true, false) {
+            Recall::Leased(reading, _) | Recall::Refused(reading) => Ok(reading),
+            Recall::HadRoom(_) | Recall::Unknown => Err(fleet.lane_of(claim.client)),
+        }
     }
 
     /// Like [`acquire`](Self::acquire), but counts on this replica alone and never waits: a

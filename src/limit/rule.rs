@@ -132,6 +132,11 @@ impl Rule {
         self.shape == Shape::Bucket && (self.max_wait > 0 || self.warmup > 0)
     }
 
+    /// Whether an admitted request neither waits nor has anything to give back.
+    pub(super) fn is_final_at_once(&self) -> bool {
+        self.max_wait == 0 && self.shape != Shape::Slots && !self.policy.refundable
+    }
+
     pub(super) fn waits_for_slots(&self) -> bool {
         self.shape == Shape::Slots && self.max_wait > 0 && !self.policy.shadow
     }

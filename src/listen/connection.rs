@@ -153,6 +153,8 @@ impl Watch {
             .max_header_size(limits::HEAD_BYTES)
             .max_buf_size(limits::BUFFER_BYTES)
             .header_read_timeout(None)
+            // The wire watches for a hang-up. hyper would allocate a read buffer each request to do so.
+            .half_close(true)
             .serve_connection(TokioIo::new(wire), exchanges)
             .with_upgrades();
         let mut is_between_messages = false;

@@ -24,13 +24,16 @@ const SMALL_WRITE: usize = 1024;
 /// How far into a waiting request we read to see whether its client is still there.
 const LOOK_AHEAD: usize = 128 * 1024;
 
+/// After that much of a long upload, this is still enough to see its end.
+const GLANCE: usize = 4 * 1024;
+
 pub type Stream = Either<TcpStream, Box<TlsStream<TcpStream>>>;
 
 pub struct Wire {
     stream: Stream,
     /// Taken from the stream, and yet to be seen by hyper.
     unread: BytesMut,
-    /// The last read found nothing, so the task will hear of the next byte or a hang-up.
+    /// In this poll a read found nothing, so the task will hear of the next byte or a hang-up.
     is_watched: bool,
     look_ahead_left: usize,
     activity: Arc<Activity>,
@@ -68,10 +71,13 @@ impl Wire {
         self.unread = [bytes, &self.unread].concat().trim_ascii_start().into();
     }
 
-    /// hyper stops reading while nobody wants a request's body, as in a limiter's queue, and so
-    /// would miss a hang-up that lies behind that body.
+    /// Notices a client that leaves while its request waits, even behind a body that nobody has
+    /// asked for yet, as in a limiter's queue.
     fn look_for_hang_up(&mut self, cx: &mut Context<'_>) -> io::Result<()> {
-        while !self.is_watched && self.look_ahead_left > 0 {
+        if self.unread.is_empty() {
+            self.look_ahead_left = self.look_ahead_left.max(GLANCE);
+        }
+        while self.look_ahead_left > 0 && self.tcp().poll_read_ready(cx)?.is_ready() {
             self.unread.reserve(self.look_ahead_left.min(8 * 1024));
             let room = &mut (&mut self.unread).limit(self.look_ahead_left);
             match poll_read_buf(Pin::new(&mut self.stream), cx, room)? {
@@ -169,7 +175,8 @@ impl AsyncWrite for Wire {
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         // hyper flushes at the end of every poll, which makes this the place to look.
-        if self.activity.awaiting_service.get() > 0 && !self.activity.opaque.get() {
+        let is_watched = std::mem::take(&mut self.is_watched);
+        if !is_watched && self.activity.awaiting_service.get() > 0 && !self.activity.opaque.get() {
             self.look_for_hang_up(cx)?;
         }
         let polled = Pin::new(&mut self.stream).poll_flush(cx);

@@ -52,6 +52,7 @@ pub struct Exchange {
     pub diverted_to: Option<usize>,
 }
 
+/// Boxed for the same reason.
 pub struct Answer {
     pub response: Response<Body>,
     pub record: Record,
@@ -78,7 +79,11 @@ impl Exchange {
 
     /// Turns the request away with `reply`, unless it is a preflight, which a browser would not
     /// let its page read.
-    pub fn turn_away(mut self: Box<Self>, reply: impl FnOnce(Reply) -> Reply, outcome: Outcome) -> Answer {
+    pub fn turn_away(
+        mut self: Box<Self>,
+        reply: impl FnOnce(Reply) -> Reply,
+        outcome: Outcome,
+    ) -> Box<Answer> {
         let reply = match self.audience.preflight(&self.request) {
             Some(approval) => approval,
             // The request's header map has room already, and hyper uses it again for the next.
@@ -87,16 +92,16 @@ impl Exchange {
         Answer::own(reply, &self.audience, outcome, self.record)
     }
 
-    pub fn reject(mut self: Box<Self>, why: &Rejection) -> Answer {
+    pub fn reject(mut self: Box<Self>, why: &Rejection) -> Box<Answer> {
         self.record.failed(why);
         self.turn_away(|reply| reply.rejection(why), Outcome::Error)
     }
 }
 
 impl Answer {
-    pub fn own(reply: Reply, audience: &Audience, outcome: Outcome, mut record: Record) -> Self {
+    pub fn own(reply: Reply, audience: &Audience, outcome: Outcome, mut record: Record) -> Box<Self> {
         record.ends(reply.status(), outcome);
         let response = audience.address(reply).map(Body::own);
-        Self { response, record }
+        Box::new(Self { response, record })
     }
 }

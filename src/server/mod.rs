@@ -16,7 +16,6 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use anyhow::Context;
-use tokio::runtime::LocalRuntime;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::task::{JoinSet, spawn_local};
 use tokio::time::{sleep, timeout};
@@ -45,7 +44,7 @@ pub fn run(config: Config, file: Option<PathBuf>, on_ready: impl FnOnce(&Bound))
     if let Err(cause) = rlimit::increase_nofile_limit(u64::MAX) {
         tracing::warn!(%cause, "cannot raise the limit on open files");
     }
-    let runtime = LocalRuntime::new()?;
+    let runtime = workers::runtime()?;
     let served = runtime.block_on(serve(config, file, on_ready));
     // A name lookup that hangs must not hold up the exit.
     runtime.shutdown_background();

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
 use tokio::net::TcpStream;
-use tokio::runtime::LocalRuntime;
+use tokio::runtime::{Builder, LocalOptions, LocalRuntime};
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use tokio::task::{spawn_blocking, spawn_local};
 use tokio_util::sync::CancellationToken;
@@ -17,6 +17,17 @@ use crate::proxy::{self, Shared};
 
 /// A connection between two runtimes, registered with neither.
 type Handover = Arrival<std::net::TcpStream>;
+
+/// Tasks run this many times between looks at the sockets. tokio's 61 splits up the requests that
+/// arrived together, and with them the batches for Redis.
+const TASKS_PER_ROUND: u32 = 512;
+
+pub fn runtime() -> io::Result<LocalRuntime> {
+    Builder::new_current_thread()
+        .enable_all()
+        .event_interval(TASKS_PER_ROUND)
+        .build_local(LocalOptions::default())
+}
 
 pub struct Workers {
     own: Worker,
@@ -32,16 +43,14 @@ impl Workers {
             let (shared, draining) = (shared.clone(), draining.clone());
             let (report, started) = std::sync::mpsc::channel();
             let thread =
-                thread::Builder::new().name(format!("worker-{number}")).spawn(
-                    move || match LocalRuntime::new() {
-                        Ok(runtime) => {
-                            drop(report);
-                            runtime.block_on(async { Worker::new(shared, draining).run(inbox).await });
-                            runtime.shutdown_background();
-                        }
-                        Err(error) => drop(report.send(error)),
-                    },
-                )?;
+                thread::Builder::new().name(format!("worker-{number}")).spawn(move || match runtime() {
+                    Ok(runtime) => {
+                        drop(report);
+                        runtime.block_on(async { Worker::new(shared, draining).run(inbox).await });
+                        runtime.shutdown_background();
+                    }
+                    Err(error) => drop(report.send(error)),
+                })?;
             started.recv().map_or(Ok((sender, thread)), Err)
         };
         Ok(Self {

@@ -18,6 +18,7 @@ use super::{Failure, Op, Seen, Store, Taken};
 use crate::limit::limiter::Core;
 
 const MAX_CALLS: usize = 4;
+const MAX_GATHER_TURNS: usize = 4;
 /// Keeps one script short, so that Redis's other clients never wait long.
 const MAX_BATCH_TARGETS: usize = 256;
 /// Give-backs past this many are forfeited while the store is away.
@@ -99,30 +100,40 @@ impl Lane {
         let mut full_since = None;
         loop {
             tokio::select! {
-                biased;
-                Some((ops, thens, sent, results)) = calls.next() => {
-                    let Some(core) = core.upgrade() else { return };
-                    let trip = Trip { sent, received: clock.now() };
-                    conclude(&core, ops, thens, results, trip);
-                    let mut waiting = self.waiting.lock();
-                    waiting.calls_out -= 1;
-                    full_since = full_since.filter(|_| !waiting.jobs.is_empty());
-                }
-                () = self.wake.notified(), if calls.len() < MAX_CALLS => {
-                    // Requests that are ready to run get to join this batch.
-                    tokio::task::yield_now().await;
-                    let (ops, thens) = self.next_batch();
-                    if ops.is_empty() {
-                        continue;
-                    }
-                    let (now, sent, store) = (Instant::now(), clock.now(), &*store);
-                    let deadline = full_since.take().unwrap_or(now) + store.timeout();
-                    calls.push_back(async move {
-                        let results = run(store, index, &ops, deadline).await;
-                        (ops, thens, sent, results)
-                    });
-                    full_since = (calls.len() == MAX_CALLS).then_some(now);
-                }
+                            biased;
+                            Some((ops, thens, sent, results)) = calls.next() => {
+                                let Some(core) = core.upgrade() else { return };
+                                let trip = Trip { sent, received: clock.now() };
+                                conclude(&core, ops, thens, results, trip);
+                                let mut waiting = self.waiting.lock();
+                                waiting.calls_out -= 1;
+                                full_since = full_since.filter(|_| !waiting.jobs.is_empty());
+                            }
+                            () = self.wake.notified(), if calls.len() < MAX_CALLS => {
+            self.gather().await;
+                                let (ops, thens) = self.next_batch();
+                                if ops.is_empty() {
+                                    continue;
+                                }
+                                let (now, sent, store) = (Instant::now(), clock.now(), &*store);
+                                let deadline = full_since.take().unwrap_or(now) + store.timeout();
+                                calls.push_back(async move {
+                                    let results = run(store, index, &ops, deadline).await;
+                                    (ops, thens, sent, results)
+                                });
+                                full_since = (calls.len() == MAX_CALLS).then_some(now);
+                            }
+                        }
+        }
+    }
+
+    /// Lets requests that have already arrived join the batch. An idle replica waits one turn.
+    async fn gather(&self) {
+        for _ in 0..MAX_GATHER_TURNS {
+            let before = self.backlog();
+            tokio::task::yield_now().await;
+            if self.backlog() == before || before >= MAX_BATCH_TARGETS / 2 {
+                return;
             }
         }
     }

@@ -1,5 +1,7 @@
 //! The innermost service: sends the request to its upstream, or answers in the upstream's place.
 
+use std::future::poll_fn;
+use std::task::Poll;
 use std::time::Instant;
 
 use http::header::{CONNECTION, CONTENT_LENGTH, HOST, UPGRADE, VIA};
@@ -32,6 +34,7 @@ pub async fn forward(mut exchange: Box<Exchange>) -> Answered {
         }
     };
     prepare(&mut exchange, route);
+    let_others_catch_up().await;
     let sent = exchange.record.line.is_some().then(Instant::now);
 
     let breaker = |upstream: usize| config.upstreams[upstream].circuit_breaker.as_ref();
@@ -60,7 +63,7 @@ pub async fn forward(mut exchange: Box<Exchange>) -> Answered {
             clean(&mut response);
             record.ends(response.status(), outcome);
             let response = response.map(Body::passed);
-            return Ok(Answer { response, record });
+            return Ok(Box::new(Answer { response, record }));
         }
         (Err(Error::BreakerOpen { wait, .. }), Some(Target::Respond(respond))) => {
             let wait = crate::clock::micros(wait);
@@ -73,6 +76,20 @@ pub async fn forward(mut exchange: Box<Exchange>) -> Answered {
         }
     };
     Ok(Answer::own(reply, &exchange.audience, outcome, record))
+}
+
+/// Goes to the back of the worker's queue, so that requests that arrived together leave together.
+/// The upstream is then woken once for all of them, and each wake-up costs as much as a parse.
+async fn let_others_catch_up() {
+    let mut has_waited = false;
+    poll_fn(|cx| match std::mem::replace(&mut has_waited, true) {
+        true => Poll::Ready(()),
+        false => {
+            cx.waker().wake_by_ref();
+            Poll::Pending
+        }
+    })
+    .await;
 }
 
 /// Turns the client's request into the upstream's.

@@ -19,12 +19,12 @@ use super::Body;
 use super::exchange::{Answer, Exchange};
 
 /// A failure is answered where it happens, so none is left to return.
-type Answered = Result<Answer, Infallible>;
+type Answered = Result<Box<Answer>, Infallible>;
 
 /// The rest of the stack, as a layer sees it.
-trait Next: Service<Box<Exchange>, Response = Answer, Error = Infallible> + Copy {}
+trait Next: Service<Box<Exchange>, Response = Box<Answer>, Error = Infallible> + Copy {}
 
-impl<S: Service<Box<Exchange>, Response = Answer, Error = Infallible> + Copy> Next for S {}
+impl<S: Service<Box<Exchange>, Response = Box<Answer>, Error = Infallible> + Copy> Next for S {}
 
 pub fn stack() -> impl Service<Box<Exchange>, Response = Response<Body>, Error = Infallible, Future: 'static>
 {

@@ -8,7 +8,7 @@ use http::Response;
 use super::Next;
 use crate::identity::{client_address, is_trusted};
 use crate::proxy::Body;
-use crate::proxy::exchange::{Answer, Exchange};
+use crate::proxy::exchange::Exchange;
 use crate::proxy::reply::Audience;
 
 pub fn observe(
@@ -25,8 +25,5 @@ pub fn observe(
     exchange.audience = Audience::of(&exchange.request, seen.grpc, &config.cors_origins);
     exchange.seen = seen;
 
-    next.call(exchange).map_ok(|Answer { response, record }| {
-        drop(record);
-        response
-    })
+    next.call(exchange).map_ok(|answer| answer.response)
 }
