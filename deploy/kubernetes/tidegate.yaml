@@ -22,6 +22,8 @@ data:
 
     limits:
       per-key: {key: "header:x-api-key", rate: 100/min}
+      # Each made-up key has a budget of its own, so this is what stops them.
+      per-ip: {key: ip, rate: 50/s, algorithm: token_bucket, burst: 200, all_routes: true}
 
     routes:
       - {name: api, path: /, upstream: api, limits: [per-key]}

@@ -55,6 +55,14 @@ fn every_proxy_yaml_passes_check_without_a_warning() {
 }
 
 #[test]
+fn every_proxy_yaml_limits_a_client_that_makes_up_keys() {
+    for yaml in [text("compose/tidegate/proxy.yaml"), kubernetes_config()] {
+        let limit = &documents(&yaml)[0]["limits"]["per-ip"];
+        assert!(limit["key"] == "ip" && limit["all_routes"] == true, "{yaml}");
+    }
+}
+
+#[test]
 fn a_pod_exposes_the_configured_ports_and_is_given_time_to_drain() {
     let config = &documents(&kubernetes_config())[0];
     let pod = &kubernetes("Deployment")["spec"]["template"]["spec"];
