@@ -33,3 +33,7 @@ pub use crate::proxy::Body;
 pub use layer::{LimitLayer, LimitService};
 pub use limit::{Admitted, Denied, Key, Limit};
 pub use store::{InvalidLimit, Store};
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/library.md")]
+struct Manual;
