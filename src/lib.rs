@@ -23,4 +23,6 @@ pub mod upstream;
 pub mod clock;
 pub mod config;
 pub mod fingerprint;
+pub mod normal;
+mod problem;
 pub mod telemetry;

@@ -181,7 +181,8 @@ impl Query {
             Some(hex) if self.key.is_empty() => {
                 let client = hex.parse().ok().filter(|_| hex.len() == 32);
                 let client = client.ok_or(invalid("a fingerprint is 32 hexadecimal digits"))?;
-                TypedClient { client, plan: 0, exempt: false }
+                let plan = limit.plan_by_fingerprint(client, None);
+                TypedClient { client, plan: plan.unwrap_or(0), exempt: plan.is_none() }
             }
             Some(_) => return Err(invalid("give a key or a fingerprint, not both")),
         };

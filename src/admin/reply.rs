@@ -6,6 +6,8 @@ use http::{Method, Response, StatusCode};
 use http_body_util::Full;
 use serde::Serialize;
 
+use crate::problem;
+
 pub type Reply = Response<Full<Bytes>>;
 
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -49,8 +51,7 @@ impl Problem {
             Self::NotJson => StatusCode::UNSUPPORTED_MEDIA_TYPE,
             Self::NoRedis => StatusCode::SERVICE_UNAVAILABLE,
         };
-        let body = serde_json::json!({"status": status.as_u16(), "detail": self.to_string()});
-        let mut reply = new(status, "application/problem+json", body.to_string());
+        let mut reply = new(status, problem::MEDIA_TYPE, problem::document(status, &self.to_string()));
         if let Self::WrongMethod(method) = self
             && let Ok(allowed) = method.as_str().parse()
         {

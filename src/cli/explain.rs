@@ -9,9 +9,10 @@ use http::header::HOST;
 use http::{HeaderName, HeaderValue, Method, Request, Uri};
 
 use crate::config::{Charge, Config, HostPattern, KeyPart, PathPattern, Route, Target};
-use crate::identity::{client_address, is_trusted};
+use crate::identity::client_address;
+use crate::normal::path;
 use crate::proxy::{Head, Rejection, Rulebook, Standing};
-use crate::route::path;
+use crate::route::stripped_path;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -40,7 +41,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     let clients = &rulebook.config().clients;
     let sent: Vec<_> = request.headers().keys().cloned().collect();
     let headers = request.headers_mut();
-    rulebook.screen.clean(headers, is_trusted(clients, peer));
+    rulebook.screen.clean(headers, clients.trusts(peer));
     super::print(Explanation {
         rulebook: &rulebook,
         peer,
@@ -110,7 +111,7 @@ impl Display for Explanation<'_> {
         if let Err(why) = (self.rulebook).identify(routed.route, &self.head, self.address) {
             return rejected(f, &why);
         }
-        let path = path::stripped(route, &routed.path).map_or(routed.path, Cow::Owned);
+        let path = stripped_path(route, &routed.path).map_or(routed.path, Cow::Owned);
         row(f, "Result", format_args!("if admitted, {}", fate(config, &route.target, &path)))
     }
 }
@@ -120,7 +121,7 @@ impl Explanation<'_> {
         let (clients, peer) = (&self.rulebook.config().clients, self.peer);
         let header = clients.client_ip_header.as_ref();
         let header = header.map_or("x-forwarded-for", HeaderName::as_str);
-        let why = match (is_trusted(clients, peer), self.address == peer) {
+        let why = match (clients.trusts(peer), self.address == peer) {
             (false, _) => "the peer, which is not in trusted_proxies".into(),
             (true, true) => format!("the peer: it is trusted, but names nobody in {header}"),
             (true, false) => format!("from {header}, because the peer {peer} is trusted"),

@@ -9,6 +9,7 @@ mod model;
 mod read;
 mod schema;
 mod spelling;
+mod tls;
 mod units;
 mod vocabulary;
 mod yaml;
@@ -20,6 +21,7 @@ pub use error::ConfigError;
 pub use model::*;
 pub(crate) use read::text_file;
 pub use schema::json_schema;
+pub use tls::{crypto_provider, read_roots};
 pub use units::{Span, parse_duration};
 
 /// The `proxy.yaml` that comes with Tidegate.

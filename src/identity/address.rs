@@ -4,7 +4,7 @@ use std::io::{Cursor, Write};
 use std::net::{IpAddr, SocketAddr};
 
 use http::HeaderMap;
-use ipnet::{IpNet, Ipv6Net};
+use ipnet::IpNet;
 
 use super::X_FORWARDED_FOR;
 use crate::config::Clients;
@@ -25,15 +25,11 @@ impl Networks {
     }
 }
 
-pub fn is_trusted(clients: &Clients, address: IpAddr) -> bool {
-    (clients.trusted_proxies.iter()).any(|network| network.contains(&address))
-}
-
 /// Walks from the peer towards the client for as long as each hop is trusted. Only the entry that
 /// a trusted hop wrote is believed: anything further left is the client's own claim.
 pub fn client_address(clients: &Clients, peer: IpAddr, headers: &HeaderMap) -> IpAddr {
     let mut address = peer.to_canonical();
-    if !is_trusted(clients, address) {
+    if !clients.trusts(address) {
         return address;
     }
     let lines = match &clients.client_ip_header {
@@ -46,7 +42,7 @@ pub fn client_address(clients: &Clients, peer: IpAddr, headers: &HeaderMap) -> I
         .filter(|entry| !entry.is_empty());
     for hop in entries.map_while(parse_entry) {
         address = hop;
-        if !is_trusted(clients, hop) {
+        if !clients.trusts(hop) {
             break;
         }
     }
@@ -68,15 +64,12 @@ pub struct AddressText {
 }
 
 impl AddressText {
-    pub fn new(address: IpAddr, ipv6_prefix: u8) -> Self {
+    pub fn new(address: IpAddr, clients: &Clients) -> Self {
         let mut text = Cursor::new([0; 44]);
         // The longest network, eight full groups and `/128`, fits.
-        let _ = match address.to_canonical() {
-            IpAddr::V4(address) => write!(text, "{address}"),
-            IpAddr::V6(address) => {
-                let network = Ipv6Net::new(address, ipv6_prefix).unwrap_or(address.into());
-                write!(text, "{}", network.trunc())
-            }
+        let _ = match clients.network_of(address) {
+            IpNet::V4(single) => write!(text, "{}", single.addr()),
+            IpNet::V6(network) => write!(text, "{network}"),
         };
         Self { length: text.position() as usize, bytes: text.into_inner() }
     }

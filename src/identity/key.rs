@@ -9,7 +9,7 @@ use http::{HeaderMap, HeaderValue, Method};
 use percent_encoding::percent_decode;
 
 use super::AddressText;
-use crate::config::KeyPart;
+use crate::config::{Clients, KeyPart};
 
 /// A request has two values for one part. Servers differ on which they read, so we read neither.
 #[derive(Debug, PartialEq)]
@@ -20,7 +20,7 @@ type Value<'a> = Cow<'a, [u8]>;
 /// All that a key can be made of.
 pub struct Facts<'a> {
     pub address: IpAddr,
-    pub ipv6_prefix: u8,
+    pub clients: &'a Clients,
     /// Filled in on first use.
     pub address_text: OnceCell<AddressText>,
     pub method: &'a Method,
@@ -35,7 +35,7 @@ pub struct Facts<'a> {
 
 impl Facts<'_> {
     pub fn address_text(&self) -> &[u8] {
-        let format = || AddressText::new(self.address, self.ipv6_prefix);
+        let format = || AddressText::new(self.address, self.clients);
         self.address_text.get_or_init(format).as_bytes()
     }
 
@@ -46,7 +46,7 @@ impl Facts<'_> {
             KeyPart::Global => return Ok(Some(Value::default())),
             KeyPart::Ip => self.address_text().into(),
             KeyPart::Header(name) => only(lines(name).map(|line| line.trim_ascii().into()))?,
-            KeyPart::Bearer => only(lines(&AUTHORIZATION).map(bearer_token))?,
+            KeyPart::Bearer => only(lines(&AUTHORIZATION).flat_map(bearer_tokens))?,
             KeyPart::Query(name) => only(query_values(self.query, name))?,
             KeyPart::Cookie(name) => only(lines(&COOKIE).flat_map(|l| cookie_values(l, name)))?,
             KeyPart::Host => self.host.as_bytes().into(),
@@ -67,13 +67,13 @@ fn only<'a>(mut values: impl Iterator<Item = Value<'a>>) -> Result<Value<'a>, Am
     }
 }
 
-/// Empty for any other scheme.
-fn bearer_token(line: &[u8]) -> Value<'_> {
-    let mut words = line.trim_ascii().splitn(2, u8::is_ascii_whitespace);
-    match (words.next(), words.next()) {
-        (Some(scheme), Some(token)) if scheme.eq_ignore_ascii_case(b"bearer") => token.trim_ascii().into(),
-        _ => Value::default(),
-    }
+/// Each word after the scheme, since servers differ on which of several is the token. Any other
+/// scheme gives one empty value.
+fn bearer_tokens(line: &[u8]) -> impl Iterator<Item = Value<'_>> {
+    let mut words = line.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty());
+    let is_bearer = words.next().is_some_and(|scheme| scheme.eq_ignore_ascii_case(b"bearer"));
+    let mut tokens = words.take_while(move |_| is_bearer).map(Value::from);
+    std::iter::once(tokens.next().unwrap_or_default()).chain(tokens)
 }
 
 fn query_values<'a>(query: &'a str, name: &str) -> impl Iterator<Item = Value<'a>> {

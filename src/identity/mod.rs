@@ -6,7 +6,7 @@
 mod address;
 mod key;
 
-pub use address::{AddressText, Networks, client_address, is_trusted};
+pub use address::{AddressText, Networks, client_address};
 pub use key::{Ambiguous, Facts};
 
 pub const X_FORWARDED_FOR: http::HeaderName = http::HeaderName::from_static("x-forwarded-for");

@@ -26,7 +26,7 @@ use super::exchange::{Exchanges, Session};
 use super::gate::Ticket;
 use super::head::Refusal;
 use super::wire::{Stream, Wire};
-use super::{Handler, Peer, Pulse, limits, proxy_protocol, socket};
+use super::{Handler, OnRefusal, Peer, Pulse, limits, proxy_protocol, socket};
 
 const SLOW_HEAD: Refusal = Refusal(StatusCode::REQUEST_TIMEOUT, "The request's head took over 10 s.");
 
@@ -57,13 +57,18 @@ impl<S> Arrival<S> {
 }
 
 /// Serves requests with the handler that `handler_for` makes, until the connection ends.
-pub async fn serve<H: Handler>(arrival: Arrival, pulse: Rc<Pulse>, handler_for: impl FnOnce(Peer) -> H) {
+pub async fn serve<H: Handler>(
+    arrival: Arrival,
+    pulse: Rc<Pulse>,
+    on_refusal: OnRefusal,
+    handler_for: impl FnOnce(Peer) -> H,
+) {
     let (stream, peer, ticket) = match Box::pin(greet(arrival)).await {
         Ok(greeted) => greeted,
         Err(cause) => return tracing::debug!(%cause, "a connection ended before its first request"),
     };
     let is_http2 = matches!(&stream, Either::Right(tls) if tls.get_ref().1.alpn_protocol() == Some(b"h2"));
-    let session = Rc::new(Session { activity: Arc::default(), pulse });
+    let session = Rc::new(Session { activity: Arc::default(), pulse, on_refusal });
     let wire = Wire::new(stream, session.activity.clone(), ticket);
     let exchanges = Exchanges { handler: RefCell::new(handler_for(peer)), session: session.clone() };
     let mut watch = Watch { session, patience: Patience::default() };
@@ -187,9 +192,19 @@ impl Watch {
             return (!self.should_close(Verdict::Resting)).then_some((wire, service));
         }
         match ending {
-            Err(Verdict::SlowHead) => Box::pin(wire.close_with(&SLOW_HEAD.to_http1())).await,
+            Err(Verdict::SlowHead) => {
+                (self.session.on_refusal)(SLOW_HEAD.0);
+                Box::pin(wire.close_with(&SLOW_HEAD.to_http1())).await;
+            }
             Ok(Err(error)) if error.is_parse_version_h2() => Box::pin(self.serve_http2(wire, service)).await,
-            Ok(Err(error)) if error.is_parse() => Box::pin(wire.close_with(b"")).await,
+            Ok(Err(error)) if error.is_parse() => {
+                // hyper has answered already.
+                (self.session.on_refusal)(match error.is_parse_too_large() {
+                    true => StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE,
+                    false => StatusCode::BAD_REQUEST,
+                });
+                Box::pin(wire.close_with(b"")).await;
+            }
             Ok(Ok(())) if activity.had_body.get() || has_input => Box::pin(wire.close_with(b"")).await,
             Ok(Err(_)) | Err(Verdict::Stopped) if activity.unframed.get() => reset(&wire),
             Err(Verdict::StalledReader) => reset(&wire),

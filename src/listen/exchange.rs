@@ -19,7 +19,8 @@ use tower::Service;
 
 use super::Pulse;
 use super::activity::Activity;
-use super::head::{self, PROBLEM_JSON, Refusal};
+use super::head::{self, Refusal};
+use crate::problem;
 
 type BoxError = Box<dyn Error + Send + Sync>;
 
@@ -41,10 +42,14 @@ where
     type Body = B;
 }
 
+/// Hears the status of each request that is answered without its [`Handler`].
+pub type OnRefusal = Rc<dyn Fn(StatusCode)>;
+
 /// What the requests on one connection share.
 pub struct Session {
     pub activity: Arc<Activity>,
     pub pulse: Rc<Pulse>,
+    pub on_refusal: OnRefusal,
 }
 
 /// The service that hyper calls.
@@ -72,7 +77,10 @@ impl<H: Handler> hyper::service::Service<Request<Incoming>> for Exchanges<H> {
         };
         let answer = match checked {
             Ok(()) => Answer::Handled { future: self.handler.borrow_mut().call(request) },
-            Err(refusal) => Answer::Refused { refusal },
+            Err(refusal) => {
+                (self.session.on_refusal)(refusal.0);
+                Answer::Refused { refusal }
+            }
         };
         Exchange { answer, turn, is_http1 }
     }
@@ -137,7 +145,7 @@ impl<F: Future<Output = Result<Response<B>, Infallible>>, B> Future for Exchange
             AnswerProjection::Refused { refusal } => {
                 let mut response = Response::new(Either::Right(Full::new(refusal.body())));
                 *response.status_mut() = refusal.0;
-                response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(PROBLEM_JSON));
+                response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(problem::MEDIA_TYPE));
                 (response, true)
             }
         };

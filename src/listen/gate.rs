@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use arc_swap::ArcSwap;
 use http::StatusCode;
-use ipnet::{IpNet, Ipv6Net};
+use ipnet::IpNet;
 use parking_lot::Mutex;
 use tokio_rustls::TlsAcceptor;
 
@@ -51,19 +51,6 @@ impl Rules {
             max_connections: config.max_connections,
             max_connections_per_ip: config.max_connections_per_ip,
         })
-    }
-
-    fn trusts(&self, address: IpAddr) -> bool {
-        self.clients.trusted_proxies.iter().any(|net| net.contains(&address))
-    }
-
-    fn client_at(&self, address: IpAddr) -> IpNet {
-        match address {
-            IpAddr::V6(v6) => {
-                Ipv6Net::new(v6, self.clients.ipv6_prefix).map_or(address.into(), |net| net.trunc().into())
-            }
-            IpAddr::V4(_) => address.into(),
-        }
     }
 }
 
@@ -109,7 +96,7 @@ impl Gate {
         if rules.max_connections.is_some_and(|most| self.connections() >= most) {
             return Err(FULL);
         }
-        if rules.entrances[entrance].proxy_protocol && !rules.trusts(peer) {
+        if rules.entrances[entrance].proxy_protocol && !rules.clients.trusts(peer) {
             return Err(UNTRUSTED);
         }
         let workers = 0..self.by_worker.len();
@@ -131,9 +118,9 @@ impl Ticket {
         let rules = self.gate.rules.load();
         if let Some(most) = rules.max_connections_per_ip
             && self.client.is_none()
-            && !rules.trusts(address)
+            && !rules.clients.trusts(address)
         {
-            let client = rules.client_at(address);
+            let client = rules.clients.network_of(address);
             let mut by_client = self.gate.by_client.lock();
             if by_client.get(&client).copied().unwrap_or(0) >= most {
                 return Err(GREEDY);

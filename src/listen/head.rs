@@ -7,8 +7,7 @@ use http::uri::{Authority, PathAndQuery};
 use http::{HeaderMap, HeaderValue, Method, Request, StatusCode, Version};
 
 use super::limits;
-
-pub const PROBLEM_JSON: &str = "application/problem+json";
+use crate::problem::{self, MEDIA_TYPE};
 
 /// An answer given before the service hears of the request.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -16,10 +15,7 @@ pub struct Refusal(pub StatusCode, pub &'static str);
 
 impl Refusal {
     pub fn body(self) -> Bytes {
-        let Self(status, detail) = self;
-        let title = status.canonical_reason();
-        let problem = serde_json::json!({"title": title, "status": status.as_u16(), "detail": detail});
-        format!("{problem}\n").into()
+        problem::document(self.0, self.1)
     }
 
     /// The whole response, for where there is no request for hyper to answer.
@@ -27,7 +23,7 @@ impl Refusal {
         let (status, body) = (self.0, self.body());
         let length = body.len();
         let head = format!(
-            "HTTP/1.1 {status}\r\ncontent-type: {PROBLEM_JSON}\r\ncontent-length: {length}\r\n\
+            "HTTP/1.1 {status}\r\ncontent-type: {MEDIA_TYPE}\r\ncontent-length: {length}\r\n\
              retry-after: 1\r\nconnection: close\r\n\r\n"
         );
         [head.as_bytes(), &body].concat()

@@ -21,7 +21,7 @@ mod wire;
 use std::net::IpAddr;
 
 pub use connection::{Arrival, serve};
-pub use exchange::Handler;
+pub use exchange::{Handler, OnRefusal};
 pub use gate::{Gate, Rules};
 pub use pulse::Pulse;
 pub use socket::Listener;

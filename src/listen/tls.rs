@@ -12,11 +12,10 @@ use rustls::server::{ClientHello, ParsedCertificate, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
 use tokio_rustls::TlsAcceptor;
 
-use crate::config::Certificate;
+use crate::config::{Certificate, crypto_provider};
 
-#[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds anywhere")]
 pub fn acceptor(certificates: &[Certificate]) -> anyhow::Result<TlsAcceptor> {
-    let provider = Arc::new(ring::default_provider());
+    let provider = crypto_provider();
     let keys = certificates.iter().map(|files| {
         let (cert, key) = (files.cert.display(), files.key.display());
         load(files, &provider)

@@ -1,12 +1,14 @@
 //! Fields that describe one connection and must not cross to the next (RFC 9110, 7.6.1).
 
-use http::{HeaderMap, HeaderValue};
+use http::{HeaderMap, HeaderName, HeaderValue};
 use smallvec::SmallVec;
 
 /// Drops the hop-by-hop fields, and in the same pass any other that `keep` turns down. Returns the
-/// protocol that the message asks to switch to.
+/// protocol that the message asks to switch to. Naming a `forwarding` field in `Connection` does not
+/// drop it, which would hide where the message came from.
 pub fn strip(
     headers: &mut HeaderMap,
+    forwarding: &[HeaderName],
     mut keep: impl FnMut(&str, &HeaderValue) -> bool,
 ) -> Option<HeaderValue> {
     let mut options = SmallVec::<[HeaderValue; 1]>::new();
@@ -38,18 +40,17 @@ pub fn strip(
 
     let mut switching = false;
     for option in options.iter().flat_map(tokens) {
-        let is = |name: &&str| option.eq_ignore_ascii_case(name);
-        switching |= is(&"upgrade");
-        if !NEVER_NOMINATED.iter().any(is) {
+        let is = |name: &str| option.eq_ignore_ascii_case(name);
+        switching |= is("upgrade");
+        if !FRAMING.into_iter().chain(forwarding.iter().map(HeaderName::as_str)).any(is) {
             headers.remove(option);
         }
     }
     upgrade.filter(|_| switching)
 }
 
-/// Naming one of these in `Connection` must not unframe a message or hide where it came from.
-const NEVER_NOMINATED: [&str; 7] =
-    ["host", "content-length", "te", "x-forwarded-for", "x-forwarded-proto", "x-forwarded-host", "x-real-ip"];
+/// Naming one of these in `Connection` must not unframe a message.
+const FRAMING: [&str; 3] = ["host", "content-length", "te"];
 
 /// The items of a comma-separated value.
 pub fn tokens(value: &HeaderValue) -> impl Iterator<Item = &str> {

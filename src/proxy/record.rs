@@ -1,18 +1,14 @@
 //! What a request leaves behind: a count, a duration and a line in the access log.
 
-use std::borrow::Cow;
 use std::fmt::Display;
 use std::net::IpAddr;
 use std::rc::Rc;
 use std::time::Instant;
 
 use http::StatusCode;
-use percent_encoding::percent_decode_str;
-use smallvec::SmallVec;
 
+use super::Head;
 use super::worker::View;
-use super::{Head, Rulebook};
-use crate::config::{KeyPart, PathPattern, Segment};
 use crate::telemetry::Outcome;
 use crate::telemetry::access_log::Line;
 
@@ -51,7 +47,7 @@ impl Record {
         line.address("ip", address);
         line.text("method", head.method.as_str());
         line.text("host", head.host);
-        line.text("path", &loggable_path(rulebook, route, head, address));
+        line.text("path", &rulebook.loggable_path(route, head, address));
         if let Some(route) = route {
             line.text("route", &rulebook.config().routes[route].name);
         }
@@ -80,58 +76,4 @@ impl Drop for Record {
             tools.log.end(line);
         }
     }
-}
-
-/// The path without its parameters, where session ids travel, and with `*` for each segment that
-/// holds a hidden key of the route's limits.
-fn loggable_path<'a>(
-    rulebook: &Rulebook,
-    route: Option<usize>,
-    head: &Head<'a>,
-    address: IpAddr,
-) -> Cow<'a, str> {
-    let facts = route.map(|route| (route, rulebook.facts(route, head, address)));
-    let mut keys = SmallVec::<[Cow<[u8]>; 2]>::new();
-    if let Some((route, facts)) = &facts {
-        let route = &rulebook.config().routes[*route];
-        for charge in &route.limits {
-            let limit = &rulebook.limits()[charge.limit];
-            for part in limit.config.key.iter().filter(|part| limit.hides(part)) {
-                match part {
-                    KeyPart::Path => return only_pattern(&route.path, &facts.path).into(),
-                    KeyPart::Host => {}
-                    _ => keys.extend(facts.read(part).ok().flatten()),
-                }
-            }
-        }
-    }
-    let holds_key = |segment: &str| {
-        let segment = Cow::from(percent_decode_str(segment));
-        keys.iter().any(|key| match key.len() {
-            // A short key turns up inside other words by chance.
-            ..8 => segment == *key,
-            _ => segment.len() >= key.len() && memchr::memmem::find(&segment, key).is_some(),
-        })
-    };
-    let segments = head.path.split('/');
-    if !head.path.contains(';') && !segments.clone().any(holds_key) {
-        return head.path.into();
-    }
-    let names = segments.map(|segment| segment.split(';').next().unwrap_or_default());
-    let shown: Vec<_> = names.map(|name| if holds_key(name) { "*" } else { name }).collect();
-    shown.join("/").into()
-}
-
-/// As much of a matched path as its route's pattern gives away already.
-fn only_pattern(pattern: &PathPattern, matched: &[u8]) -> String {
-    let mut known = match pattern {
-        PathPattern::Prefix(segments) | PathPattern::Exact(segments) => segments.iter(),
-        PathPattern::Regex(_) => [].iter(),
-    };
-    let segments = matched.split(|&byte| byte == b'/').filter(|name| !name.is_empty());
-    let shown = segments.map(|_| match known.next() {
-        Some(Segment::Literal(name)) => String::from_utf8_lossy(name),
-        _ => "*".into(),
-    });
-    format!("/{}", shown.collect::<Vec<_>>().join("/"))
 }

@@ -12,7 +12,7 @@ use super::Rejection;
 use super::quota::number;
 use crate::clock::{MILLISECOND, Micros};
 use crate::config::{KeyPart, Respond};
-use crate::upstream;
+use crate::{problem, upstream};
 
 const fn text(value: &'static str) -> HeaderValue {
     HeaderValue::from_static(value)
@@ -107,16 +107,14 @@ impl Reply {
     }
 
     fn problem(self, status: StatusCode, detail: &str) -> Self {
-        let title = status.canonical_reason();
-        let problem = json!({"title": title, "status": status.as_u16(), "detail": detail});
-        self.document(status, format!("{problem}\n").into())
+        self.document(status, problem::document(status, detail))
     }
 
     fn document(mut self, status: StatusCode, body: Bytes) -> Self {
         *self.response.status_mut() = status;
         *self.response.body_mut() = body;
         let headers = self.response.headers_mut();
-        headers.insert(CONTENT_TYPE, const { text("application/problem+json") });
+        headers.insert(CONTENT_TYPE, const { text(problem::MEDIA_TYPE) });
         headers.insert(CACHE_CONTROL, const { text("no-store") });
         self.is_problem = true;
         self

@@ -3,11 +3,17 @@
 //! What we read a key from has to be what the upstream reads it from. So fields that the upstream
 //! will not see, or might take for another, go first.
 
+use std::collections::HashSet;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use http::header::{AUTHORIZATION, COOKIE, HOST};
 use http::{HeaderMap, HeaderName, HeaderValue};
 
 use super::hop_by_hop;
 use super::reply::is_grpc;
 use crate::config::{Config, KeyPart};
+use crate::upstream::TrailerScreen;
 
 const FORWARDING: [&str; 6] =
     ["x-forwarded-for", "x-forwarded-proto", "x-forwarded-host", "x-real-ip", "forwarded", "via"];
@@ -17,6 +23,8 @@ pub struct Screen {
     forwarding: Vec<HeaderName>,
     /// Those, and the fields that hold keys.
     protected: Vec<HeaderName>,
+    /// Every field that we read or edit in a head, by its [`cgi_name`].
+    head_only: Arc<HashSet<Vec<u8>>>,
 }
 
 /// What the pass saw, which spares later layers a lookup.
@@ -40,12 +48,25 @@ impl Screen {
                 protected.push(name.clone());
             }
         }
-        Self { forwarding, protected }
+        let edits = config.routes.iter().map(|route| &route.request_headers);
+        let edited = edits.flat_map(|edits| edits.remove.iter().chain(edits.set.keys()));
+        let standard = [AUTHORIZATION, COOKIE, HOST];
+        let head_only = protected.iter().chain(edited).chain(&standard);
+        let head_only = Arc::new(head_only.map(|name| cgi_name(name.as_str()).collect()).collect());
+        Self { forwarding, protected, head_only }
+    }
+
+    /// Some servers merge trailers into the head, where they would pass for fields that we checked.
+    pub fn for_trailers(&self) -> TrailerScreen {
+        let head_only = self.head_only.clone();
+        Rc::new(move |trailers| {
+            hop_by_hop::strip(trailers, &[], |name, _| !head_only.contains(&Vec::from_iter(cgi_name(name))));
+        })
     }
 
     pub fn clean(&self, headers: &mut HeaderMap, peer_is_trusted: bool) -> Seen {
         let mut seen = Seen::default();
-        let upgrade = hop_by_hop::strip(headers, |name, value| match name {
+        let upgrade = hop_by_hop::strip(headers, &self.forwarding, |name, value| match name {
             "host" | "accept" | "user-agent" => true,
             "content-type" => {
                 seen.grpc = is_grpc(value);
@@ -68,9 +89,12 @@ fn lists(names: &[HeaderName], name: &str) -> bool {
 
 /// Whether CGI and its heirs, which read `-` as `_`, take these for one field.
 fn merges(protected: &HeaderName, name: &str) -> bool {
-    let as_cgi = |byte| if byte == b'-' { b'_' } else { byte };
     let protected = protected.as_str();
-    protected.len() == name.len() && protected.bytes().map(as_cgi).eq(name.bytes().map(as_cgi))
+    protected.len() == name.len() && cgi_name(protected).eq(cgi_name(name))
+}
+
+fn cgi_name(name: &str) -> impl Iterator<Item = u8> {
+    name.bytes().map(|byte| if byte == b'-' { b'_' } else { byte })
 }
 
 /// A tunnel of HTTP would carry any number of requests past every limit.

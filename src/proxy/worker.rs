@@ -10,7 +10,7 @@ use std::rc::{Rc, Weak};
 use std::sync::Arc;
 
 use bytes::Bytes;
-use http::{Request, Response};
+use http::{Request, Response, StatusCode};
 use hyper::body::Incoming;
 use tokio::sync::watch;
 use tower::{Service, service_fn};
@@ -19,8 +19,8 @@ use super::exchange::{Connection, Exchange};
 use super::quota::Quota;
 use super::{Body, Rulebook, Shared, Snapshot, layers, reply};
 use crate::listen::Peer;
-use crate::telemetry::{LimitMeter, Meter, NO_ROUTE, Refusals, RouteMeter, access_log};
-use crate::upstream::Pool;
+use crate::telemetry::{LimitMeter, Meter, NO_ROUTE, Outcome, Refusals, RouteMeter, access_log};
+use crate::upstream::{Pool, TrailerScreen};
 
 /// Makes the services for one thread's connections. Clones share everything.
 #[derive(Clone)]
@@ -48,6 +48,11 @@ impl Worker {
         }));
         tokio::task::spawn_local(follow_reloads(Rc::downgrade(&current), snapshots));
         Self(current)
+    }
+
+    /// Counts a request that was answered before it reached any service.
+    pub fn count_malformed(&self, status: StatusCode) {
+        self.0.borrow().view.route_meter(None).count(status.as_u16(), Outcome::Error);
     }
 
     /// The service for one connection. It is always ready.
@@ -99,6 +104,7 @@ pub(super) struct View {
     pub tools: Rc<Tools>,
     /// In the order of the snapshot's upstreams.
     pub pools: Vec<Pool>,
+    pub trailer_screen: TrailerScreen,
     /// One for each route, then one for requests that match none.
     routes: Vec<OnceCell<Rc<RouteMeter>>>,
     limits: Vec<OnceCell<LimitView>>,
@@ -124,6 +130,7 @@ impl View {
         Rc::new(Self {
             tools,
             pools: pools.collect(),
+            trailer_screen: snapshot.rulebook.screen.for_trailers(),
             routes: vec![OnceCell::new(); config.routes.len() + 1],
             limits: config.limits.iter().map(|_| OnceCell::new()).collect(),
             snapshot,

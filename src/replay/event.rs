@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 
+use foldhash::HashMap;
 use http::header::{REFERER, USER_AGENT};
 use http::{HeaderMap, HeaderName, HeaderValue};
 
@@ -30,6 +31,7 @@ pub struct Interpreter<'a> {
     headers: HeaderMap,
     reads_headers: bool,
     routes_by_host: bool,
+    routes_by_name: HashMap<&'a str, usize>,
     /// For each limit, the names of those with the same key, whose logged fingerprints it can use.
     same_key: Vec<Vec<&'a str>>,
     /// For each limit, the requests on its routes that the log says too little about.
@@ -50,6 +52,7 @@ impl<'a> Interpreter<'a> {
             headers: HeaderMap::new(),
             reads_headers: !config.clients.trusted_proxies.is_empty() || parts.any(is_logged_header),
             routes_by_host: config.routes.iter().any(|route| route.host != HostPattern::Any),
+            routes_by_name: config.routes.iter().map(|route| route.name.as_str()).zip(0..).collect(),
             same_key: config.limits.iter().map(|limit| same_key(limit, &config.limits)).collect(),
             not_evaluated: vec![0; config.limits.len()],
             rejected: 0,
@@ -73,13 +76,16 @@ impl<'a> Interpreter<'a> {
         let host = if request.host.is_empty() { self.default_host } else { &request.host };
         self.without_host += u64::from(self.routes_by_host && host.is_empty());
         let head = Head { method: &request.method, host, path, query, headers: &self.headers };
-        let Ok(route) = rulebook.route(&head).map(|routed| routed.route) else {
+        let logged_route =
+            request.masked_on.as_deref().and_then(|name| self.routes_by_name.get(name).copied());
+        let Some(route) = logged_route.or_else(|| Some(rulebook.route(&head).ok()?.route)) else {
             self.rejected += 1;
             return None;
         };
 
         let is_logged = |part: &KeyPart| match part {
-            KeyPart::Ip | KeyPart::Method | KeyPart::Route | KeyPart::Path | KeyPart::Global => true,
+            KeyPart::Ip | KeyPart::Method | KeyPart::Route | KeyPart::Global => true,
+            KeyPart::Path => request.masked_on.is_none(),
             KeyPart::Host => !host.is_empty(),
             KeyPart::Query(_) => matches!(request.rest, Rest::Text(_)),
             KeyPart::Header(name) => LOGGED_HEADERS[..logged_headers].contains(name),
@@ -138,7 +144,7 @@ impl<'a> Interpreter<'a> {
     fn by_fingerprint(&self, request: &Request<'_>, charge: Charge, address: IpAddr) -> Option<Standing> {
         let Rest::Fingerprints(clients) = &request.rest else { return None };
         let client = self.same_key[charge.limit].iter().find_map(|name| clients.get(*name))?.parse().ok()?;
-        let plan = self.rulebook.limits()[charge.limit].plan_by_fingerprint(client, address);
+        let plan = self.rulebook.limits()[charge.limit].plan_by_fingerprint(client, Some(address));
         Some(plan.map_or(Standing::Exempt, |plan| {
             Standing::Counted(Account { limit: charge.limit, plan, client, cost: charge.cost })
         }))

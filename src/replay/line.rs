@@ -19,6 +19,8 @@ pub struct Request<'a> {
     pub host: Cow<'a, str>,
     /// The path and any query.
     pub target: Cow<'a, str>,
+    /// Our log's name for the route, where it masked a segment of the path.
+    pub masked_on: Option<Cow<'a, str>>,
     pub status: u16,
     pub rest: Rest<'a>,
 }
@@ -50,6 +52,7 @@ impl Parser {
             address: entry.ip.parse().ok()?,
             method: entry.method.parse().ok()?,
             host: entry.host,
+            masked_on: entry.route.filter(|_| entry.path.split('/').any(|segment| segment == "*")),
             target: entry.path,
             status: entry.status,
             rest: Rest::Fingerprints(entry.clients),
@@ -87,6 +90,7 @@ impl Parser {
             method: Method::from_bytes(method).ok()?,
             host: host.into(),
             target: unescaped(str::from_utf8(target).ok()?),
+            masked_on: None,
             status: http::StatusCode::from_bytes(status).ok()?.as_u16(),
             rest: Rest::Text(rest),
         })

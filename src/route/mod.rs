@@ -5,9 +5,20 @@
 //! cost depends on the request's depth and not on the number of routes.
 
 mod candidate;
-pub mod host;
-pub mod path;
 mod patterns;
 mod router;
 
 pub use router::Router;
+
+use crate::config::{PathPattern, Route};
+use crate::normal::path;
+
+/// A resolved path as `route` forwards it, if the route has `strip_prefix`.
+pub fn stripped_path(route: &Route, resolved: &str) -> Option<String> {
+    match &route.path {
+        PathPattern::Prefix(prefix) | PathPattern::Exact(prefix) if route.strip_prefix => {
+            Some(path::without_prefix(resolved, prefix.len()))
+        }
+        _ => None,
+    }
+}

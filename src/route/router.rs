@@ -6,9 +6,9 @@ use foldhash::HashMap;
 use http::Method;
 
 use super::candidate::Candidate;
-use super::host;
 use super::patterns::Patterns;
 use crate::config::{HostPattern, PathPattern, Route, Segment};
+use crate::normal::host;
 
 /// The longest name that DNS allows.
 const LONGEST_DOMAIN: usize = 253;

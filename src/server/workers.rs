@@ -12,7 +12,7 @@ use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use tokio::task::{spawn_blocking, spawn_local};
 use tokio_util::sync::CancellationToken;
 
-use crate::listen::{self, Arrival, Pulse};
+use crate::listen::{self, Arrival, OnRefusal, Pulse};
 use crate::proxy::{self, Shared};
 
 /// A connection between two runtimes, registered with neither.
@@ -79,8 +79,9 @@ impl Workers {
     /// Drops the connections that remain.
     pub async fn stop(&self) {
         self.own.pulse.stop().await;
-        for (inbox, thread) in self.others.take() {
-            drop(inbox);
+        // A worker stops when its inbox closes, so all stop together.
+        let threads = Vec::from_iter(self.others.take().into_iter().map(|(_inbox, thread)| thread));
+        for thread in threads {
             let _ = spawn_blocking(|| thread.join()).await;
         }
     }
@@ -89,11 +90,15 @@ impl Workers {
 struct Worker {
     proxy: proxy::Worker,
     pulse: Rc<Pulse>,
+    on_refusal: OnRefusal,
 }
 
 impl Worker {
     fn new(shared: Arc<Shared>, draining: CancellationToken) -> Self {
-        Self { proxy: proxy::Worker::new(shared), pulse: Pulse::start(draining.cancelled_owned()) }
+        let proxy = proxy::Worker::new(shared);
+        let counter = proxy.clone();
+        let on_refusal = Rc::new(move |status| counter.count_malformed(status));
+        Self { proxy, on_refusal, pulse: Pulse::start(draining.cancelled_owned()) }
     }
 
     async fn run(self, mut inbox: UnboundedReceiver<Handover>) {
@@ -102,11 +107,13 @@ impl Worker {
                 self.serve(arrival);
             }
         }
+        self.pulse.stop().await;
     }
 
     fn serve(&self, arrival: Arrival) {
         let proxy = self.proxy.clone();
-        let connection = listen::serve(arrival, self.pulse.clone(), move |peer| proxy.service(peer));
+        let (pulse, on_refusal) = (self.pulse.clone(), self.on_refusal.clone());
+        let connection = listen::serve(arrival, pulse, on_refusal, move |peer| proxy.service(peer));
         spawn_local(connection);
     }
 }

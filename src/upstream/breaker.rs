@@ -7,6 +7,7 @@ use parking_lot::Mutex;
 use serde::Serialize;
 use tokio::time::Instant;
 
+use super::upload::Upload;
 use crate::config::{CircuitBreaker, Trip};
 
 /// The window slides by this fraction of itself.
@@ -28,7 +29,11 @@ pub struct Breaker {
 
 enum Phase {
     Closed(Box<Window>),
-    Open { since: Instant, probing: bool },
+    /// `probe` is when the latest probe left, if it is still out.
+    Open {
+        since: Instant,
+        probe: Option<Instant>,
+    },
 }
 
 struct Window {
@@ -50,6 +55,7 @@ pub struct Pass<'a> {
     issued: Instant,
     is_probe: bool,
     failed: Option<bool>,
+    upload: Upload,
 }
 
 impl Breaker {
@@ -71,17 +77,20 @@ impl Breaker {
         let now = Instant::now();
         let is_probe = match &mut *phase {
             Phase::Closed(_) => false,
-            Phase::Open { probing: true, .. } => return Err(WAIT_FOR_PROBE),
-            Phase::Open { since, probing } => {
+            // A probe lasts as long as its client cares to upload, so it is not awaited for ever.
+            Phase::Open { probe: Some(sent), .. } if now - *sent < self.config.open_for => {
+                return Err(WAIT_FOR_PROBE);
+            }
+            Phase::Open { since, probe } => {
                 let wait = self.config.open_for.saturating_sub(now - *since);
                 if !wait.is_zero() {
                     return Err(wait);
                 }
-                *probing = true;
+                *probe = Some(now);
                 true
             }
         };
-        Ok(Pass { breaker: self, name, issued: now, is_probe, failed: None })
+        Ok(Pass { breaker: self, name, issued: now, is_probe, failed: None, upload: Upload::default() })
     }
 
     fn trips(&self, all: u64, bad: u64) -> bool {
@@ -122,13 +131,21 @@ impl Window {
 }
 
 impl Pass<'_> {
+    /// Leaves the time that the client takes over `upload` out of the upstream's.
+    pub fn allow_for(&mut self, upload: &Upload) {
+        if matches!(self.breaker.config.trip, Trip::SlowRatio { .. }) {
+            self.upload = upload.timed(self.issued);
+        }
+    }
+
     pub fn settle(mut self, failed: bool) {
         self.failed = Some(failed);
     }
 
     fn was_bad(&self, now: Instant) -> Option<bool> {
+        let waited = self.upload.servers_turn_since(self.issued).map_or(Duration::ZERO, |since| now - since);
         match self.breaker.config.trip {
-            Trip::SlowRatio { slow_after, .. } if now - self.issued > slow_after => Some(true),
+            Trip::SlowRatio { slow_after, .. } if waited > slow_after => Some(true),
             Trip::SlowRatio { .. } => self.failed.map(|failed| failed && self.is_probe),
             Trip::ErrorRatio(_) | Trip::ErrorCount(_) => self.failed,
         }
@@ -139,16 +156,18 @@ impl Drop for Pass<'_> {
     fn drop(&mut self) {
         let mut phase = self.breaker.phase.lock();
         let now = Instant::now();
-        let open = Phase::Open { since: now, probing: false };
+        let open = Phase::Open { since: now, probe: None };
         match (&mut *phase, self.was_bad(now)) {
-            (Phase::Open { probing, .. }, verdict) if self.is_probe => match verdict {
-                None => *probing = false,
-                Some(true) => *phase = open,
-                Some(false) => {
-                    tracing::info!(upstream = self.name, "circuit breaker closed");
-                    *phase = Phase::closed(now);
+            (Phase::Open { since, probe }, verdict) if self.is_probe && self.issued >= *since => {
+                match verdict {
+                    None => *probe = probe.filter(|&latest| latest != self.issued),
+                    Some(true) => *phase = open,
+                    Some(false) => {
+                        tracing::info!(upstream = self.name, "circuit breaker closed");
+                        *phase = Phase::closed(now);
+                    }
                 }
-            },
+            }
             // A straggler from before the last opening says nothing about the present.
             (Phase::Closed(window), Some(bad)) if self.issued >= window.start => {
                 let (all, bad) = window.record(now, self.breaker.config.window, bad);
@@ -213,6 +232,20 @@ mod tests {
         advance(60 * SECOND).await;
         assert_eq!(answer(&breaker, 2, true), Closed);
         assert_eq!(answer(&breaker, 1, true), Open);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_probe_that_drags_on_is_overtaken_and_then_ignored() {
+        let breaker = breaker(Trip::ErrorCount(0), 1);
+        answer(&breaker, 1, true);
+        advance(5 * SECOND).await;
+        let dragging = breaker.admit("u").unwrap();
+        advance(4 * SECOND).await;
+        assert!(breaker.admit("u").is_err());
+        advance(SECOND).await;
+        assert_eq!(answer(&breaker, 1, true), Open);
+        dragging.settle(false);
+        assert_eq!(breaker.state(), Open);
     }
 
     #[tokio::test(start_paused = true)]

@@ -1,13 +1,10 @@
 //! Opening a connection to a server, verified when it is TLS.
 
 use std::io;
-use std::path::Path;
 use std::sync::{Arc, LazyLock};
 
 use hyper_util::rt::TokioIo;
-use rustls::crypto::ring;
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, ServerName};
+use rustls::pki_types::ServerName;
 use rustls::{ClientConfig, RootCertStore};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
@@ -16,7 +13,7 @@ use tokio_util::either::Either;
 
 use super::SetupError;
 use super::endpoint::Endpoint;
-use crate::config::{self, Protocol};
+use crate::config::{self, Protocol, crypto_provider, read_roots};
 
 pub type Socket = TokioIo<Either<TcpStream, Box<TlsStream<TcpStream>>>>;
 
@@ -32,7 +29,6 @@ pub struct Dialer {
 }
 
 impl Dialer {
-    #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds anywhere")]
     pub fn new(config: &config::Upstream) -> Result<Self, SetupError> {
         if !config.servers.iter().any(|server| server.tls) {
             return Ok(Self { tls: None });
@@ -44,7 +40,7 @@ impl Dialer {
             }
             None => SYSTEM_ROOTS.clone(),
         };
-        let tls = ClientConfig::builder_with_provider(ring::default_provider().into())
+        let tls = ClientConfig::builder_with_provider(crypto_provider())
             .with_safe_default_protocol_versions()
             .map_err(|cause| error(cause.to_string()))?
             .with_root_certificates(roots.clone())
@@ -71,14 +67,4 @@ impl Dialer {
         let stream = tls.with_alpn(vec![alpn]).connect(name, tcp).await?;
         Ok(TokioIo::new(Either::Right(Box::new(stream))))
     }
-}
-
-fn read_roots(file: &Path) -> anyhow::Result<Arc<RootCertStore>> {
-    let mut roots = RootCertStore::empty();
-    let text = std::fs::read_to_string(file)?;
-    for certificate in CertificateDer::pem_slice_iter(text.trim_start_matches('\u{feff}').as_bytes()) {
-        roots.add(certificate?)?;
-    }
-    anyhow::ensure!(!roots.is_empty(), "it holds no PEM certificate");
-    Ok(Arc::new(roots))
 }

@@ -34,6 +34,7 @@ pub use error::{Error, SetupError};
 pub use pool::Pool;
 pub use response::ResponseBody;
 pub use tunnel::tunnel;
+pub use upload::TrailerScreen;
 
 /// What all workers know about one upstream's servers.
 pub struct Upstream {

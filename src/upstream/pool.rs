@@ -16,7 +16,7 @@ use hyper::body::Incoming;
 use hyper::upgrade::OnUpgrade;
 
 use super::lane::{Delivery, Failure, Lane, Lease};
-use super::upload::{RequestBody, Upload};
+use super::upload::{RequestBody, TrailerScreen, Upload};
 use super::{Error, ResponseBody, Upstream};
 use crate::config::Protocol;
 
@@ -69,13 +69,17 @@ impl Pool {
         &self,
         request: Request<Incoming>,
         max_body: Option<u64>,
+        screen: &TrailerScreen,
     ) -> impl Future<Output = Result<Response<ResponseBody>, Error>> {
         let Upstream { config, breaker, .. } = &*self.0.upstream;
         // Done before the future exists, which then need not have room for the request twice.
-        let (pass, mut errand) = match breaker.as_ref().map(|it| it.admit(&config.name)).transpose() {
-            Ok(pass) => (pass, Errand::new(request, max_body, config.protocol)),
+        let (mut pass, mut errand) = match breaker.as_ref().map(|it| it.admit(&config.name)).transpose() {
+            Ok(pass) => (pass, Errand::new(request, max_body, screen, config.protocol)),
             Err(wait) => (None, Err(Error::BreakerOpen { wait, request: Box::new(request) })),
         };
+        if let (Some(pass), Ok(errand)) = (&mut pass, &errand) {
+            pass.allow_for(&errand.upload);
+        }
         async move {
             let result = match errand {
                 Ok(ref mut errand) => self.0.run(errand).await,
@@ -218,7 +222,12 @@ impl Lanes {
 }
 
 impl Errand {
-    fn new(request: Request<Incoming>, max_body: Option<u64>, protocol: Protocol) -> Result<Self, Error> {
+    fn new(
+        request: Request<Incoming>,
+        max_body: Option<u64>,
+        screen: &TrailerScreen,
+        protocol: Protocol,
+    ) -> Result<Self, Error> {
         let (mut head, body) = request.into_parts();
         let upgrade = head.extensions.remove::<OnUpgrade>();
         let upgrade = upgrade.filter(|_| head.headers.contains_key(UPGRADE));
@@ -231,7 +240,7 @@ impl Errand {
         }
         Ok(Self {
             head: Some((head.method, head.uri, head.headers)),
-            upload: Upload::new(body, max_body, is_idempotent || protocol == Protocol::Http2)?,
+            upload: Upload::new(body, max_body, screen, is_idempotent || protocol == Protocol::Http2)?,
             upgrade,
             protocol,
             is_idempotent,

@@ -8,8 +8,10 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
+use http::HeaderMap;
 use http_body::{Body, Frame, SizeHint};
 use hyper::body::Incoming;
+use tokio::time::Instant;
 
 use super::Error;
 use super::watchdog::Watchdog;
@@ -19,12 +21,16 @@ const MOST_KEPT: u64 = 128 * 1024;
 const MOST_KEPT_CHUNKS: usize = 32;
 const STALL_LIMIT: Duration = Duration::from_secs(60);
 
+/// Drops the trailer fields that an upstream must not get.
+pub type TrailerScreen = Rc<dyn Fn(&mut HeaderMap)>;
+
 /// Shared by the attempts at one request. Empty, and free, when the request has no body.
 #[derive(Clone, Default)]
 pub struct Upload(Option<Rc<RefCell<Progress>>>);
 
 struct Progress {
     source: Incoming,
+    screen: TrailerScreen,
     max_body: u64,
     received: u64,
     /// All that was received, or `None` once some of it is forgotten.
@@ -33,6 +39,8 @@ struct Progress {
     attempt: u32,
     moved: bool,
     awaits_client: bool,
+    /// When the client last sent something. `None` if nobody asked, or if its body failed.
+    heard_at: Option<Instant>,
     fault: Option<Error>,
 }
 
@@ -46,7 +54,12 @@ pub struct RequestBody {
 }
 
 impl Upload {
-    pub fn new(source: Incoming, max_body: Option<u64>, keeps: bool) -> Result<Self, Error> {
+    pub fn new(
+        source: Incoming,
+        max_body: Option<u64>,
+        screen: &TrailerScreen,
+        keeps: bool,
+    ) -> Result<Self, Error> {
         if source.is_end_stream() {
             return Ok(Self(None));
         }
@@ -56,6 +69,7 @@ impl Upload {
         }
         Ok(Self(Some(Rc::new(RefCell::new(Progress {
             source,
+            screen: screen.clone(),
             max_body,
             received: 0,
             kept: Some(Vec::new()),
@@ -63,6 +77,7 @@ impl Upload {
             attempt: 0,
             moved: false,
             awaits_client: false,
+            heard_at: None,
             fault: None,
         })))))
     }
@@ -79,6 +94,21 @@ impl Upload {
             body.upload = self.clone();
         }
         Some(body)
+    }
+
+    /// The same upload, which from `start` on keeps the time for [`Self::servers_turn_since`].
+    pub fn timed(&self, start: Instant) -> Self {
+        if let Some(shared) = &self.0 {
+            shared.borrow_mut().heard_at = Some(start);
+        }
+        self.clone()
+    }
+
+    /// Since when only the server has held up a request that began at `start`, if it has.
+    pub fn servers_turn_since(&self, start: Instant) -> Option<Instant> {
+        let Some(shared) = &self.0 else { return Some(start) };
+        let progress = shared.borrow();
+        progress.heard_at.filter(|_| !progress.awaits_client)
     }
 
     /// `error`, unless the client's body is what really went wrong.
@@ -116,11 +146,15 @@ impl Progress {
         self.awaits_client = polled.is_pending();
         let frame = ready!(polled);
         self.moved = true;
-        let frame = match frame {
+        self.heard_at = self.heard_at.map(|_| Instant::now());
+        let mut frame = match frame {
             Some(Ok(frame)) => frame,
             Some(Err(_)) => return self.fail(|| Error::BadRequest),
             None => return Poll::Ready(None),
         };
+        if let Some(trailers) = frame.trailers_mut() {
+            (self.screen)(trailers);
+        }
         self.received += frame.data_ref().map_or(0, Bytes::len) as u64;
         if self.received > self.max_body {
             return self.fail(|| Error::BodyTooLarge);
@@ -138,6 +172,7 @@ impl Progress {
 
     fn fail<T>(&mut self, fault: fn() -> Error) -> Poll<Option<Result<T, Error>>> {
         self.kept = None;
+        self.heard_at = None;
         self.fault = Some(fault());
         Poll::Ready(Some(Err(fault())))
     }

@@ -1,5 +1,6 @@
 //! Limits: who is counted, against what budget, and what happens past it.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
@@ -11,6 +12,7 @@ use jiff::tz::TimeZone;
 
 use super::Target;
 use crate::fingerprint::Fingerprint;
+use crate::normal::{host, path};
 
 /// The largest rate, burst, concurrency or cost. Counts are stored in 40 bits.
 pub const MAX_PERMITS: u64 = 1_000_000_000_000;
@@ -53,6 +55,16 @@ pub enum KeyPart {
 }
 
 impl KeyPart {
+    /// A value that a person wrote, in the form that a request would give. Not for an address.
+    pub fn normal_form<'a>(&self, written: &'a str) -> Cow<'a, [u8]> {
+        match self {
+            Self::Host => host::matched(written).as_bytes().to_vec().into(),
+            Self::Path => path::of_request(written),
+            Self::Method => written.as_bytes().to_ascii_uppercase().into(),
+            _ => written.as_bytes().into(),
+        }
+    }
+
     /// Whether a request can come without it.
     pub fn may_be_missing(&self) -> bool {
         !matches!(self, Self::Ip | Self::Method | Self::Route | Self::Path | Self::Global)

@@ -5,7 +5,7 @@ mod route;
 mod upstream;
 
 use std::fmt;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -89,6 +89,20 @@ pub struct Clients {
     /// Read in place of `X-Forwarded-For`.
     pub client_ip_header: Option<HeaderName>,
     pub ipv6_prefix: u8,
+}
+
+impl Clients {
+    pub fn trusts(&self, address: IpAddr) -> bool {
+        self.trusted_proxies.iter().any(|network| network.contains(&address))
+    }
+
+    /// The addresses that count as one client with `address`.
+    pub fn network_of(&self, address: IpAddr) -> IpNet {
+        match address.to_canonical() {
+            v6 @ IpAddr::V6(_) => IpNet::new(v6, self.ipv6_prefix).map_or(v6.into(), |net| net.trunc()),
+            v4 => v4.into(),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

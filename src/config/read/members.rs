@@ -21,23 +21,18 @@ pub fn read(fields: Fields<'_>, first_part: Option<&KeyPart>, files: &mut Files)
     let mut ips = fields.list("ips", network)?;
     let mut keys = Vec::new();
     // Each key takes the form in which a request's key is compared.
-    let mut add = |key: &str| {
-        match first_part {
-            _ if key.is_empty() => return Err("a key cannot be empty"),
-            Some(KeyPart::Ip) => {
-                ips.push(parse_network(key).ok_or(
+    let mut add =
+        |key: &str| {
+            match first_part {
+                _ if key.is_empty() => return Err("a key cannot be empty"),
+                Some(KeyPart::Ip) => ips.push(parse_network(key).ok_or(
                     "not an address, though the limit's key starts with `ip`; set the limit's `key`",
-                )?)
+                )?),
+                Some(part) => keys.push(Fingerprint::of(part.normal_form(key))),
+                None => keys.push(Fingerprint::of(key)),
             }
-            Some(KeyPart::Method) => keys.push(Fingerprint::of(key.to_ascii_uppercase())),
-            Some(KeyPart::Host) => keys.push(Fingerprint::of(key.trim_end_matches('.').to_ascii_lowercase())),
-            Some(KeyPart::Path) if key != "/" => {
-                keys.push(Fingerprint::of(key.trim_end_matches('/').to_ascii_lowercase()))
-            }
-            _ => keys.push(Fingerprint::of(key)),
-        }
-        Ok(())
-    };
+            Ok(())
+        };
     fields.list("keys", |node: &Node| add(node.text()?.trim()).map_err(|why| node.error(why)))?;
     if let Some(node) = fields.get("keys_file") {
         let text = files.text(node, MAX_KEYS_FILE_MIB)?;

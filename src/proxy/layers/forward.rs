@@ -14,7 +14,7 @@ use crate::identity::X_FORWARDED_FOR;
 use crate::proxy::exchange::{Answer, Exchange};
 use crate::proxy::reply::Reply;
 use crate::proxy::{Body, hop_by_hop};
-use crate::route::path;
+use crate::route::stripped_path;
 use crate::telemetry::Outcome;
 use crate::upstream::{Error, ResponseBody};
 
@@ -42,7 +42,7 @@ pub async fn forward(mut exchange: Box<Exchange>) -> Answered {
     // Fallbacks may name each other, so the way ends once it could have passed every upstream.
     let mut detours = 0..config.upstreams.len();
     let result = loop {
-        let result = view.pools[upstream].send(exchange.request, route.max_body).await;
+        let result = view.pools[upstream].send(exchange.request, route.max_body, &view.trailer_screen).await;
         match (result, fallback(upstream)) {
             (Err(Error::BreakerOpen { request, .. }), Some(&Target::Upstream(other)))
                 if detours.next().is_some() =>
@@ -95,7 +95,7 @@ async fn let_others_catch_up() {
 /// Turns the client's request into the upstream's.
 fn prepare(exchange: &mut Exchange, route: &Route) {
     let Exchange { request, connection, seen, .. } = exchange;
-    if let Some(rest) = path::stripped(route, request.uri().path()) {
+    if let Some(rest) = stripped_path(route, request.uri().path()) {
         replace_path(request.uri_mut(), rest);
     }
     let via = match request.version() {
@@ -138,7 +138,7 @@ fn clean(response: &mut Response<ResponseBody>) {
     // A length sent beside chunks was not the one that framed the body.
     let has_length = response.body().size_hint().exact().is_some();
     let keep = |name: &str, _: &_| has_length || name != CONTENT_LENGTH;
-    let upgrade = hop_by_hop::strip(response.headers_mut(), keep);
+    let upgrade = hop_by_hop::strip(response.headers_mut(), &[], keep);
     if response.status() == StatusCode::SWITCHING_PROTOCOLS {
         restore_upgrade(upgrade, response.headers_mut());
     }

@@ -6,7 +6,7 @@ use futures_util::TryFutureExt;
 use http::Response;
 
 use super::Next;
-use crate::identity::{client_address, is_trusted};
+use crate::identity::client_address;
 use crate::proxy::Body;
 use crate::proxy::exchange::Exchange;
 use crate::proxy::reply::Audience;
@@ -18,7 +18,7 @@ pub fn observe(
     let (view, peer) = (exchange.view(), exchange.connection.peer);
     let config = view.config();
     let headers = exchange.request.headers_mut();
-    let seen = (view.rulebook().screen).clean(headers, is_trusted(&config.clients, peer));
+    let seen = (view.rulebook().screen).clean(headers, config.clients.trusts(peer));
     if seen.forwarding {
         exchange.address = client_address(&config.clients, peer, headers);
     }

@@ -123,8 +123,8 @@ impl CompiledLimit {
 
     /// The plan of a client known by its fingerprint, or `None` if it is exempt. A fingerprint
     /// shows membership by `keys` only when the key has one part.
-    pub fn plan_by_fingerprint(&self, client: Fingerprint, address: IpAddr) -> Option<usize> {
-        let member = Member { address: Some(address), first_part: Some(client) };
+    pub fn plan_by_fingerprint(&self, client: Fingerprint, address: Option<IpAddr>) -> Option<usize> {
+        let member = Member { address, first_part: Some(client) };
         (!member.is_in(&self.exempt)).then(|| self.plan_of(member))
     }
 

@@ -5,6 +5,7 @@
 //! answers that live traffic does.
 
 mod limit;
+mod secrets;
 mod typed;
 
 use std::borrow::Cow;
@@ -15,12 +16,14 @@ use http::header::HOST;
 use http::{HeaderMap, Method, Request, StatusCode};
 use smallvec::SmallVec;
 
+use self::secrets::Secrets;
 use super::screen::Screen;
 use crate::config::{Charge, Config, KeyPart};
 use crate::fingerprint::Fingerprint;
 use crate::identity::Facts;
 use crate::limit::Claim;
-use crate::route::{Router, host, path};
+use crate::normal::{host, path};
+use crate::route::Router;
 
 pub use limit::{CompiledLimit, Plan, Standing};
 pub use typed::{TypedClient, TypedKeyError};
@@ -102,6 +105,7 @@ pub struct Rulebook {
     router: Router,
     limits: Vec<CompiledLimit>,
     pub(crate) screen: Screen,
+    secrets: Secrets,
     /// Some key holds the host or the path. Otherwise their matched forms are not worked out.
     keys_on_location: bool,
 }
@@ -109,10 +113,11 @@ pub struct Rulebook {
 impl Rulebook {
     pub fn new(config: Config) -> Result<Self, regex::Error> {
         let mut parts = config.limits.iter().flat_map(|limit| &limit.key);
-        let limits = config.limits.iter().enumerate();
+        let limits = Vec::from_iter(config.limits.iter().enumerate().map(CompiledLimit::new));
         Ok(Self {
             router: Router::new(&config.routes)?,
-            limits: limits.map(CompiledLimit::new).collect(),
+            secrets: Secrets::new(&limits, &config.routes)?,
+            limits,
             screen: Screen::new(&config),
             keys_on_location: parts.any(|part| matches!(part, KeyPart::Host | KeyPart::Path)),
             config,
@@ -172,27 +177,24 @@ impl Rulebook {
     }
 
     pub(crate) fn facts<'a>(&'a self, route: usize, head: &Head<'a>, address: IpAddr) -> Facts<'a> {
+        self.facts_on(&self.config.routes[route].name, head, address)
+    }
+
+    fn facts_on<'a>(&'a self, route: &'a str, head: &Head<'a>, address: IpAddr) -> Facts<'a> {
         let (host, path) = match self.keys_on_location {
-            true => (host::matched(head.host), matched_path(head.path)),
+            true => (host::matched(head.host), path::of_request(head.path)),
             false => Default::default(),
         };
         Facts {
             address: address.to_canonical(),
-            ipv6_prefix: self.config.clients.ipv6_prefix,
+            clients: &self.config.clients,
             address_text: OnceCell::new(),
             method: head.method,
-            route: &self.config.routes[route].name,
+            route,
             host,
             path,
             query: head.query.unwrap_or_default(),
             headers: head.headers,
         }
-    }
-}
-
-fn matched_path(sent: &str) -> Cow<'_, [u8]> {
-    match path::resolved(sent) {
-        Ok(Cow::Owned(resolved)) => path::matched(&resolved).into_owned().into(),
-        _ => path::matched(sent),
     }
 }

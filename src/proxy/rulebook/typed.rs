@@ -5,11 +5,10 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 
 use super::limit::{Member, STAND_IN};
-use super::{CompiledLimit, Rulebook, matched_path};
+use super::{CompiledLimit, Rulebook};
 use crate::config::KeyPart;
 use crate::fingerprint::{Fingerprint, KeyHasher};
 use crate::identity::AddressText;
-use crate::route::host;
 
 #[derive(Debug, PartialEq)]
 pub struct TypedClient {
@@ -49,7 +48,7 @@ impl Rulebook {
             let network = typed.parse().map(|network: IpNet| network.addr());
             let found = typed.parse::<IpAddr>().or(network).ok()?.to_canonical();
             address = Some(found);
-            Some(AddressText::new(found, self.config.clients.ipv6_prefix))
+            Some(AddressText::new(found, &self.config.clients))
         };
         for (position, part) in key.iter().enumerate() {
             let typed = match part {
@@ -67,10 +66,7 @@ impl Rulebook {
                     let text = address_text(typed).ok_or(TypedKeyError::NotAnAddress(position + 1));
                     hasher.part(text?.as_bytes());
                 }
-                KeyPart::Host => hasher.part(host::matched(typed).as_bytes()),
-                KeyPart::Path => hasher.part(&matched_path(typed)),
-                KeyPart::Method => hasher.part(typed.to_ascii_uppercase().as_bytes()),
-                _ => hasher.part(typed.as_bytes()),
+                _ => hasher.part(&part.normal_form(typed)),
             }
             if position == 0 {
                 first_part = Some(hasher.clone().finish());

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use super::{Puppet, forwarding_to};
-use crate::support::{Echo, Proxy, closed_port, eventually};
+use crate::support::{Echo, Proxy, Raw, closed_port, eventually};
 
 async fn balancing(servers: &[&str], options: &str) -> Proxy {
     let upstream = format!("{{servers: {servers:?}, {options}}}");
@@ -70,6 +70,23 @@ async fn an_open_breaker_spares_the_upstream_and_outlives_a_reload() {
     proxy.reload(&yaml).await;
     assert_eq!(proxy.get("/").await.status, 503);
     assert_eq!(echo.seen().len(), 2);
+}
+
+#[tokio::test]
+async fn a_slow_upload_is_not_a_slow_upstream() {
+    let echo = Echo::start().await;
+    let breaker = "circuit_breaker: {slow_ratio: 0.1, slow_after: 1s, min_requests: 1, open_for: 1h}";
+    let proxy = balancing(&[&echo.url], breaker).await;
+    let (mut slow, mut quitter) = (Raw::connect(proxy.address).await, Raw::connect(proxy.address).await);
+    for client in [&mut slow, &mut quitter] {
+        client.send("POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 2\r\n\r\na").await;
+    }
+    echo.await_requests(2).await;
+    tokio::time::sleep(std::time::Duration::from_millis(1100)).await;
+    drop(quitter);
+    assert_eq!(slow.send("b").await.status().await, Some(200));
+    eventually("both end", async || proxy.metric("tidegate_requests_total", &[]).await == 2.0).await;
+    assert_eq!(proxy.get("/").await.status, 200);
 }
 
 #[tokio::test]

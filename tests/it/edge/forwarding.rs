@@ -129,6 +129,19 @@ async fn chunked_bodies_and_trailers_pass_both_ways_even_on_a_get() {
 }
 
 #[tokio::test]
+async fn trailers_cannot_bring_in_forwarding_or_key_fields() {
+    let puppet = Puppet::start().await;
+    let limit = "limits: {l: {key: 'header:x-key', rate: 9/s, all_routes: true}}";
+    let proxy = crate::support::Proxy::start(&super::forwarding_to(&puppet.url, limit)).await;
+    let head =
+        "POST / HTTP/1.1\r\nHost: a\r\nTrailer: x-real-ip, x-key, x_key, sum\r\nTransfer-Encoding: chunked";
+    let trailers = "x-real-ip: 192.0.2.1\r\nx-key: k\r\nx_key: k\r\nsum: 7";
+    let mut client = Raw::connect(proxy.address).await;
+    client.send(format!("{head}\r\n\r\n2\r\nhi\r\n0\r\n{trailers}\r\n\r\n")).await;
+    assert_eq!(puppet.accept().await.0.until("\r\n\r\n").await, "2\r\nhi\r\n0\r\nsum: 7\r\n\r\n");
+}
+
+#[tokio::test]
 async fn a_large_upload_arrives_whole() {
     let (_echo, proxy) = echo_behind_proxy("").await;
     let reply = proxy.request("PUT", "/").body(vec![7; 20_000_000]).await;

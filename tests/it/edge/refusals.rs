@@ -1,7 +1,7 @@
 //! Requests that are ambiguous or past a stated limit.
 
 use super::{GET, echo_behind_proxy};
-use crate::support::Raw;
+use crate::support::{Raw, eventually};
 
 #[tokio::test]
 async fn an_ambiguous_or_oversized_request_is_refused_and_never_forwarded() {
@@ -29,6 +29,10 @@ async fn an_ambiguous_or_oversized_request_is_refused_and_never_forwarded() {
         assert_eq!(client.until_closed().await, "");
     }
     assert_eq!(echo.seen(), [""; 0]);
+    for (status, count) in [("400", 11.0), ("414", 1.0), ("431", 2.0)] {
+        let counted = async || proxy.metric("tidegate_requests_total", &[("status", status)]).await == count;
+        eventually(status, counted).await;
+    }
 }
 
 #[tokio::test]

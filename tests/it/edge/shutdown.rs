@@ -1,6 +1,7 @@
 //! SIGTERM.
 
 use rustix::process::Signal;
+use tokio::io::AsyncReadExt;
 use tokio::net::TcpStream;
 
 use super::{GET, Http2, echo_behind_proxy};
@@ -38,4 +39,17 @@ async fn draining_ends_at_the_timeout() {
     let _endless = proxy.get("/?hold_body").stream().await;
     proxy.signal(Signal::TERM);
     assert!(proxy.exit_status().await.success());
+}
+
+#[tokio::test]
+async fn an_unframed_response_cut_at_the_timeout_ends_in_a_reset_on_every_worker() {
+    let (_echo, proxy) = echo_behind_proxy("shutdown: {timeout: 100ms}").await;
+    let mut clients = [Raw::connect(proxy.address).await, Raw::connect(proxy.address).await];
+    for client in &mut clients {
+        client.send("GET /?hold_body HTTP/1.0\r\nHost: a\r\n\r\n").await.until("\r\n\r\n").await;
+    }
+    proxy.signal(Signal::TERM);
+    for mut client in clients {
+        assert_eq!(client.0.read_u8().await.unwrap_err().kind(), std::io::ErrorKind::ConnectionReset);
+    }
 }

@@ -58,6 +58,26 @@ async fn a_key_is_kept_out_wherever_it_travels() {
 }
 
 #[tokio::test]
+async fn a_key_is_kept_out_where_no_limit_counts_it() {
+    let routes = "{path: /a, upstream: app, limits: l}, {path: /free, upstream: app}";
+    let site = logging(config("l: {key: 'header:x-api-key', rate: 9/s}", routes)).await;
+    for target in ["/a/sec/ret/b", "/free/sec%2Fret", "/none/sec/ret"] {
+        site.get(target).header("x-api-key", "sec/ret").await;
+    }
+    site.get("/a/one").header("x-api-key", "one").header("x-api-key", "two").await;
+    let paths = Vec::from_iter(lines(&site, 4).await.iter().map(|line| line["path"].clone()));
+    assert_eq!(paths, ["/a/*/*/b", "/free/*", "/none/*/*", "/a/*"]);
+
+    let routes = "{path: /hooks, methods: POST, upstream: app, limits: l}, {methods: GET, upstream: app}";
+    let site = logging(config("l: {key: path, rate: 9/s}", routes)).await;
+    for (method, target) in [("GET", "/hooks/secret"), ("PUT", "/hoks/secret"), ("GET", "/about")] {
+        site.request(method, target).await;
+    }
+    let paths = Vec::from_iter(lines(&site, 3).await.iter().map(|line| line["path"].clone()));
+    assert_eq!(paths, ["/*/*", "/*/*", "/about"]);
+}
+
+#[tokio::test]
 async fn the_log_follows_a_rotation_and_is_whole_at_exit() {
     let mut site = logging(one_limit("rate: 9/s")).await;
     site.get("/old").await;

@@ -17,7 +17,7 @@ fn client(key: &str, target: &str, lines: &[(&str, &str)]) -> Result<Fingerprint
 #[test]
 fn spellings_of_a_key_are_one_client() {
     let plain = Ok(Fingerprint::of("a b"));
-    assert_eq!(client("bearer", "/", &[("authorization", "bEARER \t a b")]), plain);
+    assert_eq!(client("bearer", "/", &[("authorization", "bEARER \t a ")]), Ok(Fingerprint::of("a")));
     assert_eq!(client("'query:k'", "/?x=1&%6b=a+b&k=a%20b", &[]), plain);
     assert_eq!(client("'cookie:k'", "/", &[("cookie", "kk=1;  k=\"a%20b\"")]), plain);
     assert_eq!(client("'header:k'", "/", &[("K", "a b"), ("k", "a b ")]), plain);
@@ -35,6 +35,7 @@ fn two_values_for_one_part_are_refused() {
         client("'cookie:k'", "/", &[("cookie", "k=a"), ("cookie", "k=b")]),
         client("'header:k'", "/", &[("k", "a"), ("k", "b")]),
         client("bearer", "/", &basic_and_bearer),
+        client("bearer", "/", &[("authorization", "Bearer token 1")]),
     ] {
         assert!(matches!(found, Err(Rejection::AmbiguousKey(_))), "{found:?}");
     }
@@ -53,6 +54,17 @@ fn a_typed_key_names_the_client_that_a_request_does() {
     }
     assert_eq!(typed(&["p", "nowhere"]), Err(TypedKeyError::NotAnAddress(2)));
     assert!(matches!(typed(&["p"]), Err(TypedKeyError::Count { wanted: 2, .. })));
+}
+
+#[test]
+fn a_listed_key_is_read_as_a_request_is() {
+    let request = Request::get("/my%20files").header("host", "api.test").body(()).unwrap();
+    for (key, listed) in [("path", "/My%20Files"), ("path", "/x/..//my files/"), ("host", "API.test:8443")] {
+        let plan = format!("overrides: [{{name: pro, keys: '{listed}', rate: 2/s}}]");
+        let rulebook = rulebook(&one_limit(&format!("key: {key}, rate: 1/s, {plan}")));
+        let accounts = rulebook.identify(0, &Head::of(&request), [192, 0, 2, 1].into()).unwrap();
+        assert_eq!(accounts[0].plan, 1, "{listed}");
+    }
 }
 
 #[tokio::test]
@@ -80,6 +92,8 @@ async fn client_ip_header_replaces_forwarded_for() {
     let named = |ip| site.get("/").header("cf-connecting-ip", ip).header("x-forwarded-for", "192.0.2.1");
     assert_eq!(site.admits(2, || named("203.0.113.1").from("127.0.0.2")).await, 1);
     assert_eq!(site.admits(2, || named("203.0.113.2").from("127.0.0.2")).await, 1);
+    let nominated = named("203.0.113.2").from("127.0.0.2").header("connection", "CF-Connecting-IP");
+    assert_eq!(nominated.await.status, 429);
     assert!(named("203.0.113.3").await.json()["headers"]["cf-connecting-ip"].is_null());
 }
 

@@ -12,8 +12,8 @@ use proptest::test_runner::RngSeed;
 use tidegate::config::Clients;
 use tidegate::fingerprint::Fingerprint;
 use tidegate::identity::{Networks, client_address};
+use tidegate::normal::path;
 use tidegate::proxy::{Head, Rejection, Rulebook};
-use tidegate::route::path;
 
 use super::{config, rulebook};
 

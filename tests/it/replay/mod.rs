@@ -174,6 +174,19 @@ async fn our_own_log_tries_new_limits_on_keys_that_it_does_not_hold() {
     assert_eq!((report.requests, refused), (8, vec![3, 1]));
 }
 
+#[tokio::test]
+async fn a_masked_path_is_replayed_by_its_logged_route_and_fingerprint() {
+    let yaml = "limits: {l: {rate: 1/day, key: path}}\nroutes: [{path_regex: '^/hooks/[a-z]$', respond: {}, limits: l}]";
+    let proxy = Proxy::start(&format!("{yaml}\naccess_log: access.log")).await;
+    for target in ["/hooks/a", "/hooks/b", "/hooks/c", "/hooks/a"] {
+        proxy.get(target).await;
+    }
+    let log = || std::fs::read_to_string(proxy.path("access.log")).unwrap_or_default();
+    eventually("the log is written", async || log().matches('\n').count() == 4).await;
+    let report = run(yaml, &[log()]);
+    assert_eq!((report.rejected, report.limits[0].requests, report.refused), (0, 4, 1));
+}
+
 proptest! {
     #![proptest_config(seeded())]
 

@@ -4,8 +4,6 @@ use std::borrow::Cow;
 
 use percent_encoding::percent_decode_str;
 
-use crate::config::{PathPattern, Route};
-
 /// A dot segment that some servers would resolve and others would not, such as `/a/..;/b`.
 #[derive(Debug, PartialEq)]
 pub struct HiddenDotSegment;
@@ -71,13 +69,11 @@ pub fn matched(path: &str) -> Cow<'_, [u8]> {
     form.into()
 }
 
-/// A resolved path as `route` forwards it, if the route has `strip_prefix`.
-pub fn stripped(route: &Route, path: &str) -> Option<String> {
-    match &route.path {
-        PathPattern::Prefix(prefix) | PathPattern::Exact(prefix) if route.strip_prefix => {
-            Some(without_prefix(path, prefix.len()))
-        }
-        _ => None,
+/// The matched form of a path as it was sent.
+pub fn of_request(sent: &str) -> Cow<'_, [u8]> {
+    match resolved(sent) {
+        Ok(Cow::Owned(resolved)) => matched(&resolved).into_owned().into(),
+        _ => matched(sent),
     }
 }
 

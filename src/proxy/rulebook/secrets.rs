@@ -1,0 +1,116 @@
+//! A key may travel in a path, and the access log holds paths.
+//!
+//! A key is as secret on a route that does not count it, or on none, as on one that does. So what
+//! to hide is gathered from the whole configuration.
+
+use std::borrow::Cow;
+use std::net::IpAddr;
+
+use memchr::memmem;
+use percent_encoding::percent_decode_str;
+use smallvec::SmallVec;
+
+use super::{CompiledLimit, Head, Rulebook};
+use crate::config::{Charge, KeyPart, PathPattern, Route, Segment};
+use crate::identity::Ambiguous;
+use crate::normal::path;
+use crate::route::Router;
+
+/// A shorter key turns up inside other words by chance, so it counts only as whole segments.
+const DISTINCTIVE_BYTES: usize = 8;
+
+pub(super) struct Secrets {
+    /// The hidden parts that a client sends, each once.
+    parts: Vec<KeyPart>,
+    /// The routes whose path is itself a hidden key, for every method. `None` if there are none.
+    keyed_paths: Option<Router>,
+}
+
+impl Secrets {
+    pub fn new(limits: &[CompiledLimit], routes: &[Route]) -> Result<Self, regex::Error> {
+        let mut parts = Vec::new();
+        for limit in limits {
+            for part in limit.config.key.iter().filter(|part| limit.hides(part)) {
+                if !matches!(part, KeyPart::Host | KeyPart::Path) && !parts.contains(part) {
+                    parts.push(part.clone());
+                }
+            }
+        }
+        let hides_path = |charge: &Charge| {
+            let limit = &limits[charge.limit];
+            limit.config.key.contains(&KeyPart::Path) && limit.hides(&KeyPart::Path)
+        };
+        let keyed = routes.iter().filter(|route| route.limits.iter().any(hides_path));
+        let keyed = Vec::from_iter(keyed.map(|route| Route { methods: Vec::new(), ..route.clone() }));
+        Ok(Self { parts, keyed_paths: (!keyed.is_empty()).then(|| Router::new(&keyed)).transpose()? })
+    }
+}
+
+impl Rulebook {
+    /// The path without its parameters, where session ids travel, and with `*` for each segment
+    /// that may hold a hidden key.
+    pub(crate) fn loggable_path<'a>(
+        &self,
+        route: Option<usize>,
+        head: &Head<'a>,
+        address: IpAddr,
+    ) -> Cow<'a, str> {
+        let pattern = route.map(|route| &self.config.routes[route].path);
+        if let Some(keyed_paths) = &self.secrets.keyed_paths {
+            let matched = path::of_request(head.path);
+            if route.is_none() || keyed_paths.find(head.method, head.host, &matched).is_some() {
+                return only_pattern(pattern, &matched).into();
+            }
+        }
+        let facts = self.facts_on("", head, address);
+        let mut keys = SmallVec::<[_; 2]>::new();
+        for part in &self.secrets.parts {
+            match facts.read(part) {
+                Ok(key) => keys.extend(key),
+                Err(Ambiguous) => return only_pattern(pattern, &path::of_request(head.path)).into(),
+            }
+        }
+        without_keys(head.path, &keys)
+    }
+}
+
+fn without_keys<'a>(path: &'a str, keys: &[Cow<[u8]>]) -> Cow<'a, str> {
+    // Searched whole, since a key may span segments.
+    let decoded = Cow::from(percent_decode_str(path));
+    let is_edge = |at: usize| matches!(decoded.get(at), None | Some(b'/' | b';'));
+    let mut is_secret = Vec::new();
+    for key in keys.iter().filter(|key| key.len() <= decoded.len()) {
+        for start in memmem::find_iter(&decoded, key) {
+            let end = start + key.len();
+            if key.len() >= DISTINCTIVE_BYTES || (is_edge(start.saturating_sub(1)) && is_edge(end)) {
+                is_secret.resize(decoded.len(), false);
+                is_secret[start..end].fill(true);
+            }
+        }
+    }
+    if is_secret.is_empty() && !path.contains(';') {
+        return path.into();
+    }
+    let mut start = 0;
+    let shown = path.split('/').map(|segment| {
+        let name = segment.split(';').next().unwrap_or_default();
+        let span = start..start + percent_decode_str(name).count();
+        start += percent_decode_str(segment).count() + 1;
+        if is_secret.get(span).is_some_and(|bytes| bytes.contains(&true)) { "*" } else { name }
+    });
+    shown.collect::<Vec<_>>().join("/").into()
+}
+
+/// As much of a matched path as its route's pattern gives away already.
+fn only_pattern(pattern: Option<&PathPattern>, matched: &[u8]) -> String {
+    let mut known = match pattern {
+        Some(PathPattern::Prefix(segments) | PathPattern::Exact(segments)) => segments.iter(),
+        Some(PathPattern::Regex(_)) | None => [].iter(),
+    };
+    let segments = matched.split(|&byte| byte == b'/').filter(|name| !name.is_empty());
+    let shown = segments.map(|_| match known.next() {
+        Some(Segment::Literal(name)) => String::from_utf8_lossy(name),
+        _ => "*".into(),
+    });
+    format!("/{}", shown.collect::<Vec<_>>().join("/"))
+}
