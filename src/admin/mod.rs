@@ -50,10 +50,15 @@ struct Admin {
 }
 
 /// Serves until it is dropped. It spawns local tasks, so it needs a `LocalRuntime`.
-pub async fn serve(listener: TcpListener, shared: Arc<Shared>, ready: Arc<AtomicBool>) {
-    let address = listener.local_addr();
+///
+/// With no `listener` it still keeps this replica in touch with its fleet.
+pub async fn serve(listener: Option<TcpListener>, shared: Arc<Shared>, ready: Arc<AtomicBool>) {
+    if listener.is_none() && shared.limiter.store_up().is_none() {
+        return;
+    }
+    let address = listener.as_ref().and_then(|listener| listener.local_addr().ok());
     let admin = Rc::new(Admin {
-        on_loopback: address.is_ok_and(|address| address.ip().to_canonical().is_loopback()),
+        on_loopback: address.is_some_and(|address| address.ip().to_canonical().is_loopback()),
         gauges: UpstreamGauges::register(&shared.metrics),
         history: History::default(),
         local_changes: LocalChanges::default(),
@@ -61,6 +66,7 @@ pub async fn serve(listener: TcpListener, shared: Arc<Shared>, ready: Arc<Atomic
         ready,
     });
     let accept = async {
+        let Some(listener) = listener else { return };
         loop {
             match listener.accept().await {
                 Ok((stream, _)) => drop(spawn_local(admin.clone().converse(stream))),

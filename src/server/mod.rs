@@ -71,6 +71,7 @@ async fn serve(config: Config, file: Option<PathBuf>, on_ready: impl FnOnce(&Bou
         admin: admin.as_ref().map(Listener::address).transpose()?,
     };
 
+    let redis_authorities = reload::redis_authorities(&config);
     let limiter = match &config.redis {
         Some(redis) => Limiter::with_redis(redis, config.max_local_keys, Clock::system())?,
         None => Limiter::in_memory(config.max_local_keys, Clock::system()),
@@ -78,9 +79,7 @@ async fn serve(config: Config, file: Option<PathBuf>, on_ready: impl FnOnce(&Bou
     let shared = Shared::new(config, limiter)?;
     start_upstreams(&shared);
     let ready = Arc::new(AtomicBool::new(false));
-    if let Some(admin) = admin {
-        spawn_local(admin::serve(admin.into_inner(), shared.clone(), ready.clone()));
-    }
+    spawn_local(admin::serve(admin.map(Listener::into_inner), shared.clone(), ready.clone()));
     // Trouble with Redis is no outage, and the limiter has logged its cause.
     let _ = shared.limiter.ready().await;
 
@@ -94,7 +93,7 @@ async fn serve(config: Config, file: Option<PathBuf>, on_ready: impl FnOnce(&Bou
             }
         });
     }
-    let reloader = Reloader { shared: shared.clone(), gate: gate.clone() };
+    let reloader = Reloader { shared: shared.clone(), gate: gate.clone(), redis_authorities };
     spawn_local(reloader.run(file, sources, hangups));
     ready.store(true, Relaxed);
     announce(&bound, worker_count);

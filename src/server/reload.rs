@@ -26,6 +26,12 @@ const RETRY_EVERY: Duration = Duration::from_secs(5);
 pub struct Reloader {
     pub shared: Arc<Shared>,
     pub gate: Arc<Gate>,
+    /// What `redis.ca_file` held at the start, which is what the limiter goes on trusting.
+    pub redis_authorities: Option<Vec<u8>>,
+}
+
+pub fn redis_authorities(config: &Config) -> Option<Vec<u8>> {
+    std::fs::read(config.redis.as_ref()?.ca_file.as_ref()?).ok()
 }
 
 /// What became of one attempt, and the files as it found them.
@@ -96,7 +102,8 @@ impl Reloader {
     fn apply(&self, Loaded { mut config, warnings }: Loaded) -> anyhow::Result<()> {
         // Held to the end, so that this thread rather than a worker is likely to free it.
         let running = self.shared.snapshot();
-        let deferred = keep_what_needs_a_restart(&mut config, running.config());
+        let mut deferred = keep_what_needs_a_restart(&mut config, running.config());
+        deferred.extend((redis_authorities(&config) != self.redis_authorities).then_some("redis.ca_file"));
         let rules = Rules::new(&config)?;
         self.shared.reload(config)?;
         self.gate.set_rules(rules);

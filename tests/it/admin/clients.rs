@@ -46,6 +46,17 @@ async fn changes_reach_other_replicas_and_are_logged_without_the_key() {
 }
 
 #[tokio::test]
+async fn a_replica_with_no_admin_port_is_still_of_the_fleet() {
+    let redis = Redis::start();
+    let options = "rate: 9999/s, scope: local";
+    let store = format!("redis: {{url: '{}', timeout: 10s}}", redis.url());
+    let (asked, closed) = (limited(options, &store).await, limited(options, &(store + "\nadmin: off")).await);
+    standing(&asked, "ban l a").await;
+    eventually("the ban arrives", async || statuses(&closed, "a", 1).await == [429]).await;
+    super::overview_when(&asked, "", |overview| overview["replicas"].as_array().unwrap().len() == 2).await;
+}
+
+#[tokio::test]
 async fn a_fingerprint_reaches_a_client_on_a_plan_with_another_window() {
     let plans = "rate: 1/hour, overrides: [{name: paid, keys: [a], rate: 2/day}]";
     let proxy = limited(plans, "").await;
@@ -54,6 +65,7 @@ async fn a_fingerprint_reaches_a_client_on_a_plan_with_another_window() {
     let shown = standing(&proxy, "show l a").await;
     assert_eq!(json!([shown["plan"], shown["limit"], shown["remaining"]]), json!(["paid", 2, 0]));
     let fingerprint = shown["fingerprint"].as_str().unwrap();
+    assert_eq!(standing(&proxy, &format!("show l --fingerprint {fingerprint}")).await["plan"], "paid");
     standing(&proxy, &format!("reset l --fingerprint {fingerprint}")).await;
     assert_eq!(statuses(&proxy, "a", 1).await, [200]);
     standing(&proxy, &format!("ban l --fingerprint {fingerprint} --for 5min")).await;

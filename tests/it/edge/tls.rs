@@ -34,12 +34,16 @@ async fn echo_behind_tls() -> (Echo, Proxy) {
 }
 
 /// Asks for `name` and HTTP/2, trusting only the certificate that is now in `file`.
-#[expect(deprecated, reason = "the provider that the product uses")]
 async fn connect(proxy: &Proxy, name: &'static str, file: &str) -> std::io::Result<TlsStream<TcpStream>> {
     let mut roots = RootCertStore::empty();
     let pem = fs::read_to_string(proxy.path(file))?.replace('\u{feff}', "");
     roots.add(CertificateDer::from_pem_slice(pem.as_bytes()).unwrap()).unwrap();
-    let mut config = ClientConfig::builder().with_root_certificates(roots).with_no_client_auth();
+    let builder = ClientConfig::builder_with_provider(tidegate::config::crypto_provider());
+    let mut config = builder
+        .with_safe_default_protocol_versions()
+        .unwrap()
+        .with_root_certificates(roots)
+        .with_no_client_auth();
     config.alpn_protocols = vec![b"h2".into()];
     let socket = TcpStream::connect(proxy.address).await?;
     TlsConnector::from(Arc::new(config)).connect(name.try_into().unwrap(), socket).await
@@ -86,4 +90,17 @@ async fn an_https_upstream_is_verified() {
         let reply = outer.request("POST", "/").body(vec![7; 500_000]).await;
         assert_eq!(reply.status, status, "{options}");
     }
+}
+
+#[tokio::test]
+async fn a_new_redis_authority_says_that_it_needs_a_restart() {
+    let (folder, (redis, _reserved)) = (TempDir::new().unwrap(), crate::support::closed_port());
+    let authority = |name: &str| rcgen::generate_simple_self_signed([name.into()]).unwrap().cert.pem();
+    fs::write(folder.path().join("ca.crt"), authority("old.test")).unwrap();
+    let yaml = format!("redis: {{url: 'rediss://{redis}', ca_file: ca.crt}}\nroutes: {{respond: {{}}}}");
+    let proxy = Proxy::start_in(folder, &yaml).await;
+    proxy.reload(&yaml).await;
+    assert!(!proxy.log().contains("needs a restart"));
+    fs::write(proxy.path("ca.crt"), authority("new.test")).unwrap();
+    eventually("it says so", async || proxy.log().contains("`redis.ca_file` needs a restart")).await;
 }
