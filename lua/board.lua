@@ -3,6 +3,10 @@
 -- With no ARGV: returns replica, note, replica, note...
 local board, deadlines, now_ms = KEYS[1], KEYS[2], math.floor(now / 1000)
 
+-- A key of another type is dropped, or the board would stay broken until someone noticed.
+if type(redis.pcall('HDEL', board, '')) == 'table' or type(redis.pcall('ZCARD', deadlines)) == 'table' then
+  redis.call('DEL', board, deadlines)
+end
 for _, replica in ipairs(redis.call('ZRANGEBYSCORE', deadlines, '-inf', string.format('%d', now_ms))) do
   redis.call('HDEL', board, replica)
   redis.call('ZREM', deadlines, replica)

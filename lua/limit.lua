@@ -110,7 +110,13 @@ local function adjust(s, terms, action, amount, ticket, span, born, mark, held)
       terms.shape.give_back(s, terms, amount, mark, held, ticket)
     end
   elseif action == BACKFILL then
-    terms.shape.add(s, terms, amount, s.now + span, ticket)
+    -- In a restore, `held` is the count to bring the state up to.
+    if held > 0 then
+      amount = math.min(amount, held - terms.shape.count(s, terms))
+    end
+    if amount > 0 then
+      terms.shape.add(s, terms, amount, s.now + span, ticket)
+    end
   elseif action == BAN then
     s.banned_until = span > 0 and s.now + span or 0
   else

@@ -70,6 +70,10 @@ function bucket.give_back(s, terms, permits, turn, held)
   end
 end
 
+function bucket.count(s, terms)
+  return math.ceil(s.used / terms.window) + s.held
+end
+
 function bucket.idle_at(s, terms)
   local start = s.held > 0 and s.held_until or s.now
   return start + math.ceil((s.used + warmth(s) + s.held * terms.window) / terms.refill)

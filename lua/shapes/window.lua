@@ -27,6 +27,10 @@ return function(shape)
     shape.add(s, terms, cost, s.now + terms.window + terms.lead, ticket)
   end
 
+  function shape.count(s)
+    return s.used
+  end
+
   function shape.idle_at(s)
     return s.ends
   end

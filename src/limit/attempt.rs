@@ -8,7 +8,7 @@
 use std::sync::Arc;
 
 use smallvec::{SmallVec, smallvec};
-use tokio::time::{Instant, timeout_at};
+use tokio::time::Instant;
 
 use super::algorithm::{Purpose, Receipt};
 use super::limiter::Core;
@@ -60,7 +60,7 @@ impl<'a> Attempt<'a> {
 
     pub fn decide_in_memory(&mut self) {
         let all = (1 << self.claims.len()) - 1;
-        self.take_in_memory(all, Purpose::Spend, self.core.clock.now());
+        self.take_in_memory(all, self.last_purpose(), self.core.clock.now());
     }
 
     /// Does all that needs no trip to the store. Returns the groups that are left for [`Self::ask_store`].
@@ -98,7 +98,7 @@ impl<'a> Attempt<'a> {
         }
         let to_ask = if self.is_stopped() { unheard } else { unheard | heard };
         if to_ask == 0 {
-            self.take_in_memory(local, Purpose::Spend, now);
+            self.take_in_memory(local, self.last_purpose(), now);
             return Groups::new();
         }
         self.group(fleet, local, to_ask)
@@ -131,22 +131,15 @@ impl<'a> Attempt<'a> {
     async fn ask_store(&mut self, mut groups: Groups) {
         let Some(fleet) = self.core.fleet().filter(|_| !groups.is_empty()) else { return };
         let deadline = Instant::now() + fleet.timeout();
-        let mut is_first = true;
         while !groups.is_empty() {
             let group = groups.remove(0);
-            let purpose = if groups.is_empty() { Purpose::Spend } else { Purpose::Reserve };
+            let purpose = if groups.is_empty() { self.last_purpose() } else { Purpose::Reserve };
             let Some(lane) = group.lane else {
                 self.take_in_memory(group.members, purpose, self.core.clock.now());
                 continue;
             };
             let claims = indices(group.members).map(|index| self.claims[index]);
-            let answer = fleet.take(lane, claims, purpose, self.charging);
-            // The lane times a call out from its start. A later call needs the request's own timer.
-            let answer = match std::mem::take(&mut is_first) {
-                true => answer.await,
-                false if Instant::now() >= deadline => Err(Failure::NotRun),
-                false => Box::pin(timeout_at(deadline, answer)).await.unwrap_or(Err(Failure::InDoubt)),
-            };
+            let answer = fleet.take(lane, claims, purpose, self.charging, deadline).await;
             match answer {
                 Ok(taken) => {
                     for (index, (reading, stake)) in indices(group.members).zip(taken) {
@@ -161,6 +154,12 @@ impl<'a> Attempt<'a> {
                 Err(failure) => self.fall_back(fleet, group.members, purpose, failure),
             }
         }
+    }
+
+    /// The last place's charge is final, unless the queue may yet have no seat for the request.
+    fn last_purpose(&self) -> Purpose {
+        let may_queue = self.claims.iter().any(|claim| claim.rule.gives_turns());
+        if may_queue && self.core.queue.is_crowded() { Purpose::Reserve } else { Purpose::Spend }
     }
 
     fn take_in_memory(&mut self, members: u64, purpose: Purpose, now: Micros) {
@@ -209,8 +208,9 @@ impl<'a> Attempt<'a> {
 
     /// How long an admitted request must wait for its turn.
     pub fn turn(&self) -> Micros {
-        let turns =
-            self.claims.iter().zip(&self.readings).filter(|(claim, _)| claim.rule.shape == Shape::Bucket);
+        let turns = self.claims.iter().zip(&self.readings).filter(|(claim, reading)| {
+            claim.rule.shape == Shape::Bucket && reading.verdict == Verdict::Delayed
+        });
         turns.map(|(_, reading)| reading.wait).max().filter(|_| self.charging).unwrap_or(0)
     }
 

@@ -45,6 +45,10 @@ impl Default for Queue {
 }
 
 impl Queue {
+    pub fn is_crowded(&self) -> bool {
+        self.seats.available_permits() < MAX_WAITERS / 2
+    }
+
     pub fn slot_freed(&self, address: Address) {
         if let Some(line) = self.lines.lock().get(&address) {
             line.freed.notify_one();

@@ -85,6 +85,10 @@ impl Bucket {
         self.at + time_to_drain(rule, self.debt + units(rule, held))
     }
 
+    pub(super) fn full_without(&self, rule: &Rule, permits: u64) -> Micros {
+        self.at + time_to_drain(rule, self.debt - units(rule, permits))
+    }
+
     pub(super) fn idle_at(&self, rule: &Rule, held: u64, held_until: Micros) -> Micros {
         let start = if held > 0 { held_until } else { self.at };
         start + time_to_drain(rule, self.debt + self.warmth + units(rule, held))

@@ -219,6 +219,16 @@ impl State {
         idle_at.max(self.banned_until)
     }
 
+    /// An empty state for this one's last `cost` and what follows it, on a clock `shift` ahead.
+    /// A bucket drains one debt at a time, so the sequel starts to once the earlier debt is gone.
+    pub fn sequel(&self, rule: &Rule, cost: u64, shift: Micros) -> Self {
+        let mut sequel = Self::new(rule);
+        if let (Usage::Bucket(earlier), Usage::Bucket(later)) = (&self.usage, &mut sequel.usage) {
+            later.at = earlier.full_without(rule, cost) + shift;
+        }
+        sequel
+    }
+
     /// What is in use, as charges that [`backfill`](Self::backfill) takes.
     pub fn charges(&self, rule: &Rule) -> Vec<(u64, Micros)> {
         match (&self.usage, self.used(rule)) {

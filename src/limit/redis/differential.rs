@@ -159,6 +159,11 @@ fn random_op(
         33..37 if claim.rule.shape != Shape::Slots => {
             Op::one(Action::Backfill(random.i64(1..=claim.rule.window)), claim, ticket)
         }
+        37..40 if claim.rule.shape != Shape::Slots => Op::one(
+            Action::Restore { lasts: random.i64(1..=claim.rule.window), used: random.u64(1..20) },
+            claim,
+            ticket,
+        ),
         _ => {
             let purposes = [Purpose::Spend, Purpose::Spend, Purpose::Reserve, Purpose::Lease];
             let purpose = purposes[random.usize(

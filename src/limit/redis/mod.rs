@@ -23,7 +23,7 @@ use prometheus_client::encoding::{EncodeMetric, MetricEncoder};
 use prometheus_client::metrics::MetricType;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, sleep};
 
 pub use board::ReplicaId;
 use connection::{CallError, Endpoint, Value};
@@ -31,7 +31,7 @@ use layout::Layout;
 use script::Script;
 use topology::Topology;
 
-use super::shared::{Failure, Op, Seen, Store};
+use super::shared::{Failure, Op, Seen, Store, by_deadline};
 use crate::config;
 use crate::fingerprint::Fingerprint;
 
@@ -73,6 +73,7 @@ struct Site {
     endpoint: Endpoint,
     layout: Layout,
     timeout: Duration,
+    connections: AtomicU64,
     mistake: Mutex<Option<SetupError>>,
 }
 
@@ -82,6 +83,7 @@ impl Redis {
             endpoint: Endpoint::new(config)?,
             layout: Layout::new(&config.prefix),
             timeout: config.timeout,
+            connections: AtomicU64::new(0),
             mistake: Mutex::default(),
         });
         let redis = Arc::new(Self {
@@ -149,6 +151,8 @@ impl Redis {
                         importer = None;
                         self.topology.refresh_soon();
                     }
+                    // Trouble with a board is no reason to stop sharing limits.
+                    Err(_) if std::ptr::eq(script, &*script::BOARD) => return Err(Failure::InDoubt),
                     Err(error) => {
                         node.fail(&self.site, &connection, &error);
                         self.topology.refresh_soon();
@@ -184,6 +188,10 @@ impl Store for Redis {
         self.topology.is_usable(lane)
     }
 
+    fn connections(&self) -> u64 {
+        self.site.connections.load(Relaxed)
+    }
+
     fn timeout(&self) -> Duration {
         self.site.timeout
     }
@@ -210,21 +218,12 @@ impl Store for Redis {
     }
 }
 
-/// If this process was the one that stalled, the reply is already in the socket. So at the deadline
-/// the tasks that would deliver it get a last turn before Redis is blamed.
 async fn within<T>(
     deadline: Instant,
     call: impl Future<Output = Result<T, CallError>>,
 ) -> Result<T, CallError> {
-    let mut call = std::pin::pin!(call);
-    if let Ok(result) = timeout_at(deadline, &mut call).await {
-        return result;
-    }
-    for _ in 0..3 {
-        tokio::task::yield_now().await;
-    }
-    let late = futures_util::FutureExt::now_or_never(call);
-    late.unwrap_or_else(|| Err(CallError::Broken("no answer within redis.timeout".into())))
+    let late = || Err(CallError::Broken("no answer within redis.timeout".into()));
+    by_deadline(deadline, call).await.unwrap_or_else(late)
 }
 
 /// Differs between replicas, even those that start from one image at one moment.

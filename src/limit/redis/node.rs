@@ -121,6 +121,7 @@ impl Node {
                 if self.trouble.end() {
                     tracing::info!(server = %self.server, "Redis is up, and limits are shared");
                 }
+                site.connections.fetch_add(1, Relaxed);
                 self.connection.store(Some(Arc::new(connection)));
             }
             Err(error) => self.report(site, &error),

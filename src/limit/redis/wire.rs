@@ -81,6 +81,7 @@ fn describe(action: Action) -> (u8, Option<(Micros, Receipt)>) {
         Action::Take { charge: false, .. } => (2, None),
         Action::Settle(receipt) => (3, Some((0, receipt))),
         Action::Backfill(span) => (4, Some((span, Receipt::default()))),
+        Action::Restore { lasts, used } => (4, Some((lasts, Receipt { held: used, ..Receipt::default() }))),
         Action::Ban(span) => (5, Some((span, Receipt::default()))),
         Action::Reset => (6, Some((0, Receipt::default()))),
     }

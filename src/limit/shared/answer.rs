@@ -17,6 +17,7 @@ use crate::limit::rule::Shape;
 pub(super) struct Trip {
     pub sent: Micros,
     pub received: Micros,
+    pub connections: u64,
 }
 
 impl Fleet<'_> {

@@ -4,6 +4,7 @@
 //! that distance to the store does not cap throughput.
 
 use std::collections::VecDeque;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
 use futures_util::StreamExt;
@@ -28,6 +29,8 @@ const MAX_POSTPONED: usize = 100_000;
 pub(super) struct Lane {
     waiting: Mutex<Waiting>,
     wake: Notify,
+    /// A request gave up waiting. No more are taken on until the backlog has cleared.
+    is_behind: AtomicBool,
 }
 
 #[derive(Default)]
@@ -88,6 +91,15 @@ impl Lane {
         self.waiting.lock().jobs.len()
     }
 
+    pub fn fall_behind(&self) {
+        let waiting = self.waiting.lock();
+        self.is_behind.store(waiting.calls_out > 0 || !waiting.jobs.is_empty(), Relaxed);
+    }
+
+    pub fn is_behind(&self) -> bool {
+        self.is_behind.load(Relaxed)
+    }
+
     pub fn is_idle(&self) -> bool {
         let waiting = self.waiting.lock();
         waiting.jobs.is_empty() && waiting.calls_out == 0
@@ -96,18 +108,18 @@ impl Lane {
     pub async fn drive(self: Arc<Self>, index: usize, store: Arc<dyn Store>, core: Weak<Core>) {
         let Some(clock) = core.upgrade().map(|core| core.clock.clone()) else { return };
         let mut calls = FuturesOrdered::new();
-        // Time spent waiting for a free call is time spent waiting on the store.
-        let mut full_since = None;
         loop {
             tokio::select! {
                             biased;
                             Some((ops, thens, sent, results)) = calls.next() => {
                                 let Some(core) = core.upgrade() else { return };
-                                let trip = Trip { sent, received: clock.now() };
+                                let trip = Trip { sent, received: clock.now(), connections: store.connections() };
                                 conclude(&core, ops, thens, results, trip);
                                 let mut waiting = self.waiting.lock();
                                 waiting.calls_out -= 1;
-                                full_since = full_since.filter(|_| !waiting.jobs.is_empty());
+                                if waiting.jobs.is_empty() {
+                        self.is_behind.store(false, Relaxed);
+                    }
                             }
                             () = self.wake.notified(), if calls.len() < MAX_CALLS => {
             self.gather().await;
@@ -115,14 +127,13 @@ impl Lane {
                                 if ops.is_empty() {
                                     continue;
                                 }
-                                let (now, sent, store) = (Instant::now(), clock.now(), &*store);
-                                let deadline = full_since.take().unwrap_or(now) + store.timeout();
+                                let (sent, store) = (clock.now(), &*store);
+                    let deadline = Instant::now() + store.timeout();
                                 calls.push_back(async move {
                                     let results = run(store, index, &ops, deadline).await;
                                     (ops, thens, sent, results)
                                 });
-                                full_since = (calls.len() == MAX_CALLS).then_some(now);
-                            }
+                                        }
                         }
         }
     }

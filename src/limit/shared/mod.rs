@@ -29,7 +29,7 @@ use tokio::time::{Instant, sleep};
 use lane::{Lane, Then};
 pub(super) use lease::Lease;
 pub(super) use mirror::{Mirror, Recall};
-pub(super) use store::{Action, Failure, Op, Seen, Store, Target, Ticket};
+pub(super) use store::{Action, Failure, Op, Seen, Store, Target, Ticket, by_deadline};
 
 use super::algorithm::{Purpose, Receipt};
 use super::limiter::Core;
@@ -119,15 +119,17 @@ impl Fleet<'_> {
         claims: impl Iterator<Item = Claim<'c>>,
         purpose: Purpose,
         charge: bool,
+        deadline: Instant,
     ) -> Result<Taken, Failure> {
-        if !self.shared.store.is_up(lane) {
+        if !self.shared.store.is_up(lane) || self.shared.lanes[lane].is_behind() {
             return Err(Failure::NotRun);
         }
         let targets = claims.map(|claim| {
             self.repay(claim);
             Target::new(claim, self.ticket(claim))
         });
-        self.call(lane, Op { action: Action::Take { purpose, charge }, targets: targets.collect() }).await
+        self.call(lane, Op { action: Action::Take { purpose, charge }, targets: targets.collect() }, deadline)
+            .await
     }
 
     pub fn settle(self, claim: Claim<'_>, ticket: Ticket, receipt: Receipt, refund: u64) {
@@ -143,7 +145,13 @@ impl Fleet<'_> {
             Adjustment::Unban => Action::Ban(0),
         };
         self.repay(claim);
-        let taken = self.call(self.lane_of(claim.client), Op::one(action, claim, Ticket::default())).await?;
+        let taken = self
+            .call(
+                self.lane_of(claim.client),
+                Op::one(action, claim, Ticket::default()),
+                Instant::now() + self.timeout(),
+            )
+            .await?;
         taken.first().map(|(reading, _)| *reading).ok_or(Failure::InDoubt)
     }
 
@@ -161,10 +169,14 @@ impl Fleet<'_> {
         }
     }
 
-    async fn call(self, lane: usize, op: Op) -> Result<Taken, Failure> {
+    async fn call(self, lane: usize, op: Op, deadline: Instant) -> Result<Taken, Failure> {
         let (answer, answered) = oneshot::channel();
         self.shared.lanes[lane].send(op, Then::Answer(answer));
-        answered.await.unwrap_or(Err(Failure::InDoubt))
+        let answered = by_deadline(deadline, answered).await;
+        if answered.is_none() {
+            self.shared.lanes[lane].fall_behind();
+        }
+        answered.and_then(Result::ok).unwrap_or(Err(Failure::InDoubt))
     }
 
     fn lane(&self, client: Fingerprint) -> &Lane {

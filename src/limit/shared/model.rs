@@ -22,6 +22,10 @@ impl Model {
                 Action::Take { .. } => {}
                 Action::Settle(receipt) => state.settle(rule, receipt, amount),
                 Action::Backfill(lasts) => _ = state.backfill(rule, amount, now + lasts),
+                Action::Restore { lasts, used } => match amount.min(used.saturating_sub(state.used(rule))) {
+                    0 => {}
+                    missing => _ = state.backfill(rule, missing, now + lasts),
+                },
                 Action::Ban(span) => state.banned_until = now + span,
                 Action::Reset => *state = State::new(rule),
             }

@@ -4,7 +4,6 @@
 //! admitted meanwhile is also kept apart as owed, and charged to the store once it is back.
 
 use std::collections::VecDeque;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 use smallvec::SmallVec;
@@ -14,7 +13,7 @@ use super::{Action, Failure, Fleet, Op, Taken, Target, Ticket};
 use crate::clock::Micros;
 use crate::config::OnStoreFailure;
 use crate::limit::Reading;
-use crate::limit::algorithm::{Purpose, State, Usage};
+use crate::limit::algorithm::{Purpose, Usage};
 use crate::limit::memory::Item;
 use crate::limit::permit::{Source, Stake};
 use crate::limit::rule::{Claim, Shape};
@@ -24,11 +23,7 @@ const REPAY_BACKLOG: usize = 1024;
 
 /// The clients that owe the store something. The amounts are in their mirrors.
 #[derive(Default)]
-pub(super) struct Ledger {
-    debtors: Mutex<VecDeque<Target>>,
-    /// Spares healthy requests the lock.
-    is_open: AtomicBool,
-}
+pub(super) struct Ledger(Mutex<VecDeque<Target>>);
 
 impl Fleet<'_> {
     /// Applies each rule's `on_store_failure`. Also returns whether one of them denies.
@@ -65,6 +60,10 @@ impl Fleet<'_> {
                     Source::Outage { charged, owed: failure != Failure::InDoubt },
                 ),
             });
+            if reading.banned {
+                // Nothing is owed but the news of the ban.
+                self.owe(Claim { cost: 0, ..claim });
+            }
             (reading, stake)
         });
         (taken.collect(), denied)
@@ -97,7 +96,9 @@ impl Fleet<'_> {
             });
             let mirror = entry.mirror.get_or_insert_default();
             let is_new = mirror.owed.is_none();
-            let owed = mirror.owed.get_or_insert_with(|| Box::new(State::new(rule)));
+            let owed = mirror
+                .owed
+                .get_or_insert_with(|| Box::new(entry.state.sequel(rule, claim.cost, now - state_now)));
             owed.advance(rule, now);
             // `allow` admits without bound, but a client never owes more than a whole budget.
             if owed.used(rule) < rule.capacity || rule.gives_turns() {
@@ -108,35 +109,53 @@ impl Fleet<'_> {
             is_new
         });
         if is_new {
-            let mut debtors = self.shared.ledger.debtors.lock();
+            let mut debtors = self.shared.ledger.0.lock();
             if debtors.len() >= self.core.table.max_keys() {
                 debtors.pop_front();
             }
             debtors.push_back(Target::new(claim, Ticket::default()));
-            self.shared.ledger.is_open.store(true, Relaxed);
         }
     }
 
-    /// Queues what this client owes, so that the store has it before it judges them again.
+    /// Queues what the store should know of this client before it judges them again: what they owe,
+    /// and that they are spent, in case it came back empty.
     pub(super) fn repay(self, claim: Claim<'_>) {
-        if !self.shared.ledger.is_open.load(Relaxed) {
-            return;
-        }
-        let now = self.core.clock.now();
+        let connections = self.shared.store.connections();
+        let (rule, lane) = (&**claim.rule, self.lane(claim.client));
+        let send = |action, cost, then| {
+            lane.send_soon(Op::one(action, Claim { cost, ..claim }, self.ticket(claim)), then)
+        };
         // Queued under the entry's lock, so that no request for this client can overtake it.
         self.core.table.update_existing(claim.address(), |entry| {
-            let Some(mut owed) = entry.mirror.as_mut().and_then(|mirror| mirror.owed.take()) else { return };
-            owed.advance(claim.rule, now);
-            for (cost, until) in owed.charges(claim.rule) {
-                let op = Op::one(Action::Backfill(until - now), Claim { cost, ..claim }, self.ticket(claim));
-                self.lane(claim.client).send_soon(op, Then::OweAgain);
+            let Some(mirror) = entry.mirror.as_deref_mut() else { return };
+            let owed = mirror.owed.take();
+            if std::mem::replace(&mut mirror.connections, connections) == connections && owed.is_none() {
+                return;
+            }
+            let now = self.core.clock.now();
+            let state_now = entry.advance(rule, now);
+            if let Some(mut owed) = owed {
+                owed.advance(rule, now);
+                for (cost, until) in owed.charges(rule) {
+                    send(Action::Backfill(until - now), cost, Then::OweAgain);
+                }
+                if entry.state.banned_until > state_now && rule.ban > 0 {
+                    send(Action::Ban(entry.state.banned_until - state_now), 1, Then::Insist);
+                }
+            }
+            // A share's copy counts requests several times over, and held permits may have gone back.
+            let used = entry.state.used(rule);
+            let is_exact = entry.state.held == 0 && rule.policy().on_store_failure != OnStoreFailure::Share;
+            if is_exact && used >= rule.capacity {
+                for (cost, until) in entry.state.charges(rule) {
+                    send(Action::Restore { lasts: until - state_now, used }, cost, Then::Nothing);
+                }
             }
         });
     }
 
     pub(super) fn repay_some(self) {
-        let ledger = &self.shared.ledger;
-        let mut debtors = ledger.debtors.lock();
+        let mut debtors = self.shared.ledger.0.lock();
         for _ in 0..debtors.len().min(REPAY_BACKLOG) {
             let Some(debtor) = debtors.pop_front() else { break };
             let lane = self.lane_of(debtor.client);
@@ -146,6 +165,5 @@ impl Fleet<'_> {
                 debtors.push_back(debtor);
             }
         }
-        ledger.is_open.store(!debtors.is_empty(), Relaxed);
     }
 }

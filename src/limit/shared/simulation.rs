@@ -29,6 +29,9 @@ struct World {
     model: Model,
     random: Rng,
     is_faulty: bool,
+    is_down: bool,
+    /// Added to each reply's way back.
+    lag: Duration,
     steps: usize,
     /// The start and end of each fixed or calendar window that was charged.
     windows: BTreeSet<(Micros, Micros)>,
@@ -52,7 +55,11 @@ impl Store for Link {
     }
 
     fn is_up(&self, _: usize) -> bool {
-        true
+        !self.world.lock().is_down
+    }
+
+    fn connections(&self) -> u64 {
+        1
     }
 
     fn timeout(&self) -> Duration {
@@ -88,7 +95,8 @@ impl Store for Link {
                 sleep_until(deadline).await;
                 return Err(Failure::InDoubt);
             }
-            sleep(Duration::from_millis(back + if luck == 2 { 200 } else { 0 })).await;
+            let lag = self.world.lock().lag;
+            sleep(lag + Duration::from_millis(back + if luck == 2 { 200 } else { 0 })).await;
             Ok(seen)
         })
     }
@@ -128,6 +136,8 @@ impl Simulation {
             model: Model::default(),
             random: random.fork(),
             is_faulty,
+            is_down: false,
+            lag: Duration::ZERO,
             steps: 0,
             windows: BTreeSet::new(),
         };
@@ -281,4 +291,44 @@ async fn busy_keys_and_floods_seldom_reach_the_store() {
             assert!(fleet.world.lock().steps < 200, "{budget:?}: {} steps", fleet.world.lock().steps);
         }
     }
+}
+
+impl Simulation {
+    fn with_policy(budget: Budget, policy: Policy) -> Self {
+        let rules = [(Rule::new("l", &budget, policy), Fingerprint::of("a"))].into();
+        Self { rules, ..Self::new(0, &[], false) }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_outage_does_not_refill_a_bucket() {
+    let mut fleet =
+        Simulation::with_policy(Budget::TokenBucket { rate: rate(10, 1), burst: 100 }, Policy::default());
+    for (is_down, millis) in [(false, 1000), (true, 10_000), (false, 1000)] {
+        fleet.world.lock().is_down = is_down;
+        fleet.send(200, millis, 1).await;
+    }
+    assert!((215..=221).contains(&fleet.admitted().await.len()));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_ban_from_an_outage_reaches_the_fleet() {
+    let policy = Policy { ban: Duration::from_secs(3600), ..Policy::default() };
+    let mut fleet = Simulation::with_policy(Budget::FixedWindow(rate(5, 1)), policy);
+    fleet.world.lock().is_down = true;
+    fleet.send(1000, 10, 1).await;
+    sleep(Duration::from_secs(5)).await;
+    fleet.world.lock().is_down = false;
+    sleep(Duration::from_secs(1)).await;
+    fleet.send(1000, 30, 3).await;
+    assert_eq!(fleet.admitted().await.len(), 5);
+}
+
+#[tokio::test(start_paused = true)]
+async fn no_request_outwaits_the_timeout_behind_a_backlog() {
+    let mut fleet = Simulation::with_policy(Budget::SlidingLog(rate(1_000_000, 60)), Policy::default());
+    fleet.world.lock().lag = Duration::from_millis(150);
+    fleet.send(20_000, 600, 1).await;
+    let waits: Vec<_> = fleet.admitted().await.iter().map(|(asked, answered)| answered - asked).collect();
+    assert_eq!((waits.len(), waits.iter().max()), (12_000, Some(&micros(TIMEOUT))));
 }

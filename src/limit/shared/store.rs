@@ -3,9 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use smallvec::{SmallVec, smallvec};
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout_at};
 
 use crate::clock::Micros;
 use crate::fingerprint::Fingerprint;
@@ -19,6 +20,9 @@ pub trait Store: Send + Sync {
     fn lane_of(&self, client: Fingerprint) -> usize;
 
     fn is_up(&self, lane: usize) -> bool;
+
+    /// Goes up with each new connection, behind which the data may be gone.
+    fn connections(&self) -> u64;
 
     fn timeout(&self) -> Duration;
 
@@ -52,6 +56,11 @@ pub enum Action {
     Settle(Receipt),
     /// Charges the amount without asking, for this long.
     Backfill(Micros),
+    /// The same, but only as far as is needed to bring what is used up to `used`.
+    Restore {
+        lasts: Micros,
+        used: u64,
+    },
     /// Bans for this long. Zero lifts a ban.
     Ban(Micros),
     Reset,
@@ -110,4 +119,17 @@ impl Target {
     pub fn claim(&self) -> Claim<'_> {
         Claim { rule: &self.rule, client: self.client, cost: self.amount }
     }
+}
+
+/// If this process was the one that stalled, the reply is already in the socket. So at the deadline
+/// the tasks that would deliver it get a last turn before the store is blamed.
+pub async fn by_deadline<F: Future>(deadline: Instant, call: F) -> Option<F::Output> {
+    let mut call = std::pin::pin!(call);
+    if let Ok(result) = timeout_at(deadline, &mut call).await {
+        return Some(result);
+    }
+    for _ in 0..3 {
+        tokio::task::yield_now().await;
+    }
+    call.now_or_never()
 }

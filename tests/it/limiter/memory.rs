@@ -1,10 +1,12 @@
-//! The bound on this replica's table.
+//! The bounds on what one replica holds.
+
+use std::time::Duration;
 
 use tidegate::clock::{Clock, SECOND};
-use tidegate::config::Budget;
-use tidegate::limit::{Limiter, Outcome};
+use tidegate::config::{Budget, Policy};
+use tidegate::limit::{Limiter, Outcome, Rule};
 
-use super::{claim, hourly, rule};
+use super::{Fleet, HOUR, claim, hourly, rule};
 
 #[test]
 fn a_flood_of_fresh_keys_frees_no_refused_client() {
@@ -31,4 +33,15 @@ fn expired_keys_make_way_without_a_sweep() {
         assert_eq!(limiter.decide_in_memory(&[claim(&rule, &minute.to_string())]).outcome, Outcome::Admitted);
     }
     assert!(limiter.local_keys() < 600, "{} keys", limiter.local_keys());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_request_that_finds_the_queue_full_is_refused_and_charged_nothing() {
+    let fleet = Fleet::in_memory().await;
+    let budget = Budget::LeakyBucket { rate: hourly(3_600_000), burst: 1, warmup: Duration::ZERO };
+    let queue = Rule::new("queue", &budget, Policy { max_wait: HOUR, ..Policy::default() });
+    let quota = rule("quota", Budget::FixedWindow(hourly(20_000)));
+    let claims = [claim(&queue, "a"), claim(&quota, "a")];
+    assert_eq!(fleet.admits(10_500, &claims).await, 10_001);
+    assert_eq!(fleet.acquire(&claims[1..]).await.readings[0].remaining, 9_998);
 }

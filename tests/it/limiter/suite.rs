@@ -146,7 +146,10 @@ async fn a_busy_key_gets_its_whole_budget(fleet: Fleet) {
 }
 
 async fn a_shadow_counts_and_never_refuses(fleet: Fleet) {
-    let shadow = with(Policy { shadow: true, ..Policy::default() }, Budget::SlidingWindow(hourly(2)));
+    let shadow = with(
+        Policy { shadow: true, max_wait: Duration::from_secs(1), ..Policy::default() },
+        Budget::TokenBucket { rate: hourly(2), burst: 2 },
+    );
     let real = rule("real", Budget::SlidingWindow(hourly(5)));
     for request in 0..6 {
         let decision = fleet.acquire(&[claim(&shadow, "a"), claim(&real, "a")]).await;

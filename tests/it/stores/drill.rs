@@ -89,8 +89,6 @@ impl Drill {
 
 /// What two replicas can admit over the limit by each spending what they last saw was left.
 pub const ONE_OUTAGE: usize = 16;
-/// And then a whole budget again.
-pub const DATA_LOST: usize = ONE_OUTAGE + LIMIT;
 
 async fn load(address: std::net::SocketAddr, stop: Arc<AtomicBool>) -> (usize, Duration) {
     let (mut failed, mut slowest) = (0, Duration::ZERO);

@@ -2,7 +2,7 @@
 
 use rustix::process::Signal;
 
-use super::drill::{DATA_LOST, Drill, ONE_OUTAGE};
+use super::drill::{Drill, ONE_OUTAGE};
 use super::servers::{Cluster, Link, caught_up, primary, promoted, replica_of, sentinel};
 use crate::support::redis::Redis;
 
@@ -23,7 +23,7 @@ async fn killed_and_restarted_empty() {
     redis.kill();
     drill.endure().await;
     redis.restart();
-    assert!(drill.recover("`kill -9`, restart with no data").await <= DATA_LOST);
+    assert!(drill.recover("`kill -9`, restart with no data").await <= ONE_OUTAGE);
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -58,6 +58,30 @@ async fn a_flapping_redis_refills_nobody() {
 }
 
 #[tokio::test]
+async fn a_redis_that_keeps_coming_back_empty_refills_no_spent_client() {
+    for algorithm in ALGORITHMS {
+        let mut redis = Redis::start();
+        let proxy = replica(&patient(&redis.url()), &format!("rate: 5/day, algorithm: {algorithm}")).await;
+        for expected in [5, 0, 0] {
+            await_store(&proxy, true).await;
+            assert_eq!(admits(&proxy, 5, "a").await, expected, "{algorithm}");
+            redis.kill();
+            await_store(&proxy, false).await;
+            redis.restart();
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_spoilt_board_is_replaced() {
+    let redis = Redis::start();
+    let fleet = Fleet::at(&redis.url()).await;
+    redis.cli(&["set", "tidegate:v1:board:{u0}:b:until", "junk"]);
+    fleet.replicas[0].post("b", Vec::new(), crate::limiter::HOUR).await.unwrap();
+    assert_eq!(fleet.replicas[1].read("b").await.unwrap().len(), 1);
+}
+
+#[tokio::test]
 async fn a_script_whose_reply_is_lost_is_not_sent_again() {
     let redis = Redis::start();
     let link = Link::to(&redis).await;
