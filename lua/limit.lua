@@ -134,10 +134,8 @@ local reply, reply_count = { pack('<d', now) }, 1
 -- step itself, so these are used again.
 local fitting, fitting_count, refused = { {} }, 0, false
 
-while at <= #batch do
-  local action, is_last, term_index, index, set_index, amount, ticket
-  action, is_last, term_index, index, set_index, amount, ticket, at = unpack_from('<BBHHHdd', batch, at)
-  local terms, s = all_terms[term_index], fitting[fitting_count + 1]
+local function step(action, is_last, terms, index, set_index, amount, ticket)
+  local s = fitting[fitting_count + 1]
   load(s, index, terms, set_index)
   if action > PEEK then
     local span, born, mark, held
@@ -156,14 +154,32 @@ while at <= #batch do
       refused = true
     end
   end
-  if is_last == 1 then
+  if is_last then
     local taken = action == TAKE and not refused
     for i = 1, taken and fitting_count or 0 do
       charge(fitting[i])
     end
     fitting_count, refused, reply_count = 0, false, reply_count + 1
     reply[reply_count] = taken and '\1' or '\0'
+    return taken
   end
+end
+
+local is_first = true
+while at <= #batch do
+  local action, last, term_index, index, set_index, amount, ticket
+  action, last, term_index, index, set_index, amount, ticket, at = unpack_from('<BBHHHdd', batch, at)
+  local terms = all_terms[term_index]
+  -- New clients that make the same lone take all end in the same state, so it is worked out once.
+  local is_new = not stored[index] and action == TAKE and is_first and last == 1 and set_index == 0
+  if is_new and terms.first_cost == amount then
+    stored[index], expiries[index] = terms.first_state, terms.first_expiry
+    reply_count = reply_count + 1
+    reply[reply_count] = '\0\1'
+  elseif step(action, last == 1, terms, index, set_index, amount, ticket) and is_new then
+    terms.first_cost, terms.first_state, terms.first_expiry = amount, stored[index], expiries[index]
+  end
+  is_first = last == 1
 end
 
 -- Quiet keys in one batch mostly expire together, so the last expiry's text is kept.

@@ -24,5 +24,6 @@ pub mod clock;
 pub mod config;
 pub mod fingerprint;
 pub mod normal;
+mod outbox;
 mod problem;
 pub mod telemetry;

@@ -17,9 +17,7 @@ use super::activity::Activity;
 use super::framing::Scanner;
 use super::gate::Ticket;
 use super::limits;
-
-/// Up to this size, copying a head and body together is cheaper than a vectored write.
-const SMALL_WRITE: usize = 1024;
+use crate::outbox::Socket;
 
 /// How far into a waiting request we read to see whether its client is still there.
 const LOOK_AHEAD: usize = 128 * 1024;
@@ -27,7 +25,7 @@ const LOOK_AHEAD: usize = 128 * 1024;
 /// After that much of a long upload, this is still enough to see its end.
 const GLANCE: usize = 4 * 1024;
 
-pub type Stream = Either<TcpStream, Box<TlsStream<TcpStream>>>;
+pub type Stream = Either<Socket, Box<TlsStream<Socket>>>;
 
 pub struct Wire {
     stream: Stream,
@@ -57,8 +55,8 @@ impl Wire {
 
     pub fn tcp(&self) -> &TcpStream {
         match &self.stream {
-            Either::Left(tcp) => tcp,
-            Either::Right(tls) => tls.get_ref().0,
+            Either::Left(socket) => socket.tcp(),
+            Either::Right(tls) => tls.get_ref().0.tcp(),
         }
     }
 
@@ -157,11 +155,6 @@ impl AsyncWrite for Wire {
         cx: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        if slices.iter().map(|slice| slice.len()).sum::<usize>() <= SMALL_WRITE {
-            let mut joined = smallvec::SmallVec::<[u8; SMALL_WRITE]>::new();
-            slices.iter().for_each(|slice| joined.extend_from_slice(slice));
-            return self.poll_write(cx, &joined);
-        }
         let polled = match &mut self.stream {
             Either::Left(tcp) => Pin::new(tcp).poll_write_vectored(cx, slices),
             Either::Right(tls) => Pin::new(tls).poll_write_vectored(cx, slices),

@@ -30,6 +30,7 @@ pub struct Screen {
 /// What the pass saw, which spares later layers a lookup.
 #[derive(Default)]
 pub struct Seen {
+    pub host: Option<HeaderValue>,
     pub upgrade: Option<HeaderValue>,
     pub grpc: bool,
     /// A trusted proxy sent forwarding fields.
@@ -67,7 +68,11 @@ impl Screen {
     pub fn clean(&self, headers: &mut HeaderMap, peer_is_trusted: bool) -> Seen {
         let mut seen = Seen::default();
         let upgrade = hop_by_hop::strip(headers, &self.forwarding, |name, value| match name {
-            "host" | "accept" | "user-agent" => true,
+            "accept" | "user-agent" => true,
+            "host" => {
+                seen.host = Some(value.clone());
+                true
+            }
             "content-type" => {
                 seen.grpc = is_grpc(value);
                 true

@@ -57,8 +57,8 @@ impl Reloader {
                 _ = hangups.recv() => true,
                 () = sleep(LOOK_EVERY) => false,
             };
-            let before = seen.clone();
-            let Ok(now) = spawn_blocking(move || before.retake()).await else { return };
+            // A few `stat` calls. A thread kept for them would slow every system call of a lone worker.
+            let now = seen.retake();
             if hung_up || now != seen {
                 let wait = if hung_up { Duration::ZERO } else { HOLD_STILL_FOR };
                 (seen, due, last_failure) = (now, Some(Instant::now() + wait), None);

@@ -14,8 +14,9 @@ use tokio_util::either::Either;
 use super::SetupError;
 use super::endpoint::Endpoint;
 use crate::config::{self, Protocol, crypto_provider, read_roots};
+use crate::outbox::{self, Side};
 
-pub type Socket = TokioIo<Either<TcpStream, Box<TlsStream<TcpStream>>>>;
+pub type Socket = TokioIo<Either<outbox::Socket, Box<TlsStream<outbox::Socket>>>>;
 
 static SYSTEM_ROOTS: LazyLock<Arc<RootCertStore>> = LazyLock::new(|| {
     let mut roots = RootCertStore::empty();
@@ -56,6 +57,7 @@ impl Dialer {
     pub async fn dial(&self, endpoint: &Endpoint, protocol: Protocol) -> io::Result<Socket> {
         let tcp = TcpStream::connect(endpoint.address).await?;
         tcp.set_nodelay(true)?;
+        let tcp = outbox::Socket::new(tcp, Side::Upstream);
         let Some((_, tls)) = self.tls.as_ref().filter(|_| endpoint.server.tls) else {
             return Ok(TokioIo::new(Either::Left(tcp)));
         };

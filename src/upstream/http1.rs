@@ -25,6 +25,7 @@ use hyper::client::conn::http1::{self, Parts, SendRequest};
 use hyper::rt::{Read, ReadBufCursor, Write};
 
 use super::dial::Socket;
+use super::sent_head::{Head, SentHead};
 use super::upload::RequestBody;
 use super::watchdog::Watchdog;
 
@@ -47,6 +48,8 @@ pub struct Connection {
 struct Relay {
     woken: AtomicBool,
     waiter: AtomicWaker,
+    /// The next write starts a request.
+    at_head: AtomicBool,
 }
 
 impl Wake for Relay {
@@ -62,14 +65,14 @@ impl Wake for Relay {
 
 impl Connection {
     pub async fn open(socket: Socket, timeout: Duration) -> io::Result<Box<Self>> {
+        let relay = Arc::<Relay>::default();
         let (sender, driver) = http1::Builder::new()
             .writev(false)
             .max_buf_size(BUFFER)
             .max_header_size(MAX_HEAD)
-            .handshake(ReadFirst(socket))
+            .handshake(ReadFirst { socket, sent: SentHead::default(), relay: relay.clone() })
             .await
             .map_err(io::Error::other)?;
-        let relay = Arc::<Relay>::default();
         Ok(Box::new(Self {
             sender,
             driver,
@@ -94,6 +97,7 @@ impl Connection {
             headers.insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
         }
         self.idle_sweeps = 0;
+        self.relay.at_head.store(true, Relaxed);
         self.watchdog.feed();
         let response = self.sender.try_send_request(request);
         self.turn();
@@ -146,13 +150,23 @@ impl Connection {
     /// The socket after a 101, with whatever was read beyond the head.
     pub fn into_parts(self) -> (Socket, Bytes) {
         let Parts { io, read_buf, .. } = self.driver.into_parts();
-        (io.0, read_buf)
+        (io.socket, read_buf)
+    }
+
+    /// The head of the request that this connection failed on.
+    pub fn into_sent_head(self) -> Option<Head> {
+        let was_written = !self.relay.at_head.load(Relaxed);
+        self.driver.into_parts().io.sent.parse().filter(|_| was_written)
     }
 }
 
 /// A server may refuse an upload and close without reading it. The failed write must not hide that
 /// answer, so it is left pending, and the read side reports either the answer or the failure.
-struct ReadFirst(Socket);
+struct ReadFirst {
+    socket: Socket,
+    sent: SentHead,
+    relay: Arc<Relay>,
+}
 
 fn unless_closed<T>(written: Poll<io::Result<T>>) -> Poll<io::Result<T>> {
     match written {
@@ -171,20 +185,24 @@ impl Read for ReadFirst {
         cx: &mut Context<'_>,
         buffer: ReadBufCursor<'_>,
     ) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0).poll_read(cx, buffer)
+        Pin::new(&mut self.socket).poll_read(cx, buffer)
     }
 }
 
 impl Write for ReadFirst {
     fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        unless_closed(Pin::new(&mut self.0).poll_write(cx, bytes))
+        if self.relay.at_head.load(Relaxed) {
+            self.relay.at_head.store(false, Relaxed);
+            self.sent.record(bytes);
+        }
+        unless_closed(Pin::new(&mut self.socket).poll_write(cx, bytes))
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        unless_closed(Pin::new(&mut self.0).poll_flush(cx))
+        unless_closed(Pin::new(&mut self.socket).poll_flush(cx))
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0).poll_shutdown(cx)
+        Pin::new(&mut self.socket).poll_shutdown(cx)
     }
 }

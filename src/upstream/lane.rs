@@ -17,6 +17,7 @@ use http::{Request, Response, Version};
 use tokio::time::{sleep, timeout};
 
 use super::endpoint::Endpoint;
+use super::sent_head::Head;
 use super::upload::RequestBody;
 use super::watchdog::Watchdog;
 use super::{Error, ResponseBody, Upstream, http1, http2};
@@ -59,6 +60,8 @@ pub enum Delivery {
     Unsent(Box<Request<RequestBody>>),
     /// The server says that it did not act on it.
     TurnedAway,
+    /// An HTTP/1.1 connection failed after it was written to. Here is the head that it carried.
+    Unanswered(Box<Head>),
     Unknown,
 }
 
@@ -203,7 +206,12 @@ impl Link {
                     let delivery = match failed.take_message() {
                         Some(request) => Delivery::Unsent(Box::new(request)),
                         None if http2::was_turned_away(failed.error()) => Delivery::TurnedAway,
-                        None => Delivery::Unknown,
+                        None => match self {
+                            Self::Http1(connection) => connection
+                                .into_sent_head()
+                                .map_or(Delivery::Unknown, |head| Delivery::Unanswered(Box::new(head))),
+                            Self::Http2(..) => Delivery::Unknown,
+                        },
                     };
                     return Err(fail(Error::Broken(failed.into_error()), delivery));
                 }

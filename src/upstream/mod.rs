@@ -14,6 +14,7 @@ mod http2;
 mod lane;
 mod pool;
 mod response;
+mod sent_head;
 mod tunnel;
 mod upkeep;
 mod upload;

@@ -11,11 +11,12 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use http::header::{EXPECT, UPGRADE};
-use http::{HeaderMap, Method, Request, Response, StatusCode, Uri};
+use http::{Request, Response, StatusCode};
 use hyper::body::Incoming;
 use hyper::upgrade::OnUpgrade;
 
 use super::lane::{Delivery, Failure, Lane, Lease};
+use super::sent_head::Head;
 use super::upload::{RequestBody, TrailerScreen, Upload};
 use super::{Error, ResponseBody, Upstream};
 use crate::config::Protocol;
@@ -40,7 +41,7 @@ struct Lanes {
 /// One request, across its attempts.
 struct Errand {
     /// The next attempt's request. Once that has gone out, a copy if it may be needed again.
-    head: Option<(Method, Uri, HeaderMap)>,
+    head: Option<Head>,
     upload: Upload,
     upgrade: Option<OnUpgrade>,
     protocol: Protocol,
@@ -156,16 +157,23 @@ impl Lanes {
                 true
             }
             Delivery::TurnedAway => true,
-            Delivery::Unknown if broke_off && errand.is_idempotent => {
+            Delivery::Unanswered(_) | Delivery::Unknown if !(broke_off && errand.is_idempotent) => false,
+            delivery => {
+                if let Delivery::Unanswered(head) = delivery {
+                    errand.head = Some(*head);
+                }
                 if !was_stale {
                     errand.failed_on.push(lane);
                 }
                 was_stale || self.pay_for_retry()
             }
-            Delivery::Unknown => false,
         };
         errand.resends += 1;
-        if is_safe && errand.resends <= MOST_RESENDS && errand.upload.rewind().is_some() {
+        if is_safe
+            && errand.head.is_some()
+            && errand.resends <= MOST_RESENDS
+            && errand.upload.rewind().is_some()
+        {
             Ok(error)
         } else {
             Err(error)
@@ -250,9 +258,8 @@ impl Errand {
     }
 
     fn next_request(&mut self) -> Result<Request<RequestBody>, Error> {
-        // hyper consumes what it writes, so a request that may be resent has to be copied first.
-        let may_resend = self.is_idempotent || self.protocol == Protocol::Http2;
-        let copy = if may_resend { self.head.clone() } else { None };
+        // An HTTP/1.1 connection keeps the head that it wrote. HTTP/2 needs a copy.
+        let copy = if self.protocol == Protocol::Http2 { self.head.clone() } else { None };
         let head = std::mem::replace(&mut self.head, copy);
         let ((method, uri, headers), body) = head.zip(self.upload.rewind()).ok_or(Error::BadRequest)?;
         let mut request = Request::new(body);

@@ -14,8 +14,6 @@ use fred::interfaces::ClientLike;
 use fred::types::config::{Config, ConnectionConfig, ServerConfig, TcpConfig};
 use fred::types::{ClusterHash, ConnectHandle, CustomCommand};
 pub use fred::types::{Value, config::Server};
-use rustls::pki_types::CertificateDer;
-use rustls::pki_types::pem::PemObject;
 
 use super::SetupError;
 use super::script::Script;
@@ -92,17 +90,10 @@ impl Endpoint {
     }
 }
 
-#[expect(deprecated)]
 fn trusting(ca_file: &Path) -> anyhow::Result<rustls::ClientConfig> {
-    let mut roots = rustls::RootCertStore::empty();
-    for certificate in CertificateDer::pem_file_iter(ca_file)? {
-        roots.add(certificate?)?;
-    }
-    anyhow::ensure!(!roots.is_empty(), "it holds no PEM certificate");
-    let provider = rustls::crypto::ring::default_provider().into();
-    let builder =
-        rustls::ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
-    Ok(builder.with_root_certificates(roots).with_no_client_auth())
+    let builder = rustls::ClientConfig::builder_with_provider(config::crypto_provider())
+        .with_safe_default_protocol_versions()?;
+    Ok(builder.with_root_certificates(config::read_roots(ca_file)?).with_no_client_auth())
 }
 
 impl Connection {

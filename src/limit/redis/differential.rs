@@ -142,7 +142,7 @@ fn random_op(
     ticket: Ticket,
     random: &mut Rng,
 ) -> [Op; 2] {
-    let client = Fingerprint::of([random.u8(..2)]);
+    let client = Fingerprint::of([if random.u8(..4) > 0 { random.u8(..2) } else { random.u8(..) }]);
     let claim = Claim { rule: &rules[random.usize(..rules.len())], client, cost: random.u64(1..4) };
     let op = match random.u8(..100) {
         0..30 if !open.is_empty() => {

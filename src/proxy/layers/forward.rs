@@ -1,10 +1,8 @@
 //! The innermost service: sends the request to its upstream, or answers in the upstream's place.
 
-use std::future::poll_fn;
-use std::task::Poll;
 use std::time::Instant;
 
-use http::header::{CONNECTION, CONTENT_LENGTH, HOST, UPGRADE, VIA};
+use http::header::{CONNECTION, CONTENT_LENGTH, UPGRADE, VIA};
 use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode, Uri, Version};
 use http_body::Body as _;
 
@@ -34,7 +32,6 @@ pub async fn forward(mut exchange: Box<Exchange>) -> Answered {
         }
     };
     prepare(&mut exchange, route);
-    let_others_catch_up().await;
     let sent = exchange.record.line.is_some().then(Instant::now);
 
     let breaker = |upstream: usize| config.upstreams[upstream].circuit_breaker.as_ref();
@@ -78,20 +75,6 @@ pub async fn forward(mut exchange: Box<Exchange>) -> Answered {
     Ok(Answer::own(reply, &exchange.audience, outcome, record))
 }
 
-/// Goes to the back of the worker's queue, so that requests that arrived together leave together.
-/// The upstream is then woken once for all of them, and each wake-up costs as much as a parse.
-async fn let_others_catch_up() {
-    let mut has_waited = false;
-    poll_fn(|cx| match std::mem::replace(&mut has_waited, true) {
-        true => Poll::Ready(()),
-        false => {
-            cx.waker().wake_by_ref();
-            Poll::Pending
-        }
-    })
-    .await;
-}
-
 /// Turns the client's request into the upstream's.
 fn prepare(exchange: &mut Exchange, route: &Route) {
     let Exchange { request, connection, seen, .. } = exchange;
@@ -111,13 +94,15 @@ fn prepare(exchange: &mut Exchange, route: &Route) {
 
     let headers = request.headers_mut();
     headers.reserve(4);
-    for (name, ours) in [(X_FORWARDED_FOR, connection.peer_text().clone()), (VIA, via)] {
+    let mut add_hop = |name, ours| {
         let chain = seen.forwarding.then(|| chained(headers, &name, &ours));
         headers.insert(name, chain.flatten().unwrap_or(ours));
-    }
+    };
+    add_hop(X_FORWARDED_FOR, connection.peer_text().clone());
+    add_hop(VIA, via);
     // Only a trusted proxy's values are still here, and it was nearer to the client.
     headers.entry(X_FORWARDED_PROTO).or_insert(scheme);
-    if let Some(host) = headers.get(HOST).cloned() {
+    if let Some(host) = seen.host.take() {
         headers.entry(X_FORWARDED_HOST).or_insert(host);
     }
     if can_switch {

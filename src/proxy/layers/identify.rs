@@ -8,7 +8,7 @@ use crate::proxy::exchange::Exchange;
 
 pub fn identify(mut exchange: Box<Exchange>, mut next: impl Next) -> impl Future<Output = Answered> {
     let rulebook = exchange.record.view.rulebook();
-    let head = Head::of(&exchange.request);
+    let head = Head::with_host(&exchange.request, exchange.seen.host.as_ref());
     match rulebook.identify(exchange.route, &head, exchange.address) {
         Ok(accounts) => {
             exchange.accounts = accounts;

@@ -22,7 +22,7 @@ pub async fn route(mut exchange: Box<Exchange>, mut next: impl Next) -> Answered
 
 fn assign(exchange: &mut Exchange) -> Result<(), Rejection> {
     let view = exchange.view();
-    let head = Head::of(&exchange.request);
+    let head = Head::with_host(&exchange.request, exchange.seen.host.as_ref());
     let routed = view.rulebook().route(&head);
     let found = routed.as_ref().ok().map(|routed| routed.route);
     exchange.record.routed(found, &head, exchange.address);

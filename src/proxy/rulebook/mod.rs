@@ -13,7 +13,7 @@ use std::cell::OnceCell;
 use std::net::IpAddr;
 
 use http::header::HOST;
-use http::{HeaderMap, Method, Request, StatusCode};
+use http::{HeaderMap, HeaderValue, Method, Request, StatusCode};
 use smallvec::SmallVec;
 
 use self::secrets::Secrets;
@@ -41,9 +41,14 @@ pub struct Head<'a> {
 
 impl<'a> Head<'a> {
     pub fn of<B>(request: &'a Request<B>) -> Self {
+        Self::with_host(request, request.headers().get(HOST))
+    }
+
+    /// For a caller that has found the `Host` field already.
+    pub(crate) fn with_host<B>(request: &'a Request<B>, host: Option<&'a HeaderValue>) -> Self {
         let (uri, headers) = (request.uri(), request.headers());
         let authority = uri.authority().map(|authority| authority.as_str());
-        let host = authority.or_else(|| headers.get(HOST)?.to_str().ok());
+        let host = authority.or_else(|| host?.to_str().ok());
         Self {
             method: request.method(),
             host: host.unwrap_or_default(),

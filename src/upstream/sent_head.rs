@@ -1,0 +1,56 @@
+//! The head of an HTTP/1.1 request as it was written, in case it has to be sent again.
+//!
+//! hyper consumes a request as it writes it. Copying every request's header map against a rare
+//! retry costs far more than keeping the bytes and parsing them when that retry comes.
+
+use http::{HeaderMap, HeaderName, HeaderValue, Method, Uri};
+
+pub type Head = (Method, Uri, HeaderMap);
+
+#[derive(Default)]
+pub struct SentHead(Vec<u8>);
+
+impl SentHead {
+    /// `written` starts with a whole head, and may go on into the body.
+    pub fn record(&mut self, written: &[u8]) {
+        const END: &[u8] = b"\r\n\r\n";
+        let length = match written.len() < 1024 {
+            true => written.len(),
+            false => memchr::memmem::find(written, END).map_or(0, |at| at + END.len()),
+        };
+        self.0.clear();
+        self.0.extend_from_slice(&written[..length]);
+    }
+
+    pub fn parse(&self) -> Option<Head> {
+        let mut fields = vec![httparse::EMPTY_HEADER; memchr::memchr_iter(b'\n', &self.0).count()];
+        let mut request = httparse::Request::new(&mut fields);
+        request.parse(&self.0).ok().filter(httparse::Status::is_complete)?;
+        let field = |field: &httparse::Header<'_>| {
+            Some((HeaderName::try_from(field.name).ok()?, HeaderValue::from_bytes(field.value).ok()?))
+        };
+        let headers = request.headers.iter().map(field).collect::<Option<_>>()?;
+        Some((request.method?.parse().ok()?, request.path?.parse().ok()?, headers))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_head_comes_back_whole_and_without_its_body() {
+        for body in ["", &"a: b\r\n\r\n".repeat(500)] {
+            let mut sent = SentHead::default();
+            sent.record(
+                &[&b"PUT /a%2Fb?c HTTP/1.1\r\nx: 1\r\nx: \xff\r\nempty: \r\n\r\n"[..], body.as_bytes()]
+                    .concat(),
+            );
+            let (method, uri, headers) = sent.parse().unwrap();
+            let fields: Vec<_> =
+                headers.iter().map(|(name, value)| (name.as_str(), value.as_bytes())).collect();
+            assert_eq!((method, uri.to_string().as_str()), (Method::PUT, "/a%2Fb?c"));
+            assert_eq!(fields, [("x", &b"1"[..]), ("x", b"\xff"), ("empty", b"")]);
+        }
+    }
+}
