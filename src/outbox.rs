@@ -20,6 +20,8 @@ use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
 
 /// Past this, copying costs more than it saves, and the writer feels the peer's pace again.
 const MOST_QUEUED: usize = 4096;
+/// A connection keeps its buffer between writes of up to this size.
+const MOST_KEPT: usize = 512;
 /// How long queued bytes wait for a peer that does not read.
 const PATIENCE: Duration = Duration::from_secs(60);
 
@@ -86,7 +88,7 @@ impl Sender {
         let (Some(half), queue) = (&self.half, &mut *self.queue.lock()) else { return Ok(()) };
         while !queue.bytes.is_empty() {
             match half.try_write(&queue.bytes) {
-                Ok(sent) if sent == queue.bytes.len() => queue.bytes = Vec::new(),
+                Ok(sent) if sent == queue.bytes.len() && sent > MOST_KEPT => queue.bytes = Vec::new(),
                 Ok(sent) => _ = queue.bytes.drain(..sent),
                 Err(error) if error.kind() == ErrorKind::WouldBlock => return Err(error),
                 Err(error) => {

@@ -7,6 +7,7 @@
 mod algorithm;
 mod attempt;
 mod decision;
+mod dense_map;
 mod limiter;
 mod memory;
 mod permit;

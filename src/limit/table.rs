@@ -7,12 +7,12 @@ use std::hash::BuildHasher;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use foldhash::fast::RandomState;
-use indexmap::IndexMap;
 use parking_lot::{Mutex, MutexGuard};
 use smallvec::SmallVec;
 
 use super::Reading;
 use super::algorithm::State;
+use super::dense_map::DenseMap;
 use super::rule::{Address, Rule, Shape};
 use super::shared::Mirror;
 use crate::clock::Micros;
@@ -35,7 +35,7 @@ pub(super) struct Table {
 #[derive(Default)]
 #[repr(align(64))]
 struct Shard {
-    entries: IndexMap<Address, Entry, RandomState>,
+    entries: DenseMap<Address, Entry>,
     /// Walks the entries, looking for one to drop.
     hand: usize,
 }
@@ -85,7 +85,8 @@ impl Table {
     }
 
     pub fn update_existing<T>(&self, address: Address, change: impl FnOnce(&mut Entry) -> T) -> Option<T> {
-        self.shards[self.shard_of(address)].lock().entries.get_mut(&address).map(change)
+        let entries = &mut self.shards[self.shard_of(address)].lock().entries;
+        entries.position(&address).map(|position| change(entries.at(position)))
     }
 
     /// Locks in ascending order, so that two requests cannot deadlock.
@@ -116,12 +117,12 @@ impl Locked<'_> {
 
 impl Shard {
     fn entry(&mut self, table: &Table, address: Address, rule: &Rule, now: Micros) -> &mut Entry {
-        let index = self.entries.get_index_of(&address).unwrap_or_else(|| {
+        let index = self.entries.position(&address).unwrap_or_else(|| {
             self.make_room(table, now);
             let entry = Entry { state: State::new(rule), mirror: None, keep_until: now, worth: 0 };
-            self.entries.insert_full(address, entry).0
+            self.entries.push(address, entry)
         });
-        &mut self.entries[index]
+        self.entries.at(index)
     }
 
     /// Each new entry clears up to two expired ones, so no sweep is ever needed.
@@ -129,9 +130,9 @@ impl Shard {
         let mut cleared = 0;
         for _ in 0..2 {
             if let Some(index) = self.next_index()
-                && self.entries[index].keep_until < now
+                && self.entries.at(index).keep_until < now
             {
-                self.entries.swap_remove_index(index);
+                self.entries.remove(index);
                 cleared += 1;
             }
         }
@@ -149,19 +150,19 @@ impl Shard {
         let mut least: Option<(u64, usize)> = None;
         for seen in 1..=SAMPLE.1.min(self.entries.len()) {
             let Some(index) = self.next_index() else { break };
-            let entry = &self.entries[index];
+            let entry = self.entries.at(index);
             let candidate = (if entry.keep_until < now { 0 } else { entry.worth }, index);
             let best = *least.insert(least.map_or(candidate, |least| least.min(candidate)));
             if seen >= SAMPLE.0 && best.0 < FULLY_USED {
                 break;
             }
         }
-        least.and_then(|(_, index)| self.entries.swap_remove_index(index)).is_some()
+        least.inspect(|&(_, index)| self.entries.remove(index)).is_some()
     }
 
     fn next_index(&mut self) -> Option<usize> {
         self.hand = if self.hand + 1 < self.entries.len() { self.hand + 1 } else { 0 };
-        (!self.entries.is_empty()).then_some(self.hand)
+        (self.entries.len() > 0).then_some(self.hand)
     }
 }
 

@@ -79,7 +79,8 @@ pub async fn serve<H: Handler>(
     // TLS may hold a request already, of which the socket would say nothing.
     let (mut parked, mut has_input) = ((wire, exchanges), peer.tls);
     while has_input || watch.await_input(&parked.0).await {
-        match Box::pin(watch.serve_http1(parked.0, parked.1)).await {
+        let pulse = watch.session.pulse.clone();
+        match pulse.while_awake(Box::pin(watch.serve_http1(parked.0, parked.1))).await {
             Some(again) => parked = again,
             None => return,
         }

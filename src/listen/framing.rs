@@ -20,6 +20,13 @@ impl Scanner {
     /// True if `piece` ends a head that has both fields. What follows a head that has either is a
     /// body, and is not looked at.
     pub fn finds_conflict(&mut self, piece: &[u8]) -> bool {
+        // Most pieces are a whole head in which no name even ends as `Transfer-Encoding` does.
+        let pairs = piece.iter().zip(piece.iter().skip(1));
+        let may_encode = pairs.fold(false, |found, (a, b)| found | (a | 0x20 == b'g') & (*b == b':'));
+        if !may_encode && !self.has_encoding && self.partial_len == 0 && piece.ends_with(b"\n\r\n") {
+            self.has_length = false;
+            return false;
+        }
         let mut start = 0;
         for end in memchr::memchr_iter(b'\n', piece) {
             let mut line = &piece[start..end];

@@ -16,8 +16,14 @@ use tokio::time::{Instant, sleep};
 const BEAT: Duration = Duration::from_secs(1);
 const BEAT_WHILE_DRAINING: Duration = Duration::from_millis(200);
 
+/// When this many more connections hold buffers, an early beat parks those that have gone quiet.
+const SURGE: usize = 1000;
+
 #[derive(Default)]
 pub struct Pulse {
+    /// Connections that are not parked, and the fewest that there have been since the last beat.
+    awake: Cell<usize>,
+    fewest_awake: Cell<usize>,
     beats: Cell<u64>,
     draining: Cell<bool>,
     stopped: Cell<bool>,
@@ -47,8 +53,21 @@ impl Pulse {
     }
 
     fn beat(&self) {
+        self.fewest_awake.set(self.awake.get());
         self.beats.update(|beats| beats + 1);
         self.listeners.notify_waiters();
+    }
+
+    /// Counts a connection as holding buffers while `serving` runs.
+    pub(super) async fn while_awake<T>(&self, serving: impl Future<Output = T>) -> T {
+        self.awake.update(|awake| awake + 1);
+        if self.awake.get() >= self.fewest_awake.get() + SURGE {
+            self.beat();
+        }
+        let output = serving.await;
+        self.awake.update(|awake| awake - 1);
+        self.fewest_awake.update(|fewest| fewest.min(self.awake.get()));
+        output
     }
 
     /// Ends every connection now, and gives their tasks a moment to drop what they hold.
