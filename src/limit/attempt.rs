@@ -130,7 +130,7 @@ impl<'a> Attempt<'a> {
 
     async fn ask_store(&mut self, mut groups: Groups) {
         let Some(fleet) = self.core.fleet().filter(|_| !groups.is_empty()) else { return };
-        let deadline = Instant::now() + fleet.timeout();
+        let (started, mut deadline) = (Instant::now(), None);
         while !groups.is_empty() {
             let group = groups.remove(0);
             let purpose = if groups.is_empty() { self.last_purpose() } else { Purpose::Reserve };
@@ -140,6 +140,7 @@ impl<'a> Attempt<'a> {
             };
             let claims = indices(group.members).map(|index| self.claims[index]);
             let answer = fleet.take(lane, claims, purpose, self.charging, deadline).await;
+            deadline = Some(started + fleet.timeout());
             match answer {
                 Ok(taken) => {
                     for (index, (reading, stake)) in indices(group.members).zip(taken) {

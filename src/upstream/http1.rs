@@ -50,6 +50,8 @@ struct Relay {
     waiter: AtomicWaker,
     /// The next write starts a request.
     at_head: AtomicBool,
+    /// A read found nothing in this turn. hyper tries several times, and the first is enough.
+    is_dry: AtomicBool,
 }
 
 impl Wake for Relay {
@@ -128,6 +130,7 @@ impl Connection {
 
     fn turn(&mut self) {
         self.relay.woken.store(false, Relaxed);
+        self.relay.is_dry.store(false, Relaxed);
         let cx = &mut Context::from_waker(&self.waker);
         // An error here also reaches the response or its body.
         self.finished = self.finished || self.driver.poll_unpin(cx).is_ready();
@@ -185,7 +188,12 @@ impl Read for ReadFirst {
         cx: &mut Context<'_>,
         buffer: ReadBufCursor<'_>,
     ) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.socket).poll_read(cx, buffer)
+        if self.relay.is_dry.load(Relaxed) {
+            return Poll::Pending;
+        }
+        let polled = Pin::new(&mut self.socket).poll_read(cx, buffer);
+        self.relay.is_dry.store(polled.is_pending(), Relaxed);
+        polled
     }
 }
 

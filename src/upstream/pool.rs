@@ -235,7 +235,7 @@ impl Errand {
         max_body: Option<u64>,
         screen: &TrailerScreen,
         protocol: Protocol,
-    ) -> Result<Self, Error> {
+    ) -> Result<Box<Self>, Error> {
         let (mut head, body) = request.into_parts();
         let upgrade = head.extensions.remove::<OnUpgrade>();
         let upgrade = upgrade.filter(|_| head.headers.contains_key(UPGRADE));
@@ -246,7 +246,7 @@ impl Errand {
             // The client gets its 100 from us, when the body is first read.
             head.headers.remove(EXPECT);
         }
-        Ok(Self {
+        Ok(Box::new(Self {
             head: Some((head.method, head.uri, head.headers)),
             upload: Upload::new(body, max_body, screen, is_idempotent || protocol == Protocol::Http2)?,
             upgrade,
@@ -254,7 +254,7 @@ impl Errand {
             is_idempotent,
             failed_on: Vec::new(),
             resends: 0,
-        })
+        }))
     }
 
     fn next_request(&mut self) -> Result<Request<RequestBody>, Error> {

@@ -4,7 +4,7 @@ use crate::clock::{MILLISECOND, Micros, SECOND};
 use crate::limit::rule::{Rule, Shape};
 
 /// The longest that a replica spends from one lease.
-pub const LEASE_LIFE: Micros = 250 * MILLISECOND;
+pub const LEASE_LIFE: Micros = 500 * MILLISECOND;
 /// How long a lease, or a charge that waits on another store's answer, counts as held.
 const SHORT_HOLD: Micros = SECOND;
 /// How long a charge can wait for its response status. It outlasts the default upstream timeout.

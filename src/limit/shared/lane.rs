@@ -36,9 +36,18 @@ pub(super) struct Lane {
 #[derive(Default)]
 struct Waiting {
     jobs: VecDeque<(Op, Then)>,
+    /// In all the jobs together.
+    targets: usize,
     /// Give-backs for when the store returns.
     postponed: Vec<Op>,
     calls_out: usize,
+}
+
+impl Waiting {
+    fn push(&mut self, op: Op, then: Then) {
+        self.targets += op.targets.len();
+        self.jobs.push_back((op, then));
+    }
 }
 
 /// What to do with an op's result.
@@ -59,14 +68,19 @@ enum Results {
 }
 
 impl Lane {
-    pub fn send(&self, op: Op, then: Then) {
-        self.send_soon(op, then);
+    /// Returns whether the op leaves with the very next call, without waiting for an earlier one.
+    pub fn send(&self, op: Op, then: Then) -> bool {
+        let mut waiting = self.waiting.lock();
+        waiting.push(op, then);
+        let is_prompt = waiting.calls_out < MAX_CALLS && waiting.targets <= MAX_BATCH_TARGETS;
+        drop(waiting);
         self.wake.notify_one();
+        is_prompt
     }
 
     /// Rides with the next call, or waits for [`flush`](Self::flush).
     pub fn send_soon(&self, op: Op, then: Then) {
-        self.waiting.lock().jobs.push_back((op, then));
+        self.waiting.lock().push(op, then);
     }
 
     pub fn postpone(&self, op: Op) {
@@ -80,7 +94,7 @@ impl Lane {
         let waiting = &mut *self.waiting.lock();
         if store_is_up {
             let some = waiting.postponed.len().saturating_sub(MAX_BATCH_TARGETS * 2);
-            waiting.jobs.extend(waiting.postponed.drain(some..).map(|op| (op, Then::Insist)));
+            waiting.postponed.split_off(some).into_iter().for_each(|op| waiting.push(op, Then::Insist));
         }
         if !waiting.jobs.is_empty() {
             self.wake.notify_one();
@@ -161,7 +175,9 @@ impl Lane {
         if count < waiting.jobs.len() {
             self.wake.notify_one();
         }
-        waiting.jobs.drain(..count).unzip()
+        let (ops, thens): (Vec<_>, _) = waiting.jobs.drain(..count).unzip();
+        waiting.targets -= ops.iter().map(|op| op.targets.len()).sum::<usize>();
+        (ops, thens)
     }
 }
 

@@ -22,7 +22,7 @@ const MIN_REQUESTS: u64 = 16;
 /// A lease costs two steps in the store, so it has to save several.
 const MIN_REQUESTS_PER_LEASE: u64 = 6;
 /// The next block is fetched this long before a lease ends: two rounds of upkeep and a trip.
-const HEAD_START: Micros = 60 * MILLISECOND;
+const HEAD_START: Micros = 110 * MILLISECOND;
 
 pub struct Lease {
     target: Target,
@@ -130,7 +130,7 @@ impl Fleet<'_> {
         // With time in hand, many keys' fetches share one call.
         match leases.left_after(now + HEAD_START * 2 / 3) > low {
             true => self.lane(claim.client).send_soon(op, Then::OpenLease),
-            false => self.lane(claim.client).send(op, Then::OpenLease),
+            false => _ = self.lane(claim.client).send(op, Then::OpenLease),
         }
     }
 

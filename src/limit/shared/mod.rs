@@ -40,7 +40,7 @@ use crate::clock::{Micros, micros};
 use crate::fingerprint::Fingerprint;
 
 /// Work that no request waits for is gathered and sent this often.
-const UPKEEP: Duration = Duration::from_millis(25);
+const UPKEEP: Duration = Duration::from_millis(50);
 
 pub(super) struct Shared {
     store: Arc<dyn Store>,
@@ -112,14 +112,14 @@ impl Fleet<'_> {
         self.shared.store.timeout()
     }
 
-    /// Asks the store about claims that share a lane.
+    /// Asks the store about claims that share a lane. A request that has asked before has a `deadline`.
     pub async fn take<'c>(
         self,
         lane: usize,
         claims: impl Iterator<Item = Claim<'c>>,
         purpose: Purpose,
         charge: bool,
-        deadline: Instant,
+        deadline: Option<Instant>,
     ) -> Result<Taken, Failure> {
         if !self.shared.store.is_up(lane) || self.shared.lanes[lane].is_behind() {
             return Err(Failure::NotRun);
@@ -145,13 +145,8 @@ impl Fleet<'_> {
             Adjustment::Unban => Action::Ban(0),
         };
         self.repay(claim);
-        let taken = self
-            .call(
-                self.lane_of(claim.client),
-                Op::one(action, claim, Ticket::default()),
-                Instant::now() + self.timeout(),
-            )
-            .await?;
+        let taken =
+            self.call(self.lane_of(claim.client), Op::one(action, claim, Ticket::default()), None).await?;
         taken.first().map(|(reading, _)| *reading).ok_or(Failure::InDoubt)
     }
 
@@ -169,10 +164,14 @@ impl Fleet<'_> {
         }
     }
 
-    async fn call(self, lane: usize, op: Op, deadline: Instant) -> Result<Taken, Failure> {
+    async fn call(self, lane: usize, op: Op, deadline: Option<Instant>) -> Result<Taken, Failure> {
         let (answer, answered) = oneshot::channel();
-        self.shared.lanes[lane].send(op, Then::Answer(answer));
-        let answered = by_deadline(deadline, answered).await;
+        let is_prompt = self.shared.lanes[lane].send(op, Then::Answer(answer));
+        let answered = match deadline {
+            // The call's own timeout will do, and spares the request a timer.
+            None if is_prompt => Some(answered.await),
+            _ => Box::pin(by_deadline(deadline.unwrap_or(Instant::now() + self.timeout()), answered)).await,
+        };
         if answered.is_none() {
             self.shared.lanes[lane].fall_behind();
         }
