@@ -73,7 +73,9 @@ struct Site {
     endpoint: Endpoint,
     layout: Layout,
     timeout: Duration,
-    connections: AtomicU64,
+    /// For each hash tag, the time of the first probe that Redis still remembers.
+    first_probes: Mutex<[Option<i64>; layout::TAGS.len()]>,
+    data_losses: AtomicU64,
     mistake: Mutex<Option<SetupError>>,
 }
 
@@ -83,7 +85,8 @@ impl Redis {
             endpoint: Endpoint::new(config)?,
             layout: Layout::new(&config.prefix),
             timeout: config.timeout,
-            connections: AtomicU64::new(0),
+            first_probes: Mutex::default(),
+            data_losses: AtomicU64::new(0),
             mistake: Mutex::default(),
         });
         let redis = Arc::new(Self {
@@ -188,8 +191,8 @@ impl Store for Redis {
         self.topology.is_usable(lane)
     }
 
-    fn connections(&self) -> u64 {
-        self.site.connections.load(Relaxed)
+    fn data_losses(&self) -> u64 {
+        self.site.data_losses.load(Relaxed)
     }
 
     fn timeout(&self) -> Duration {

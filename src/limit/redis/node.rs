@@ -121,7 +121,7 @@ impl Node {
                 if self.trouble.end() {
                     tracing::info!(server = %self.server, "Redis is up, and limits are shared");
                 }
-                site.connections.fetch_add(1, Relaxed);
+
                 self.connection.store(Some(Arc::new(connection)));
             }
             Err(error) => self.report(site, &error),
@@ -133,14 +133,20 @@ impl Node {
             Kind::Cluster => vec![self.tag.load(Relaxed)],
             _ => vec![0, 1],
         };
-        let keys: Vec<_> = tags.into_iter().map(|tag| Bytes::from(site.layout.probe_key(tag))).collect();
+        let keys: Vec<_> = tags.iter().map(|&tag| Bytes::from(site.layout.probe_key(tag))).collect();
         match within(Instant::now() + site.timeout, connection.eval(&script::PROBE, &keys, &[], false)).await
         {
-            Ok(time) => {
-                let offset = time
-                    .as_i64()
-                    .map_or(0, |time| time.clamp(0, 1 << 53) - jiff::Timestamp::now().as_microsecond());
+            Ok(reply) => {
+                let mut times = reply.into_array().into_iter().map(|time| time.as_i64());
+                let (time, first_probe) = (times.next().flatten(), times.next().flatten());
+                let offset =
+                    time.map_or(0, |time| time.clamp(0, 1 << 53) - jiff::Timestamp::now().as_microsecond());
                 self.clock_offset.store(offset, Relaxed);
+                // Data that goes while the connection stays was flushed on purpose.
+                let known = std::mem::replace(&mut site.first_probes.lock()[tags[0]], first_probe);
+                if known.is_some() && known != first_probe && !self.is_up() {
+                    site.data_losses.fetch_add(1, Relaxed);
+                }
                 Ok(())
             }
             Err(CallError::Moved | CallError::Ask(_)) if !matches!(site.endpoint.kind, Kind::Cluster) => {

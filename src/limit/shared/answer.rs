@@ -17,7 +17,7 @@ use crate::limit::rule::Shape;
 pub(super) struct Trip {
     pub sent: Micros,
     pub received: Micros,
-    pub connections: u64,
+    pub data_losses: u64,
 }
 
 impl Fleet<'_> {

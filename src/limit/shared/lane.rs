@@ -127,7 +127,7 @@ impl Lane {
                             biased;
                             Some((ops, thens, sent, results)) = calls.next() => {
                                 let Some(core) = core.upgrade() else { return };
-                                let trip = Trip { sent, received: clock.now(), connections: store.connections() };
+                                let trip = Trip { sent, received: clock.now(), data_losses: store.data_losses() };
                                 conclude(&core, ops, thens, results, trip);
                                 let mut waiting = self.waiting.lock();
                                 waiting.calls_out -= 1;

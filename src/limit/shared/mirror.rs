@@ -23,8 +23,8 @@ pub struct Mirror {
     /// The state's clock less this replica's. It errs low, so a wait is never too short.
     pub clock_offset: Micros,
     trusted_until: Micros,
-    /// The store's count of connections when this was heard.
-    pub(super) connections: u64,
+    /// The store's count of data losses when this was heard.
+    pub(super) data_losses: u64,
     /// The store refused a request that left room for this many used permits.
     refused_room: Option<u64>,
     pub(super) leases: Leases,
@@ -72,7 +72,7 @@ impl Entry {
             mirror.refused_room = is_final.then(|| room(item.claim));
             mirror.trusted_until = trip.sent + if is_final { item.reading.wait.min(TRUST) } else { TRUST };
             mirror.clock_offset = seen.now - trip.received;
-            mirror.connections = trip.connections;
+            mirror.data_losses = trip.data_losses;
             self.state = seen.state;
         }
         mirror.leases.credit(item.claim.rule, &mut item.reading);

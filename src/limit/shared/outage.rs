@@ -118,9 +118,9 @@ impl Fleet<'_> {
     }
 
     /// Queues what the store should know of this client before it judges them again: what they owe,
-    /// and that they are spent, in case it came back empty.
+    /// and that they are spent, if it came back empty.
     pub(super) fn repay(self, claim: Claim<'_>) {
-        let connections = self.shared.store.connections();
+        let data_losses = self.shared.store.data_losses();
         let (rule, lane) = (&**claim.rule, self.lane(claim.client));
         let send = |action, cost, then| {
             lane.send_soon(Op::one(action, Claim { cost, ..claim }, self.ticket(claim)), then)
@@ -129,7 +129,8 @@ impl Fleet<'_> {
         self.core.table.update_existing(claim.address(), |entry| {
             let Some(mirror) = entry.mirror.as_deref_mut() else { return };
             let owed = mirror.owed.take();
-            if std::mem::replace(&mut mirror.connections, connections) == connections && owed.is_none() {
+            let was_lost = std::mem::replace(&mut mirror.data_losses, data_losses) != data_losses;
+            if !was_lost && owed.is_none() {
                 return;
             }
             let now = self.core.clock.now();
@@ -146,7 +147,7 @@ impl Fleet<'_> {
             // A share's copy counts requests several times over, and held permits may have gone back.
             let used = entry.state.used(rule);
             let is_exact = entry.state.held == 0 && rule.policy().on_store_failure != OnStoreFailure::Share;
-            if is_exact && used >= rule.capacity {
+            if was_lost && is_exact && used >= rule.capacity {
                 for (cost, until) in entry.state.charges(rule) {
                     send(Action::Restore { lasts: until - state_now, used }, cost, Then::Nothing);
                 }

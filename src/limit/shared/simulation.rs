@@ -58,7 +58,7 @@ impl Store for Link {
         !self.world.lock().is_down
     }
 
-    fn connections(&self) -> u64 {
+    fn data_losses(&self) -> u64 {
         1
     }
 

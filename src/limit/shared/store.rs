@@ -21,8 +21,8 @@ pub trait Store: Send + Sync {
 
     fn is_up(&self, lane: usize) -> bool;
 
-    /// Goes up with each new connection, behind which the data may be gone.
-    fn connections(&self) -> u64;
+    /// How many times the store has come back without its data.
+    fn data_losses(&self) -> u64;
 
     fn timeout(&self) -> Duration;
 

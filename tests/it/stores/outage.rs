@@ -3,7 +3,7 @@
 use rustix::process::Signal;
 use tidegate::clock::Clock;
 use tidegate::config::{self, Budget, OnStoreFailure, Policy};
-use tidegate::limit::{Limiter, Rule};
+use tidegate::limit::{Adjustment, Limiter, Outcome, Rule};
 
 use super::servers::Link;
 use super::{admits, await_store, fallbacks, patient, replica, status};
@@ -70,6 +70,20 @@ async fn a_redis_that_keeps_coming_back_empty_refills_no_spent_client() {
             redis.restart();
         }
     }
+}
+
+#[tokio::test]
+async fn a_reconnect_does_not_undo_a_reset() {
+    let redis = Redis::start();
+    let (fleet, rule) = (Fleet::at(&redis.url()).await, rule("l", Budget::FixedWindow(hourly(1))));
+    let (claims, [first, second]) = ([claim(&rule, "a")], [0, 1].map(|index| &fleet.replicas[index]));
+    assert_eq!(first.acquire(&claims).await.outcome, Outcome::Admitted);
+    second.adjust(&rule, claims[0].client, Adjustment::Reset).await.unwrap();
+    for (memory, is_up) in [("1", false), ("0", true)] {
+        redis.cli(&["config", "set", "maxmemory", memory]);
+        eventually("the replica notices", async || first.store_up() == Some(is_up)).await;
+    }
+    assert_eq!(first.acquire(&claims).await.outcome, Outcome::Admitted);
 }
 
 #[tokio::test]
