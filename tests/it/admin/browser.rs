@@ -16,7 +16,9 @@ pub struct Browser {
 
 impl Browser {
     pub async fn open(url: &str) -> Self {
-        let driver = Tool::start(Command::new("chromedriver").arg("--port=0"));
+        // With port 0 it picks one that is free on IPv6, and may find it taken on IPv4.
+        let port = format!("--port={}", crate::support::redis::spare_port());
+        let driver = Tool::start(Command::new("chromedriver").arg(port));
         let port = driver.said_after("started successfully on port ").await;
         let profile = format!("--user-data-dir={}/profile", driver.folder.path().display());
         let mut flags = vec![
