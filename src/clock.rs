@@ -54,7 +54,8 @@ impl Clock {
 }
 
 pub fn micros(span: Duration) -> Micros {
-    span.as_micros().try_into().unwrap_or(Micros::MAX)
+    let seconds = Micros::try_from(span.as_secs()).unwrap_or(Micros::MAX);
+    seconds.saturating_mul(SECOND).saturating_add(span.subsec_micros().into())
 }
 
 /// A negative span is zero.

@@ -97,6 +97,7 @@ impl Limiter {
 
     /// The commonest request has one claim and nothing to give back, so it needs no [`Attempt`]
     /// unless the store must be asked. Then this returns the lane.
+    #[inline]
     fn decide_alone(&self, claim: Claim<'_>) -> Result<Reading, usize> {
         let now = self.core.clock.now();
         let Some(fleet) = self.core.fleet().filter(|_| claim.rule.is_shared()) else {

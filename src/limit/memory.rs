@@ -34,14 +34,16 @@ impl<'a> Item<'a> {
 
     fn judge(&mut self, entry: &mut Entry, purpose: Purpose, now: Micros) -> bool {
         let state_now = entry.advance(self.claim.rule, now);
-        self.reading = entry.state.judge(self.ask(purpose), state_now);
+        self.reading = entry.state.verdict(self.ask(purpose), state_now);
         !self.reading.refuses()
     }
 
     fn conclude(&mut self, entry: &mut Entry, purpose: Purpose, now: Micros, charge: bool) {
+        let state_now = now + entry.clock_offset();
         if charge && self.reading.has_room() {
-            let state_now = entry.advance(self.claim.rule, now);
             self.receipt = Some(entry.state.charge(self.ask(purpose), state_now, &mut self.reading));
+        } else {
+            entry.state.measure(self.claim.rule, state_now, &mut self.reading);
         }
         entry.appraise(self.claim.rule, now, &self.reading);
     }
@@ -62,7 +64,10 @@ impl Table {
             charge &= item.judge(locked.entry(item.claim.address(), item.claim.rule, now), purpose, now);
         }
         for item in items {
-            item.conclude(locked.entry(item.claim.address(), item.claim.rule, now), purpose, now, charge);
+            let entry = locked.entry(item.claim.address(), item.claim.rule, now);
+            // A full table may have made it anew since it was judged.
+            entry.advance(item.claim.rule, now);
+            item.conclude(entry, purpose, now, charge);
         }
         charge
     }

@@ -78,7 +78,7 @@ impl Bucket {
     }
 
     pub(super) fn used(&self, rule: &Rule) -> u64 {
-        (self.debt / rule.window as f64).ceil() as u64
+        round_up(self.debt / rule.window as f64).unsigned_abs()
     }
 
     pub(super) fn full_at(&self, rule: &Rule, held: u64) -> Micros {
@@ -100,5 +100,11 @@ fn units(rule: &Rule, permits: u64) -> f64 {
 }
 
 fn time_to_drain(rule: &Rule, debt: f64) -> Micros {
-    ((debt / rule.refill as f64).ceil() as Micros).clamp(0, micros(MAX_SPAN))
+    if debt > 0.0 { round_up(debt / rule.refill as f64).min(micros(MAX_SPAN)) } else { 0 }
+}
+
+/// `f64::ceil` is a library call on plain x86-64, and every check needs several.
+fn round_up(value: f64) -> i64 {
+    let whole = value as i64;
+    whole.saturating_add(i64::from((whole as f64) < value))
 }

@@ -87,6 +87,13 @@ impl State {
 
     /// Says whether `ask` fits, and starts a ban if it earns one. Charges nothing.
     pub fn judge(&mut self, ask: Ask<'_>, now: Micros) -> Reading {
+        let mut reading = self.verdict(ask, now);
+        self.measure(ask.rule, now, &mut reading);
+        reading
+    }
+
+    /// The same, for a caller that will charge or [`measure`](Self::measure) next.
+    pub fn verdict(&mut self, ask: Ask<'_>, now: Micros) -> Reading {
         let refusal = if ask.rule.policy().shadow { Verdict::ShadowRefused } else { Verdict::Refused };
         let (mut verdict, mut wait) = match self.fit(ask, now) {
             Fit::After(0) => (Verdict::Allowed, 0),
@@ -105,9 +112,7 @@ impl State {
             let wait_for_room = if verdict == refusal { wait } else { 0 };
             (verdict, wait) = (refusal, wait_for_room.max(self.banned_until - now));
         }
-        let mut reading = Reading { verdict, wait, banned, ..Reading::default() };
-        self.measure(ask.rule, now, &mut reading);
-        reading
+        Reading { verdict, wait, banned, ..Reading::default() }
     }
 
     fn fit(&self, ask: Ask<'_>, now: Micros) -> Fit {
