@@ -5,6 +5,7 @@ use std::io;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
+use std::time::Duration;
 
 use tokio::net::TcpStream;
 use tokio::runtime::{Builder, LocalOptions, LocalRuntime};
@@ -26,6 +27,8 @@ pub fn runtime() -> io::Result<LocalRuntime> {
     Builder::new_current_thread()
         .enable_all()
         .event_interval(TASKS_PER_ROUND)
+        // Blocking work is rare, and a process with one thread makes cheaper system calls.
+        .thread_keep_alive(Duration::from_millis(100))
         .build_local(LocalOptions::default())
 }
 
