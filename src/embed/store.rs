@@ -4,10 +4,8 @@ use std::time::Duration;
 
 use super::{Budget, Limit, Policy, Redis, SetupError};
 use crate::clock::Clock;
-use crate::config::{MAX_LOG_PERMITS, MAX_PERMITS, MAX_SPAN};
+use crate::config::{DEFAULT_MAX_LOCAL_KEYS, MAX_LOG_PERMITS, MAX_PERMITS, MAX_SPAN};
 use crate::limit::{Limiter, Rule};
-
-const MAX_LOCAL_KEYS: usize = 1_000_000;
 
 /// This process's memory, or a Redis. Clones share their counts and connections.
 #[derive(Clone)]
@@ -21,7 +19,7 @@ pub struct InvalidLimit(&'static str);
 impl Store {
     /// Counts in this process, for at most a million keys at once.
     pub fn memory() -> Self {
-        Self(Limiter::in_memory(MAX_LOCAL_KEYS, Clock::system()))
+        Self(Limiter::in_memory(DEFAULT_MAX_LOCAL_KEYS, Clock::system()))
     }
 
     /// Counts in the Redis at `url`. A wrong URL or password is an error. A Redis that is down is
@@ -32,7 +30,7 @@ impl Store {
 
     /// The same, with a prefix, timeout or certificate authority of your own.
     pub async fn redis_with(redis: &Redis) -> Result<Self, SetupError> {
-        let limiter = Limiter::with_redis(redis, MAX_LOCAL_KEYS, Clock::system())?;
+        let limiter = Limiter::with_redis(redis, DEFAULT_MAX_LOCAL_KEYS, Clock::system())?;
         limiter.ready().await?;
         Ok(Self(limiter))
     }

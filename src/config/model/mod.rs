@@ -16,6 +16,8 @@ pub use limit::*;
 pub use route::*;
 pub use upstream::*;
 
+pub const DEFAULT_MAX_LOCAL_KEYS: usize = 1_000_000;
+
 #[derive(Clone, Debug)]
 pub struct Config {
     pub listen: Vec<Listener>,

@@ -62,7 +62,7 @@ pub(super) fn config(root: &Node, origin: &Path) -> Result<Loaded> {
         limits: limits.all,
         routes,
         workers: top.read("workers", |node| node.number(1, MAX_WORKERS))?,
-        max_local_keys: top.or("max_local_keys", 1_000_000, count)?,
+        max_local_keys: top.or("max_local_keys", super::DEFAULT_MAX_LOCAL_KEYS, count)?,
         rate_limit_headers,
         cors_origins: top.list("cors_origins", network::origin)?,
         max_connections: top.read_enabled("max_connections", count)?,
