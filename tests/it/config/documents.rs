@@ -1,43 +1,106 @@
-//! The docs, the schema and the reader agree.
+//! The docs, the schema and the binary agree.
+
+mod examples;
 
 use std::collections::BTreeSet;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
+use regex::Regex;
 use serde_json::{Value, json};
 use tidegate::config::json_schema;
 
 use super::{folder_with, outcome, parse, tidegate};
+use crate::support::redis::Redis;
+use crate::support::{Call, Echo, Proxy};
 
-const REPOSITORY: &str = env!("CARGO_MANIFEST_DIR");
+fn in_repository(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(name)
+}
+
+fn page(name: &str) -> String {
+    std::fs::read_to_string(in_repository(name)).unwrap()
+}
+
+fn page_names() -> Vec<String> {
+    let files = in_repository("docs").read_dir().unwrap().map(|entry| entry.unwrap().file_name());
+    let docs = files.map(|name| format!("docs/{}", name.display())).filter(|name| name.ends_with(".md"));
+    docs.chain(["README.md".into(), "CHANGELOG.md".into()]).collect()
+}
 
 #[test]
-fn every_yaml_block_in_the_docs_passes_check() {
-    let variable = regex::Regex::new(r"\$\{(\w+)\}").unwrap();
-    let named_file = regex::Regex::new(r"\b(cert|key|ca_file|keys_file): ([\w-][\w/.-]*\.\w+)").unwrap();
-    let identity = rcgen::generate_simple_self_signed(["example.com".into()]).unwrap();
-    let pem = identity.cert.pem() + &identity.signing_key.serialize_pem();
-
-    let pages =
-        ["README.md", "docs/*.md"].map(|pattern| glob::glob(&format!("{REPOSITORY}/{pattern}")).unwrap());
-    let mut checked = 0;
-    for page in pages.into_iter().flatten().map(Result::unwrap) {
-        let text = std::fs::read_to_string(&page).unwrap();
-        for block in text.split("```yaml\n").skip(1).map(|rest| rest.split("```").next().unwrap()) {
-            let files = named_file.captures_iter(block).map(|found| match found.extract().1 {
-                ["keys_file", name] => (name, "a-key\n"),
-                [_, name] => (name, pem.as_str()),
-            });
-            let folder = folder_with(&files.chain([("proxy.yaml", block)]).collect::<Vec<_>>());
-            let variables = variable.captures_iter(block).map(|found| match found.extract().1 {
-                [name] if name.ends_with("REDIS_URL") => (name, "redis://127.0.0.1"),
-                [name] => (name, "a-value"),
-            });
-            let (code, _, stderr) = outcome(tidegate(folder.path(), &["check"]).envs(variables));
-            assert_eq!(code, 0, "{}: {stderr}\n{block}", page.display());
-            checked += 1;
+fn every_link_leads_to_a_file_and_a_heading() {
+    let link = Regex::new(r"\]\(([^)#:]*)#?([^):]*)\)").unwrap();
+    let anchor = |heading: &str| {
+        let words = heading.trim_start_matches('#').trim().to_lowercase().replace(' ', "-");
+        words.replace(|c: char| !c.is_alphanumeric() && !"-_".contains(c), "")
+    };
+    for name in page_names() {
+        let here = in_repository(&name);
+        for (whole, [file, fragment]) in link.captures_iter(&page(&name)).map(|found| found.extract()) {
+            let target = if file.is_empty() { here.clone() } else { here.with_file_name(file) };
+            assert!(target.exists(), "{name}: {whole}");
+            if !fragment.is_empty() {
+                let text = std::fs::read_to_string(target).unwrap();
+                let mut headings = text.lines().filter(|line| line.starts_with('#'));
+                assert!(headings.any(|heading| anchor(heading) == fragment), "{name}: {whole}");
+            }
         }
     }
-    assert!(checked > 0);
+}
+
+#[test]
+fn every_command_and_flag_is_in_the_manual() {
+    let folder = folder_with(&[]);
+    let help = |words: &[&str]| outcome(tidegate(folder.path(), &["help"]).args(words)).1;
+    let (commands, operating) = (page("docs/cli.md"), page("docs/operating.md"));
+    let listed_command = Regex::new(r"(?m)^  ([a-z][a-z-]+) ").unwrap();
+    let listed_flag = Regex::new(r"(?m)^ +(?:-\w, )?(--[a-z-]+)").unwrap();
+    let listed = |pattern: &Regex, text: &str| -> Vec<String> {
+        let names = pattern.captures_iter(text).map(|found| found[1].to_owned());
+        names.filter(|name| !name.ends_with("help")).collect()
+    };
+
+    let names = listed(&listed_command, &help(&[]));
+    assert!(names.contains(&"import-nginx".into()), "{names:?}");
+    for name in &names {
+        assert!(commands.contains(&format!("`{name}`")), "{name}");
+        // `client ban` has every flag of the other `client` commands.
+        let (text, manual) = match name.as_str() {
+            "client" => (help(&["client", "ban"]), &operating),
+            _ => (help(&[name]), &commands),
+        };
+        for flag in listed(&listed_flag, &text) {
+            assert!(manual.contains(&flag), "{name} {flag}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn the_table_of_metrics_has_the_names_and_labels_that_are_served() {
+    let (redis, upstream) = (Redis::start(), Echo::start().await);
+    let proxy = Proxy::start(&format!(
+        "redis: {}\nlimits: {{l: {{rate: 1/s}}}}\nroutes: {{upstream: '{}', limits: l}}",
+        redis.url(),
+        upstream.url
+    ))
+    .await;
+    assert_eq!(proxy.get("/").await.status, 200);
+
+    let words = |pattern: &Regex, text: &str| -> BTreeSet<String> {
+        pattern.captures_iter(text).map(|found| found[1].to_owned()).filter(|word| word != "le").collect()
+    };
+    let series = Regex::new(r"(?m)^tidegate_(\w+?)(?:_bucket|_sum|_count)?((?:\{.*\})?) ").unwrap();
+    let label = Regex::new(r#"(\w+)=""#).unwrap();
+    let metrics = Call::new(proxy.admin, "GET", "/metrics").await;
+    let served = series.captures_iter(metrics.text());
+    let served: BTreeSet<_> = served.map(|found| (found[1].to_owned(), words(&label, &found[2]))).collect();
+
+    let operating = page("docs/operating.md");
+    let section = operating.split("\n## ").find(|section| section.starts_with("Metrics\n")).unwrap();
+    let (row, code) = (Regex::new(r"(?m)^\| `(\w+)` \|([^|]*)\|").unwrap(), Regex::new(r"`(\w+)`").unwrap());
+    let listed = row.captures_iter(section).map(|found| (found[1].to_owned(), words(&code, &found[2])));
+    assert!(!served.is_empty());
+    assert_eq!(listed.collect::<BTreeSet<_>>(), served);
 }
 
 /// The key paths of `schema`, with `*` for a name that the user chooses.
@@ -84,7 +147,7 @@ fn every_key_in_the_schema_is_read() {
 
 #[test]
 fn every_key_is_in_the_reference() {
-    let reference = std::fs::read_to_string(Path::new(REPOSITORY).join("docs/configuration.md")).unwrap();
+    let reference = page("docs/configuration.md");
     for path in schema_keys() {
         let key = path.rsplit('.').next().unwrap();
         assert!(reference.contains(&format!("\n| `{key}` |")), "{path}");

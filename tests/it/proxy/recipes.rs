@@ -1,14 +1,26 @@
-//! Each configuration in docs/recipes.md, run as it stands on the page.
+//! Each configuration in docs/recipes.md and the README, run as it stands on the page.
 
 use futures_util::future::join_all;
 
 use super::{Site, on_both_stores};
+use crate::config::{outcome, tidegate};
 use crate::support::eventually;
 
 fn recipe(title: &str) -> &'static str {
     let page = include_str!("../../../docs/recipes.md");
     let (_, section) = page.split_once(&format!("## {title}\n")).unwrap();
     section.split("```").nth(1).unwrap().strip_prefix("yaml\n").unwrap()
+}
+
+#[tokio::test]
+async fn the_file_in_the_readme() {
+    let (_, rest) = include_str!("../../../README.md").split_once("```yaml\nredis: ").unwrap();
+    let (_, without_redis) = rest.split("```").next().unwrap().split_once('\n').unwrap();
+    on_both_stores(without_redis, async |site| {
+        assert_eq!(site.admits(102, || site.keyed("a")).await, 100);
+        assert_eq!(site.keyed("b").await.status, 200);
+    })
+    .await;
 }
 
 #[tokio::test]
@@ -29,6 +41,13 @@ async fn login_protection() {
     let locked_out = site.request("POST", "/Login/").await;
     assert!(locked_out.header("retry-after").unwrap().parse::<u64>().unwrap() > 3500);
     assert_eq!(site.get("/").await.status, 200);
+
+    for (verb, next_attempt) in [("unban", 429), ("reset", 200)] {
+        let words = ["client", verb, "failed-logins", "127.0.0.1", "--admin", &site.admin.to_string()];
+        let (code, _, stderr) = outcome(&mut tidegate(&site.path(""), &words));
+        assert_eq!(code, 0, "{stderr}");
+        assert_eq!(site.request("POST", "/login").await.status, next_attempt, "after {verb}");
+    }
 }
 
 #[tokio::test]
