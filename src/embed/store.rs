@@ -1,10 +1,8 @@
 //! Where limits keep their counts.
 
-use std::time::Duration;
-
 use super::{Budget, Limit, Policy, Redis, SetupError};
 use crate::clock::Clock;
-use crate::config::{DEFAULT_MAX_LOCAL_KEYS, MAX_LOG_PERMITS, MAX_PERMITS, MAX_SPAN};
+use crate::config::{DEFAULT_MAX_LOCAL_KEYS, MAX_SPAN, Span};
 use crate::limit::{Limiter, Rule};
 
 /// This process's memory, or a Redis. Clones share their counts and connections.
@@ -14,7 +12,7 @@ pub struct Store(Limiter);
 /// A limit that cannot be counted as it was described.
 #[derive(Debug, PartialEq, thiserror::Error)]
 #[error("invalid limit: {0}")]
-pub struct InvalidLimit(&'static str);
+pub struct InvalidLimit(String);
 
 impl Store {
     /// Counts in this process, for at most a million keys at once.
@@ -43,12 +41,13 @@ impl Store {
     /// The same with a queue, a ban or another answer to a failing Redis.
     pub fn limit_with(&self, name: &str, budget: Budget, policy: Policy) -> Result<Limit, InvalidLimit> {
         let fits_a_name = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
-        require(
-            !name.is_empty() && name.chars().all(fits_a_name),
-            "a name is made of letters, digits, `-`, `_` and `.`",
-        )?;
-        require(policy.max_wait.max(policy.ban) <= MAX_SPAN, "a wait or a ban is at most ten years")?;
-        validate(&budget)?;
+        if name.is_empty() || !name.chars().all(fits_a_name) {
+            return Err(InvalidLimit("a name is made of letters, digits, `-`, `_` and `.`".into()));
+        }
+        if policy.max_wait.max(policy.ban) > MAX_SPAN {
+            return Err(InvalidLimit(format!("a wait or a ban is at most {}", Span(MAX_SPAN))));
+        }
+        budget.check_bounds().map_err(|why| InvalidLimit(why.to_string()))?;
         Ok(Limit::new(self.0.clone(), name, Rule::new(name, &budget, policy)))
     }
 
@@ -56,34 +55,4 @@ impl Store {
     pub async fn shutdown(&self) {
         self.0.shutdown().await;
     }
-}
-
-/// The bounds within which the stores count exactly.
-fn validate(budget: &Budget) -> Result<(), InvalidLimit> {
-    require(budget.capacity() <= MAX_PERMITS, "a budget is at most 10^12")?;
-    let (rate, warmup) = match *budget {
-        Budget::Calendar { .. } | Budget::Concurrency(_) => return Ok(()),
-        Budget::LeakyBucket { rate, warmup, .. } => (rate, warmup),
-        Budget::SlidingLog(rate) => {
-            require(rate.permits <= MAX_LOG_PERMITS, "a sliding log is at most 10^8")?;
-            (rate, Duration::ZERO)
-        }
-        Budget::SlidingWindow(rate) | Budget::FixedWindow(rate) | Budget::TokenBucket { rate, .. } => {
-            (rate, Duration::ZERO)
-        }
-    };
-    require(rate.permits <= MAX_PERMITS, "a rate is at most 10^12")?;
-    require(
-        !rate.window.is_zero() && rate.window.subsec_nanos().is_multiple_of(1_000_000),
-        "a window is a whole number of milliseconds, at least one",
-    )?;
-    let refill = rate.window.as_secs_f64() * budget.capacity() as f64 / rate.permits.max(1) as f64;
-    require(
-        rate.window.max(warmup) <= MAX_SPAN && refill <= MAX_SPAN.as_secs_f64(),
-        "a window, a warm-up or a bucket's refill is at most ten years",
-    )
-}
-
-fn require(holds: bool, rule: &'static str) -> Result<(), InvalidLimit> {
-    holds.then_some(()).ok_or(InvalidLimit(rule))
 }

@@ -113,18 +113,13 @@ impl<'a> Judge<'a> {
 /// The span over which a client's rate compares with the limit's number.
 fn window(budget: &Budget) -> Duration {
     match budget {
-        Budget::SlidingWindow(rate)
-        | Budget::SlidingLog(rate)
-        | Budget::FixedWindow(rate)
-        | Budget::TokenBucket { rate, .. }
-        | Budget::LeakyBucket { rate, .. } => rate.window,
         Budget::Calendar { period, .. } => Duration::from_hours(match period {
             Period::Hour => 1,
             Period::Day => 24,
             Period::Week => 7 * 24,
             Period::Month => 30 * 24,
         }),
-        Budget::Concurrency(_) => Duration::ZERO,
+        _ => budget.rate().map_or(Duration::ZERO, |rate| rate.window),
     }
 }
 

@@ -14,17 +14,6 @@ use super::Target;
 use crate::fingerprint::Fingerprint;
 use crate::normal::{host, path};
 
-/// The largest rate, burst, concurrency or cost. Counts are stored in 40 bits.
-pub const MAX_PERMITS: u64 = 1_000_000_000_000;
-/// The longest window, ban, wait, warm-up or time for a bucket to refill. It keeps every moment
-/// exact in the doubles that Redis scripts count with.
-pub const MAX_SPAN: Duration = Duration::from_secs(10 * 366 * 86_400);
-/// A `sliding_log` stores each permit, so its N is bounded.
-pub const MAX_LOG_PERMITS: u64 = 100_000_000;
-/// A `sliding_log` writes each permit of a request's cost, so that is bounded too.
-pub const MAX_LOG_COST: u64 = 1_000;
-pub const MAX_LIMITS_PER_ROUTE: usize = 32;
-
 #[derive(Clone, Debug)]
 pub struct Limit {
     pub name: String,
@@ -90,6 +79,18 @@ impl Budget {
             Self::SlidingWindow(rate) | Self::SlidingLog(rate) | Self::FixedWindow(rate) => rate.permits,
             Self::TokenBucket { burst, .. } | Self::LeakyBucket { burst, .. } => burst,
             Self::Calendar { permits, .. } | Self::Concurrency(permits) => permits,
+        }
+    }
+
+    /// `None` for a budget with no window of a fixed length.
+    pub fn rate(&self) -> Option<Rate> {
+        match *self {
+            Self::SlidingWindow(rate)
+            | Self::SlidingLog(rate)
+            | Self::FixedWindow(rate)
+            | Self::TokenBucket { rate, .. }
+            | Self::LeakyBucket { rate, .. } => Some(rate),
+            Self::Calendar { .. } | Self::Concurrency(_) => None,
         }
     }
 }

@@ -1,5 +1,6 @@
 //! A configuration that has passed every check: defaults filled in, names resolved to indices.
 
+mod bounds;
 mod limit;
 mod route;
 mod upstream;
@@ -12,6 +13,7 @@ use std::time::Duration;
 use http::HeaderName;
 use ipnet::IpNet;
 
+pub use bounds::*;
 pub use limit::*;
 pub use route::*;
 pub use upstream::*;

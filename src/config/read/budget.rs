@@ -7,7 +7,7 @@ use jiff::tz::TimeZone;
 use crate::config::error::Result;
 use crate::config::units::{WrittenRate, parse_rate};
 use crate::config::yaml::{Fields, Node};
-use crate::config::{Budget, MAX_LOG_PERMITS, MAX_PERMITS, MAX_SPAN, Rate, Span};
+use crate::config::{Budget, MAX_PERMITS, OutOfBounds, Period, Rate};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Algorithm {
@@ -85,61 +85,44 @@ impl<'a> Terms<'a> {
         } else {
             own.forbid(&["concurrency"], "on a rate limit; write `rate`")?;
         }
-        let amount =
-            own.get("rate").or(self.limit.get("rate")).map_or_else(|| own.require("concurrency"), Ok)?;
-        Ok(match self.algorithm {
+        let amount = self.inherited(own, "rate").map_or_else(|| own.require("concurrency"), Ok)?;
+        let budget = match self.algorithm {
             Algorithm::Concurrency => Budget::Concurrency(amount.number(0, MAX_PERMITS)?),
             Algorithm::SlidingWindow => Budget::SlidingWindow(rate(amount)?),
+            Algorithm::SlidingLog => Budget::SlidingLog(rate(amount)?),
             Algorithm::FixedWindow => Budget::FixedWindow(rate(amount)?),
-            Algorithm::SlidingLog => match rate(amount)? {
-                rate if rate.permits <= MAX_LOG_PERMITS => Budget::SlidingLog(rate),
-                _ => {
-                    return Err(amount.error(format!(
-                        "a sliding_log holds at most {MAX_LOG_PERMITS} permits; use sliding_window"
-                    )));
-                }
-            },
             Algorithm::TokenBucket => {
                 let rate = rate(amount)?;
-                Budget::TokenBucket { rate, burst: self.burst(own, rate)?.unwrap_or(rate.permits) }
+                Budget::TokenBucket { rate, burst: self.burst(own, rate, rate.permits)? }
             }
             Algorithm::LeakyBucket => {
                 let rate = rate(amount)?;
                 let warmup = self.limit.or("warmup", Duration::ZERO, Node::duration_or_off)?;
-                Budget::LeakyBucket { rate, burst: self.burst(own, rate)?.unwrap_or(1), warmup }
+                Budget::LeakyBucket { rate, burst: self.burst(own, rate, 1)?, warmup }
             }
             Algorithm::Calendar => {
-                let (permits, period) = amount.parsed(|text| {
-                    parse_rate(text)?.by_calendar().ok_or_else(|| {
-                        "is not by the calendar; write a whole number for one hour, day, week or month"
-                            .to_owned()
-                    })
-                })?;
-                Budget::Calendar {
-                    permits,
-                    period,
-                    timezone: self.limit.or("timezone", TimeZone::UTC, timezone)?,
-                }
+                let (permits, period) = amount.parsed(calendar_rate)?;
+                let timezone = self.limit.or("timezone", TimeZone::UTC, timezone)?;
+                Budget::Calendar { permits, period, timezone }
             }
-        })
+        };
+        budget.check_bounds().map_err(|why| match (&why, self.inherited(own, "burst")) {
+            (OutOfBounds::Refill(_), Some(burst)) => burst.error(why.to_string()),
+            _ => amount.error(why.to_string()),
+        })?;
+        Ok(budget)
     }
 
-    fn burst(&self, own: Fields<'a>, rate: Rate) -> Result<Option<u64>> {
+    fn inherited(&self, own: Fields<'a>, key: &str) -> Option<&'a Node> {
+        own.get(key).or(self.limit.get(key))
+    }
+
+    fn burst(&self, own: Fields<'a>, rate: Rate, default: u64) -> Result<u64> {
         if rate.permits == 0 {
             own.forbid(&["burst"], "at a rate of 0, which refuses everything; remove it")?;
-            return Ok(Some(0));
+            return Ok(0);
         }
-        let Some(node) = own.get("burst").or(self.limit.get("burst")) else {
-            return Ok(None);
-        };
-        let burst: u64 = node.number(1, MAX_PERMITS)?;
-        if u128::from(burst) * rate.window.as_millis() > u128::from(rate.permits) * MAX_SPAN.as_millis() {
-            return Err(node.error(format!(
-                "would take over {} to refill at {rate}; lower it or raise the rate",
-                Span(MAX_SPAN)
-            )));
-        }
-        Ok(Some(burst))
+        self.inherited(own, "burst").map_or(Ok(default), |node| node.number(1, MAX_PERMITS))
     }
 }
 
@@ -150,6 +133,12 @@ fn rate(node: &Node) -> Result<Rate> {
             Err(format!("needs `algorithm: calendar`, as months differ in length; or write {permits}/30d"))
         }
     })
+}
+
+fn calendar_rate(text: &str) -> std::result::Result<(u64, Period), String> {
+    const NOT_BY_CALENDAR: &str =
+        "is not by the calendar; write a whole number for one hour, day, week or month";
+    parse_rate(text)?.by_calendar().ok_or(NOT_BY_CALENDAR.into())
 }
 
 fn timezone(node: &Node) -> Result<TimeZone> {

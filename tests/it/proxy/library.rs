@@ -44,10 +44,21 @@ async fn waiting_ends_when_the_cost_fits_and_never_starts_if_it_cannot() {
 
 #[test]
 fn a_limit_that_cannot_be_counted_is_refused() {
-    let instant = Budget::FixedWindow(Rate { permits: 1, window: Duration::ZERO });
-    let glacial = Budget::TokenBucket { rate: Rate { permits: 1, window: DAY }, burst: 10_000 };
-    for (name, budget) in [("{l}", daily(1)), ("l", daily(u64::MAX)), ("l", instant), ("l", glacial)] {
-        assert!(Store::memory().limit(name, budget.clone()).is_err(), "{name} {budget:?}");
+    let rate = |permits, window| Rate { permits, window };
+    for (name, budget, words) in [
+        ("{l}", daily(1), "a name"),
+        ("l", daily(u64::MAX), "at most 1000000000000"),
+        ("l", Budget::Concurrency(u64::MAX), "at most 1000000000000"),
+        ("l", Budget::TokenBucket { rate: rate(u64::MAX, DAY), burst: 1 }, "at most 1000000000000"),
+        ("l", Budget::SlidingLog(rate(200_000_000, DAY)), "a sliding_log"),
+        ("l", Budget::FixedWindow(rate(1, Duration::ZERO)), "a window"),
+        ("l", Budget::FixedWindow(rate(1, Duration::from_micros(1500))), "a window"),
+        ("l", Budget::FixedWindow(rate(1, DAY * 9999)), "a window"),
+        ("l", Budget::LeakyBucket { rate: rate(1, DAY), burst: 1, warmup: Duration::MAX }, "a warm-up"),
+        ("l", Budget::TokenBucket { rate: rate(1, DAY), burst: 10_000 }, "to refill"),
+    ] {
+        let error = Store::memory().limit(name, budget).err().expect(words);
+        assert!(error.to_string().contains(words), "{error}");
     }
 }
 
