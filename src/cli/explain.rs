@@ -102,16 +102,16 @@ impl Display for Explanation<'_> {
         row(f, "Route", format_args!("{} ({})", route.name, route.pattern()))?;
         row(f, "", why_route(route, &routed.path))?;
 
+        let path = stripped_path(route, &routed.path).map_or(routed.path, Cow::Owned);
         if route.limits.is_empty() {
             row(f, "Limits", "none")?;
         }
         for charge in &route.limits {
-            self.limit(f, routed.route, *charge)?;
+            self.limit(f, routed.route, *charge, &path)?;
         }
-        if let Err(why) = (self.rulebook).identify(routed.route, &self.head, self.address) {
+        if let Err(why) = self.rulebook.identify(routed.route, &self.head, self.address) {
             return rejected(f, &why);
         }
-        let path = stripped_path(route, &routed.path).map_or(routed.path, Cow::Owned);
         row(f, "Result", format_args!("if admitted, {}", fate(config, &route.target, &path)))
     }
 }
@@ -133,7 +133,13 @@ impl Explanation<'_> {
         Ok(())
     }
 
-    fn limit(&self, f: &mut fmt::Formatter, route: usize, charge: Charge) -> fmt::Result {
+    fn limit(
+        &self,
+        f: &mut fmt::Formatter,
+        route: usize,
+        charge: Charge,
+        forwarded_path: &str,
+    ) -> fmt::Result {
         let Self { rulebook, head, address, .. } = self;
         let limit = &rulebook.config().limits[charge.limit];
         let name = &limit.name;
@@ -166,7 +172,7 @@ impl Explanation<'_> {
         match &limit.on_limit {
             _ if limit.policy.shadow => row(f, "", "in shadow: it counts, and never refuses"),
             Some(target) => {
-                let fate = fate(rulebook.config(), target, head.path);
+                let fate = fate(rulebook.config(), target, forwarded_path);
                 row(f, "", format_args!("past the limit, {fate}"))
             }
             None => Ok(()),

@@ -8,8 +8,12 @@ fn explain(arguments: &[&str]) -> String {
     let limits = "per-key: {key: 'header:x-api-key', rate: 5/min, exempt: {keys: monitor}, \
                   overrides: [{name: pro, keys: secret, rate: 50/min}]}, per-ip: {rate: 9/s}";
     let route = "{name: sign-in, path: /login, methods: POST, upstream: app, limits: [per-key, per-ip]}";
+    explain_under(&(config(limits, route) + "trusted_proxies: 10.0.0.0/8"), arguments)
+}
+
+fn explain_under(yaml: &str, arguments: &[&str]) -> String {
     let file = tempfile::NamedTempFile::new().unwrap();
-    std::fs::write(&file, config(limits, route) + "trusted_proxies: 10.0.0.0/8").unwrap();
+    std::fs::write(&file, yaml).unwrap();
     let mut command = Command::new(env!("CARGO_BIN_EXE_tidegate"));
     let output = command.args(["explain", "-c"]).arg(file.path()).args(arguments).output().unwrap();
     String::from_utf8([output.stdout, output.stderr].concat()).unwrap()
@@ -39,4 +43,12 @@ fn it_says_why_a_request_is_not_counted() {
         let text = explain(arguments);
         assert!(text.contains(words), "{words}\n{text}");
     }
+}
+
+#[test]
+fn a_diverted_request_is_shown_with_the_path_that_is_forwarded() {
+    let limit = "l: {rate: 1/s, on_limit: {upstream: 'http://cache'}}";
+    let yaml = config(limit, "{path: /v1, strip_prefix: true, upstream: app, limits: l}");
+    let text = explain_under(&yaml, &["/v1/a/../b"]);
+    assert!(text.contains("past the limit, sent to http://cache:80 as /b\n"), "{text}");
 }
