@@ -6,10 +6,11 @@ use std::time::Duration;
 use anyhow::{Context, anyhow, bail};
 use bytes::Bytes;
 use http::header::{AUTHORIZATION, CONTENT_TYPE, HOST};
-use http::{Request, Response, StatusCode, Uri};
+use http::{Request, Response, StatusCode};
 use http_body_util::{BodyExt, Full};
 use hyper_util::rt::TokioIo;
 use tokio::net::TcpStream;
+use url::Url;
 
 use crate::admin::clients::{Query, Standing, Verb};
 use crate::config::{Span, parse_duration};
@@ -23,9 +24,9 @@ pub struct Args {
     #[command(subcommand)]
     action: Action,
     /// The admin port of any one replica
-    #[arg(long, global = true, value_name = "URL", value_parser = admin_url)]
+    #[arg(long, global = true, value_name = "URL", value_parser = admin_address)]
     #[arg(default_value = "http://127.0.0.1:4290")]
-    admin: Uri,
+    admin: String,
     /// Print the result as JSON
     #[arg(long, global = true)]
     json: bool,
@@ -64,11 +65,15 @@ struct Who {
     plan: Option<String>,
 }
 
-fn admin_url(text: &str) -> Result<Uri, &'static str> {
-    let address = text.strip_prefix("http://").unwrap_or(text).trim_end_matches('/');
-    let url = format!("http://{address}").parse().ok();
-    url.filter(|_| !address.contains(['/', '@', '?']))
-        .ok_or("write http://HOST:PORT; the admin port speaks plain HTTP")
+/// The `HOST:PORT` of a URL whose `http://` may be left out.
+fn admin_address(text: &str) -> Result<String, &'static str> {
+    let authority = text.strip_prefix("http://").unwrap_or(text).trim_end_matches('/');
+    match Url::parse(&format!("http://{authority}")) {
+        Ok(url) if !authority.contains(['/', '@', '?']) => {
+            Ok(format!("{}:{}", url.host_str().unwrap_or_default(), url.port().unwrap_or(80)))
+        }
+        _ => Err("write http://HOST:PORT; the admin port speaks plain HTTP"),
+    }
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
@@ -92,18 +97,19 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     }
 }
 
-fn ask(admin: &Uri, verb: Verb, query: &Query) -> anyhow::Result<Standing> {
+fn ask(address: &str, verb: Verb, query: &Query) -> anyhow::Result<Standing> {
     let mut request =
         Request::post(format!("/api/client/{}", verb.as_str())).header(CONTENT_TYPE, "application/json");
     if let Ok(token) = std::env::var(TOKEN_VARIABLE) {
         request = request.header(AUTHORIZATION, format!("Bearer {}", token.trim()));
     }
-    let request = (request.body(serde_json::to_vec(query)?.into()))
+    let request = request
+        .body(serde_json::to_vec(query)?.into())
         .with_context(|| format!("{TOKEN_VARIABLE} cannot be sent in a header"))?;
 
-    let address = format!("{}:{}", admin.host().unwrap_or_default(), admin.port_u16().unwrap_or(80));
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let response = (runtime.block_on(exchange(&address, request)))
+    let response = runtime
+        .block_on(exchange(address, request))
         .with_context(|| format!("no answer from the admin port at {address} (see --admin)"))?;
 
     let stranger = || anyhow!("{address} is not Tidegate's admin port (see --admin)");

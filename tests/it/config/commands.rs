@@ -48,6 +48,8 @@ fn a_bad_command_line_names_its_cause() {
         ("chekc", 2, "check"),
         ("check", 1, "proxy.yaml"),
         ("run", 1, "--upstream"),
+        ("client show l --admin 127.0.0.1:42900x", 2, "HOST:PORT"),
+        ("client show l --admin 127.0.0.1:429000", 2, "HOST:PORT"),
         ("run --rate 5/s", 2, "--upstream"),
         ("run -c a.yaml --upstream http://a --rate 5/s", 2, "cannot be used with"),
         ("run --upstream http://a --rate 5", 2, "--rate: `5` is not a rate"),
