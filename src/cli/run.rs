@@ -44,13 +44,13 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     let (config, file) = if args.flags.upstream.is_some() {
         let loaded = args.flags.load().unwrap_or_else(|error| usage_error(&error).exit());
         (super::report_warnings(loaded), None)
-    } else if args.file.path.exists() {
-        (args.file.load()?, Some(args.file.path))
-    } else {
+    } else if let Ok(false) = args.file.path.try_exists() {
         anyhow::bail!(
             "{} does not exist; name a file with -c, serve with none by --upstream URL --rate 100/min, or try `tidegate demo`",
             args.file.path.display()
         );
+    } else {
+        (args.file.load()?, Some(args.file.path))
     };
     crate::server::run(config, file, |_| ())
 }

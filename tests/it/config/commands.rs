@@ -42,12 +42,13 @@ fn variables_fill_numbers_and_flags_but_add_no_structure() {
 
 #[test]
 fn a_bad_command_line_names_its_cause() {
-    let folder = folder_with(&[]);
+    let folder = folder_with(&[("plain", "")]);
     for (line, expected_code, words) in [
         ("", 2, "Usage"),
         ("chekc", 2, "check"),
         ("check", 1, "proxy.yaml"),
         ("run", 1, "--upstream"),
+        ("run -c plain/proxy.yaml", 1, "cannot be read: Not a directory"),
         ("client show l --admin 127.0.0.1:42900x", 2, "HOST:PORT"),
         ("client show l --admin 127.0.0.1:429000", 2, "HOST:PORT"),
         ("run --rate 5/s", 2, "--upstream"),
