@@ -76,7 +76,10 @@ fn segments(path: &str) -> std::result::Result<Vec<Segment>, &'static str> {
             return Err("has a named parameter; write * for any one segment");
         }
         let decoded: Vec<u8> = percent_decode_str(written).map(|byte| byte.to_ascii_lowercase()).collect();
-        for literal in decoded.split(|&byte| byte == b'/').filter(|literal| !literal.is_empty()) {
+        // In a request's path, both of these end a segment however they are spelled.
+        for literal in
+            decoded.split(|byte| matches!(byte, b'/' | b'\\')).filter(|literal| !literal.is_empty())
+        {
             if matches!(literal, b"." | b"..") {
                 return Err(
                     "would never match, as dot segments are resolved first; write the path that it leads to",

@@ -112,6 +112,17 @@ fn routes_get_distinct_names_and_share_a_url() {
 }
 
 #[test]
+fn a_routes_path_has_the_segments_that_a_request_for_it_has() {
+    for path in ["/a%2Fb", "/a\\b", "/a%5Cb"] {
+        let config = valid(&format!("routes: {{path: '{path}', respond: {{}}}}"));
+        assert_eq!(
+            config.routes[0].pattern().to_string().as_bytes(),
+            &*tidegate::normal::path::matched(path)
+        );
+    }
+}
+
+#[test]
 fn one_file_serves_with_and_without_redis() {
     for redis in [
         "off",
