@@ -86,6 +86,11 @@ impl Refusals {
         self.clients.entry(client).or_insert_with(describe).refused += 1;
     }
 
+    /// A client that was dropped and refused again is counted twice.
+    pub fn is_approximate(&self) -> bool {
+        self.dropped > 0
+    }
+
     pub fn client_count(&self) -> u64 {
         self.dropped + self.clients.len() as u64
     }

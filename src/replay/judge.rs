@@ -92,21 +92,30 @@ impl<'a> Judge<'a> {
     }
 
     pub fn into_report(self) -> Report {
-        let limits = self.scores.into_iter().map(|score| LimitReport {
-            client_rates: score.demand.into_rates(),
-            clients_refused: score.refusals.client_count(),
-            most_refused: score.refusals.most(MOST_REFUSED),
-            ..score.report
-        });
         let stamp = |time| Timestamp::from_microsecond(time).ok().map(|time| time.to_string());
         Report {
             from: self.first_time.and_then(stamp),
             to: self.first_time.and_then(|_| stamp(self.clock.now())),
             refused: self.refused,
             delayed: self.delayed,
-            limits: limits.collect(),
+            limits: self.scores.into_iter().map(Score::into_report).collect(),
             ..Report::default()
         }
+    }
+}
+
+impl Score {
+    fn into_report(self) -> LimitReport {
+        let mut client_rates = self.demand.into_rates();
+        let mut clients_refused = self.refusals.client_count();
+        if self.refusals.is_approximate()
+            && let Some(rates) = &mut client_rates
+        {
+            rates.approximate = true;
+            clients_refused = clients_refused.min(rates.clients);
+        }
+        let most_refused = self.refusals.most(MOST_REFUSED);
+        LimitReport { client_rates, clients_refused, most_refused, ..self.report }
     }
 }
 

@@ -152,6 +152,17 @@ fn a_key_in_the_log_is_shown_only_if_the_limit_reveals_it() {
 }
 
 #[test]
+fn more_refused_clients_than_can_be_held_make_the_count_an_estimate() {
+    // Each limit gets a share of the room for clients, so many limits make it small.
+    let idle: String = (0..800).map(|n| format!(", idle{n}: {{concurrency: 1}}")).collect();
+    let round: String =
+        (0..600).map(|n| line(&format!("10.0.{}.{}", n / 256, n % 256), 0, "/", 200)).collect();
+    let report = run(&config(&format!("l: {{rate: 1/h}}{idle}")), &[round.repeat(4)]);
+    assert_eq!(report.refused, 1800);
+    assert!(report.to_string().contains("about 600, of which 600 refused"), "{}", report.limits[0]);
+}
+
+#[test]
 fn what_a_log_cannot_tell_is_said() {
     let yaml = "limits: {slots: {concurrency: 1}}\nroutes: [{host: a.test, respond: {}}, {path: /a, respond: {}, limits: slots}]";
     let report = run(yaml, &[at([0]) + &line("203.0.113.7", 0, "/a", 200)]);
