@@ -8,7 +8,8 @@ use super::notes::Notes;
 use super::scope::Scope;
 use super::syntax::Directive;
 
-static VARIABLE: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\$\{?(\w+)").expect("the pattern is valid"));
+static VARIABLE: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"\$\{?(\w+)\}?").expect("the pattern is valid"));
 
 #[derive(Clone, Default)]
 pub struct Key {
@@ -16,6 +17,8 @@ pub struct Key {
     pub parts: Vec<String>,
     /// It holds `$server_name`, so each server has a budget of its own.
     pub per_server: bool,
+    /// nginx does not count a request whose key is empty.
+    pub can_be_empty: bool,
     pub exempt_ips: Vec<String>,
 }
 
@@ -46,18 +49,22 @@ impl Key {
                 key.parts.push(part);
             }
         }
-        if key.parts.len() > 1 && key.can_be_empty() {
+        // Only headers, query parameters and cookies have a name after a colon, and can be absent.
+        let all_optional = !key.parts.is_empty() && key.parts.iter().all(|part| part.contains(':'));
+        let has_fixed_text = key.per_server || !VARIABLE.replace_all(expression, "").is_empty();
+        key.can_be_empty = all_optional && !has_fixed_text;
+        if all_optional && has_fixed_text {
+            notes.add(
+                zone,
+                "requests that lack the key are counted by address; in nginx they share one budget",
+            );
+        } else if all_optional && key.parts.len() > 1 {
             notes.add(
                 zone,
                 "a request that lacks any part of the key skips the limit; in nginx it must lack all",
             );
         }
         Ok(key)
-    }
-
-    /// nginx does not count a request whose key is empty.
-    pub fn can_be_empty(&self) -> bool {
-        !self.parts.is_empty() && self.parts.iter().all(|part| part.contains(':'))
     }
 }
 

@@ -108,7 +108,7 @@ impl<'a> Limits<'a> {
         let key = &used.zone.key;
         let parts = if key.parts.is_empty() { "global".into() } else { yaml::compact(key.parts.clone()) };
         let mut entries =
-            vec![("key", parts), ("on_missing_key", yaml::optional(key.can_be_empty().then_some("skip")))];
+            vec![("key", parts), ("on_missing_key", yaml::optional(key.can_be_empty.then_some("skip")))];
         entries.extend(budget(used));
         entries.push(("exempt", yaml::map([("ips", key.exempt_ips.clone().into())])));
         entries.push(if used.is_dry_run {

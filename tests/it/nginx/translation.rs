@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use proptest::prelude::*;
-use tidegate::config::{Config, Protocol};
+use tidegate::config::{Config, OnMissingKey, Protocol};
 
 use crate::config::properties::seeded;
 use crate::config::{folder_with, outcome, tidegate};
@@ -124,6 +124,26 @@ fn a_zone_with_an_unknown_key_is_reported_where_it_is_defined_and_used() {
             && notes.contains(":2: limit_req: "),
         "{notes}"
     );
+}
+
+#[test]
+fn a_request_with_no_key_skips_a_limit_only_if_nginx_finds_the_key_empty() {
+    for (key, on_missing_key) in [
+        ("$http_x_key", OnMissingKey::Skip),
+        ("${http_x_key}", OnMissingKey::Skip),
+        ("api-$http_x_key", OnMissingKey::Ip),
+        ("$http_x_key:$arg_user", OnMissingKey::Ip),
+        ("$server_name$http_x_key", OnMissingKey::Ip),
+    ] {
+        let server = "server { location / { limit_req zone=z; proxy_pass http://a; } }";
+        let (config, notes) = import(&format!("limit_req_zone {key} zone=z:1m rate=1r/s; {server}"));
+        assert_eq!(config.limits[0].on_missing_key, on_missing_key, "{key}");
+        assert_eq!(
+            notes.contains("counted by address"),
+            on_missing_key == OnMissingKey::Ip,
+            "{key}: {notes}"
+        );
+    }
 }
 
 #[test]
