@@ -9,6 +9,7 @@ mod model;
 mod read;
 mod schema;
 mod spelling;
+mod text;
 mod tls;
 mod units;
 mod vocabulary;
@@ -19,8 +20,8 @@ use std::path::Path;
 pub use describe::Description;
 pub use error::ConfigError;
 pub use model::*;
-pub(crate) use read::text_file;
 pub use schema::json_schema;
+pub(crate) use text::text_file;
 pub use tls::{crypto_provider, read_roots};
 pub use units::{Span, parse_duration};
 

@@ -8,6 +8,10 @@ use rustls::crypto::{CryptoProvider, ring};
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 
+use super::text_file;
+
+pub(super) const MAX_PEM_MIB: u64 = 16;
+
 #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds anywhere")]
 pub fn crypto_provider() -> Arc<CryptoProvider> {
     ring::default_provider().into()
@@ -15,11 +19,20 @@ pub fn crypto_provider() -> Arc<CryptoProvider> {
 
 /// The authorities in a `ca_file`.
 pub fn read_roots(file: &Path) -> anyhow::Result<Arc<RootCertStore>> {
+    roots(&text_file(file, MAX_PEM_MIB)?).map(Arc::new).map_err(anyhow::Error::msg)
+}
+
+pub(super) fn roots(pem: &str) -> Result<RootCertStore, String> {
     let mut roots = RootCertStore::empty();
-    let text = std::fs::read_to_string(file)?;
-    for certificate in CertificateDer::pem_slice_iter(text.trim_start_matches('\u{feff}').as_bytes()) {
-        roots.add(certificate?)?;
+    for certificate in certificates(pem)? {
+        roots.add(certificate).map_err(|why| format!("the file holds an unusable certificate: {why}"))?;
     }
-    anyhow::ensure!(!roots.is_empty(), "it holds no PEM certificate");
-    Ok(Arc::new(roots))
+    Ok(roots)
+}
+
+pub(super) fn certificates(pem: &str) -> Result<Vec<CertificateDer<'static>>, &'static str> {
+    match CertificateDer::pem_slice_iter(pem.as_bytes()).collect::<Result<Vec<_>, _>>() {
+        Ok(chain) if !chain.is_empty() => Ok(chain),
+        _ => Err("the file holds no whole certificate; it must be PEM (-----BEGIN CERTIFICATE-----)"),
+    }
 }

@@ -1,36 +1,18 @@
 //! The files that a configuration names. Each is read now, so that `check` finds a bad one.
 
-use std::fs::File;
-use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use indexmap::IndexSet;
-use rustls::RootCertStore;
 use rustls::crypto::ring::sign::any_supported_type;
+use rustls::pki_types::PrivateKeyDer;
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::CertifiedKey;
 
-use crate::config::Certificate;
 use crate::config::error::Result;
+use crate::config::tls::{self, MAX_PEM_MIB};
 use crate::config::vocabulary::CERTIFICATE;
 use crate::config::yaml::Node;
-
-const MAX_PEM_MIB: u64 = 16;
-const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
-
-/// The text of a UTF-8 file, without its byte order mark.
-pub fn text_file(path: &Path, max_mib: u64) -> io::Result<String> {
-    let max_bytes = max_mib << 20;
-    let mut bytes = Vec::new();
-    if File::open(path)?.take(max_bytes + 1).read_to_end(&mut bytes)? as u64 > max_bytes {
-        return Err(io::Error::other(format!("it is larger than {max_mib} MiB")));
-    }
-    if bytes.starts_with(BYTE_ORDER_MARK) {
-        bytes.drain(..BYTE_ORDER_MARK.len());
-    }
-    String::from_utf8(bytes).map_err(|_| io::Error::other("it is not UTF-8 text; save it as UTF-8"))
-}
+use crate::config::{Certificate, text_file};
 
 pub struct Files {
     folder: PathBuf,
@@ -70,7 +52,7 @@ impl Files {
     pub fn certificate(&mut self, node: &Node) -> Result<Certificate> {
         let fields = node.fields(&CERTIFICATE)?;
         let (cert, key) = (fields.require("cert")?, fields.require("key")?);
-        let chain = self.certificates(cert)?;
+        let chain = tls::certificates(&self.text(cert, MAX_PEM_MIB)?).map_err(|why| cert.error(why))?;
         let secret = PrivateKeyDer::from_pem_slice(self.text(key, MAX_PEM_MIB)?.as_bytes())
             .map_err(|_| key.error("the file holds no private key; it must be PEM, with no passphrase"))?;
         match any_supported_type(&secret).and_then(|signer| CertifiedKey::new(chain, signer).keys_match()) {
@@ -83,21 +65,7 @@ impl Files {
     }
 
     pub fn authorities(&mut self, node: &Node) -> Result<PathBuf> {
-        let mut roots = RootCertStore::empty();
-        for certificate in self.certificates(node)? {
-            roots
-                .add(certificate)
-                .map_err(|why| node.error(format!("the file holds an unusable certificate: {why}")))?;
-        }
+        tls::roots(&self.text(node, MAX_PEM_MIB)?).map_err(|why| node.error(why))?;
         self.path(node)
-    }
-
-    fn certificates(&mut self, node: &Node) -> Result<Vec<CertificateDer<'static>>> {
-        let pem = self.text(node, MAX_PEM_MIB)?;
-        match CertificateDer::pem_slice_iter(pem.as_bytes()).collect::<std::result::Result<Vec<_>, _>>() {
-            Ok(chain) if !chain.is_empty() => Ok(chain),
-            _ => Err(node
-                .error("the file holds no whole certificate; it must be PEM (-----BEGIN CERTIFICATE-----)")),
-        }
     }
 }

@@ -20,7 +20,6 @@ use super::vocabulary::{SHUTDOWN, TOP};
 use super::yaml::{Fields, Node};
 use super::{AccessLog, Config, Loaded, RateLimitHeaders, Shutdown};
 use files::Files;
-pub use files::text_file;
 
 const MAX_WORKERS: u64 = 1024;
 const MAX_COUNT: u64 = 1_000_000_000;
