@@ -24,38 +24,41 @@ const TIME_UNITS: [(u64, &[&str]); 6] = [
 /// A decimal number as a fraction in lowest terms.
 #[derive(Clone, Copy, PartialEq)]
 struct Fraction {
-    above: u128,
-    below: u128,
+    numerator: u128,
+    denominator: u128,
 }
 
 impl Fraction {
-    const ONE: Self = Self { above: 1, below: 1 };
+    const ONE: Self = Self { numerator: 1, denominator: 1 };
 
     fn parse(text: &str) -> Option<Self> {
         let (whole, decimals) = text.split_once('.').unwrap_or((text, ""));
-        let mut above = u128::from(parse_count(&format!("{whole}{decimals}"))?);
+        let mut numerator = u128::from(parse_count(&format!("{whole}{decimals}"))?);
         if decimals.len() > 9 || decimals.contains('_') {
             return None;
         }
-        let mut below = 10_u128.pow(decimals.len() as u32);
+        let mut denominator = 10_u128.pow(decimals.len() as u32);
         for factor in [2, 5] {
-            while above.is_multiple_of(factor) && below.is_multiple_of(factor) {
-                (above, below) = (above / factor, below / factor);
+            while numerator.is_multiple_of(factor) && denominator.is_multiple_of(factor) {
+                (numerator, denominator) = (numerator / factor, denominator / factor);
             }
         }
-        Some(Self { above, below })
+        Some(Self { numerator, denominator })
     }
 
     /// This many of `unit`, if that is whole.
     fn times(self, unit: u64) -> Option<u128> {
-        let scaled = self.above * u128::from(unit);
-        scaled.is_multiple_of(self.below).then(|| scaled / self.below)
+        let scaled = self.numerator * u128::from(unit);
+        scaled.is_multiple_of(self.denominator).then(|| scaled / self.denominator)
     }
 }
 
 /// Digits, which `_` may group.
 pub fn parse_count(text: &str) -> Option<u64> {
-    text.starts_with(|c: char| c.is_ascii_digit()).then(|| text.replace('_', "").parse().ok())?
+    if !text.starts_with(|c: char| c.is_ascii_digit()) {
+        return None;
+    }
+    text.replace('_', "").parse().ok()
 }
 
 fn split_number(text: &str) -> (&str, &str) {
@@ -67,7 +70,7 @@ fn split_number(text: &str) -> (&str, &str) {
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
     let (number, unit) = split_number(text.trim());
     match Fraction::parse(number) {
-        Some(Fraction { above: 0, .. }) if unit.is_empty() => Ok(Duration::ZERO),
+        Some(Fraction { numerator: 0, .. }) if unit.is_empty() => Ok(Duration::ZERO),
         Some(_) if unit.is_empty() => Err(format!("has no unit; write {number}s or {number}ms")),
         Some(number) => span(number, unit),
         None => Err("is not a duration; write it like 250ms, 10s, 5min, 2h or 1d".into()),
@@ -110,7 +113,7 @@ pub fn parse_size(text: &str) -> Result<u64, &'static str> {
         _ => return Err(NOT_A_SIZE),
     };
     let number = Fraction::parse(number).ok_or(NOT_A_SIZE)?;
-    (number.above * u128::from(unit) / number.below).try_into().map_err(|_| "is too large")
+    (number.numerator * u128::from(unit) / number.denominator).try_into().map_err(|_| "is too large")
 }
 
 /// A rate before its algorithm is known.
@@ -137,30 +140,36 @@ impl WrittenRate {
 pub fn parse_rate(text: &str) -> Result<WrittenRate, String> {
     const NOT_A_RATE: &str = "is not a rate; write it like 100/min, 5/10s or 1000000/day";
     let (count, rest) = split_number(text);
-    let divider =
-        rest.find('/').map(|at| (at, 1)).or_else(|| rest.to_ascii_lowercase().find("per").map(|at| (at, 3)));
-    let (at, width) = divider.ok_or(NOT_A_RATE)?;
-    let noun = rest[..at].trim().to_ascii_lowercase();
+    let (noun, window) = split_at_divider(rest).ok_or(NOT_A_RATE)?;
+    let noun = noun.trim().to_ascii_lowercase();
     let count = Fraction::parse(count)
         .filter(|_| ["", "r", "req", "request", "requests"].contains(&noun.as_str()))
         .ok_or(NOT_A_RATE)?;
-    let permits = u64::try_from(count.above).ok().filter(|permits| *permits <= MAX_PERMITS);
+    let permits = u64::try_from(count.numerator).ok().filter(|permits| *permits <= MAX_PERMITS);
     let permits = permits.ok_or_else(|| format!("is too many; the most is {MAX_PERMITS}"))?;
 
-    let (length, unit) = split_number(rest[at + width..].trim());
+    let (length, unit) = split_number(window.trim());
     let length = if length.is_empty() { Fraction::ONE } else { Fraction::parse(length).ok_or(NOT_A_RATE)? };
     if ["mo", "month", "months"].contains(&unit.to_ascii_lowercase().as_str()) {
-        let is_whole = length == Fraction::ONE && count.below == 1;
-        return is_whole
-            .then_some(WrittenRate::Monthly(permits))
-            .ok_or("is not a whole number for one month; write it like 1000/month".into());
+        if length != Fraction::ONE || count.denominator != 1 {
+            return Err("is not a whole number for one month; write it like 1000/month".into());
+        }
+        return Ok(WrittenRate::Monthly(permits));
     }
     // A fraction of a permit is whole permits in a longer window: 0.5/s is 1 in 2 s.
-    let window = bounded(span(length, unit)?.as_millis() * count.below)?;
+    let window = bounded(span(length, unit)?.as_millis() * count.denominator)?;
     if window.is_zero() {
         return Err("has a window of zero; the least is 1ms".into());
     }
     Ok(WrittenRate::Per(Rate { permits, window }))
+}
+
+/// Splits around `/`, or `per` in any letter case.
+fn split_at_divider(text: &str) -> Option<(&str, &str)> {
+    text.split_once('/').or_else(|| {
+        let at = text.to_ascii_lowercase().find("per")?;
+        Some((&text[..at], &text[at + "per".len()..]))
+    })
 }
 
 /// Shows a duration as the file would spell it, in the largest unit that keeps it whole.

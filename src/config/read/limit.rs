@@ -42,12 +42,13 @@ impl<'a> Limits<'a> {
 
 fn limit(fields: Fields<'_>, upstreams: &mut Upstreams<'_>, files: &mut Files) -> Result<Limit> {
     let key = fields.or("key", vec![KeyPart::Ip], key)?;
+    let first_part = &key[0];
     let terms = Terms::read(fields)?;
     let budget = terms.budget(fields)?;
     let policy = policy(fields, terms.max_wait()?)?;
     let mut plan_names = HashSet::new();
     let overrides = fields.list("overrides", |node| {
-        let plan = plan(node, plan_names.len() + 1, &terms, key.first(), files)?;
+        let plan = plan(node, plan_names.len() + 1, &terms, first_part, files)?;
         if !plan_names.insert(plan.name.clone()) {
             return Err(node.error("an earlier plan has this name; rename one"));
         }
@@ -60,7 +61,7 @@ fn limit(fields: Fields<'_>, upstreams: &mut Upstreams<'_>, files: &mut Files) -
         on_missing_key: on_missing_key(fields, &key)?,
         overrides,
         exempt: fields.or("exempt", Members::default(), |node| {
-            members::read(node.fields(&EXEMPT)?, key.first(), files)
+            members::read(node.fields(&EXEMPT)?, first_part, files)
         })?,
         count_status: fields
             .or("count_status", Vec::new(), |list| list.one_or_more(|node| node.parsed(statuses)))?,
@@ -105,7 +106,7 @@ fn plan<'a>(
     node: &'a Node,
     position: usize,
     terms: &Terms<'a>,
-    first_part: Option<&KeyPart>,
+    first_part: &KeyPart,
     files: &mut Files,
 ) -> Result<Override> {
     let fields = node.fields(&OVERRIDE)?;

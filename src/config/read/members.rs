@@ -10,29 +10,26 @@ use crate::config::{KeyPart, Members};
 use crate::fingerprint::Fingerprint;
 
 const MAX_KEYS_FILE_MIB: u64 = 1024;
+const NOT_AN_ADDRESS: &str = "not an address, though the limit's key starts with `ip`; set the limit's `key`";
 
-pub fn read(fields: Fields<'_>, first_part: Option<&KeyPart>, files: &mut Files) -> Result<Members> {
+pub fn read(fields: Fields<'_>, first_part: &KeyPart, files: &mut Files) -> Result<Members> {
     if ["keys", "keys_file", "ips"].iter().all(|key| fields.get(key).is_none()) {
         return Err(fields.node.error("names no clients; add `keys`, `keys_file` or `ips`"));
     }
-    if first_part == Some(&KeyPart::Global) {
+    if *first_part == KeyPart::Global {
         fields.forbid(&["keys", "keys_file"], "with `key: global`, where clients have no key; use `ips`")?;
     }
     let mut ips = fields.list("ips", network)?;
     let mut keys = Vec::new();
     // Each key takes the form in which a request's key is compared.
-    let mut add =
-        |key: &str| {
-            match first_part {
-                _ if key.is_empty() => return Err("a key cannot be empty"),
-                Some(KeyPart::Ip) => ips.push(parse_network(key).ok_or(
-                    "not an address, though the limit's key starts with `ip`; set the limit's `key`",
-                )?),
-                Some(part) => keys.push(Fingerprint::of(part.normal_form(key))),
-                None => keys.push(Fingerprint::of(key)),
-            }
-            Ok(())
-        };
+    let mut add = |key: &str| {
+        match first_part {
+            _ if key.is_empty() => return Err("a key cannot be empty"),
+            KeyPart::Ip => ips.push(parse_network(key).ok_or(NOT_AN_ADDRESS)?),
+            part => keys.push(Fingerprint::of(part.normal_form(key))),
+        }
+        Ok(())
+    };
     fields.list("keys", |node: &Node| add(node.text()?.trim()).map_err(|why| node.error(why)))?;
     if let Some(node) = fields.get("keys_file") {
         let text = files.text(node, MAX_KEYS_FILE_MIB)?;

@@ -1,6 +1,7 @@
 //! From the YAML tree to the model. Whatever makes no sense, or would have no effect, stops here.
 
 mod budget;
+mod charges;
 mod files;
 mod limit;
 mod members;
@@ -36,13 +37,12 @@ pub(super) fn config(root: &Node, origin: &Path) -> Result<Loaded> {
     let mut upstreams = upstream::Upstreams::read(top, &mut files)?;
     let mut limits = limit::Limits::read(top, &mut upstreams, &mut files)?;
     let routes = route::routes(top.require("routes")?, &mut limits, &mut upstreams)?;
-    warnings.extend(
-        limits
-            .names
-            .unused()
-            .map(|node| node.error("no route uses this limit; list it in a route's `limits`")),
-    );
-    warnings.extend(upstreams.names.unused().map(|node| node.error("no route uses this upstream")));
+    for node in limits.names.unused() {
+        warnings.push(node.error("no route uses this limit; list it in a route's `limits`"));
+    }
+    for node in upstreams.names.unused() {
+        warnings.push(node.error("no route uses this upstream"));
+    }
 
     let rate_limit_headers = rate_limit_headers(top)?;
     if rate_limit_headers.ietf
@@ -75,25 +75,22 @@ pub(super) fn config(root: &Node, origin: &Path) -> Result<Loaded> {
 }
 
 fn rate_limit_headers(top: Fields<'_>) -> Result<RateLimitHeaders> {
-    const STYLES: [(&str, [bool; 2]); 4] = [
-        ("x-ratelimit", [true, false]),
-        ("ietf", [false, true]),
-        ("both", [true, true]),
-        ("off", [false, false]),
-    ];
-    let chosen = match top.get("rate_limit_headers") {
-        None => vec![[true, false]],
-        Some(node) if node.is_off() => Vec::new(),
-        Some(node) => {
-            if node.items().len() > 1 && node.items().iter().any(Node::is_off) {
-                return Err(node.error("`off` cannot stand beside a style; keep one"));
-            }
-            node.each(|style| style.choice(&STYLES))?
+    let style = |x_ratelimit, ietf| RateLimitHeaders { x_ratelimit, ietf };
+    let (default, off) = (style(true, false), style(false, false));
+    let styles =
+        [("x-ratelimit", default), ("ietf", style(false, true)), ("both", style(true, true)), ("off", off)];
+    top.or("rate_limit_headers", default, |node| {
+        if node.is_off() {
+            return Ok(off);
         }
-    };
-    Ok(RateLimitHeaders {
-        x_ratelimit: chosen.iter().any(|[x_ratelimit, _]| *x_ratelimit),
-        ietf: chosen.iter().any(|[_, ietf]| *ietf),
+        if node.items().len() > 1 && node.items().iter().any(Node::is_off) {
+            return Err(node.error("`off` cannot stand beside a style; keep one"));
+        }
+        let chosen = node.each(|item| item.choice(&styles))?;
+        Ok(RateLimitHeaders {
+            x_ratelimit: chosen.iter().any(|style| style.x_ratelimit),
+            ietf: chosen.iter().any(|style| style.ietf),
+        })
     })
 }
 

@@ -84,8 +84,12 @@ fn listener(node: &Node, clients: &Clients, files: &mut Files) -> Result<Listene
 fn address(node: &Node) -> Result<SocketAddr> {
     let text = node.text()?.trim();
     text.replace("localhost:", "127.0.0.1:").parse().map_err(|_| {
-        let port = text.rsplit(':').next().and_then(|port| port.parse().ok()).unwrap_or(DEFAULT_LISTEN.port());
-        node.error(format!("not an IP address and port; write 127.0.0.1:{port} for this machine alone, or 0.0.0.0:{port} or \"[::]:{port}\" for all"))
+        let written_port = text.rsplit(':').next().and_then(|port| port.parse().ok());
+        let port = written_port.unwrap_or(DEFAULT_LISTEN.port());
+        node.error(format!(
+            "not an IP address and port; write 127.0.0.1:{port} for this machine alone, \
+             or 0.0.0.0:{port} or \"[::]:{port}\" for all"
+        ))
     })
 }
 

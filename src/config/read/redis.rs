@@ -13,31 +13,34 @@ const SENTINEL_NAME: &str = "sentinelServiceName";
 /// `None` for `url: off`, which lets a variable switch Redis off under a fixed prefix.
 pub fn read(node: &Node, files: &mut Files) -> Result<Option<Redis>> {
     if !node.is_map() {
-        return at_url(node).map(Some);
+        return Ok(Some(Redis::at(checked_url(node)?)));
     }
     let fields = node.fields(&REDIS)?;
     let url = fields.require("url")?;
-    let default = if url.is_off() { Redis::at("") } else { at_url(url)? };
-    let redis = Redis {
-        prefix: fields.or("prefix", default.prefix, prefix)?,
-        timeout: fields.or("timeout", default.timeout, Node::duration)?,
-        ..default
-    };
-    if url.is_off() {
-        return Ok(None);
-    }
-    if !redis.url.0.starts_with("rediss") {
+    let address = if url.is_off() { None } else { Some(checked_url(url)?) };
+    // A mistake in these shows even while Redis is off.
+    let prefix = fields.read("prefix", prefix)?;
+    let timeout = fields.read("timeout", Node::duration)?;
+    let Some(address) = address else { return Ok(None) };
+    if !address.scheme().starts_with("rediss") {
         fields.forbid(&["ca_file"], "without TLS; start the URL with rediss")?;
     }
-    Ok(Some(Redis { ca_file: fields.read("ca_file", |node| files.authorities(node))?, ..redis }))
+    let default = Redis::at(address);
+    Ok(Some(Redis {
+        url: default.url,
+        prefix: prefix.unwrap_or(default.prefix),
+        timeout: timeout.unwrap_or(default.timeout),
+        ca_file: fields.read("ca_file", |node| files.authorities(node))?,
+    }))
 }
 
-fn at_url(node: &Node) -> Result<Redis> {
-    parse_url(node.text()?.trim()).map(Redis::at).map_err(|why| node.error(why))
+fn checked_url(node: &Node) -> Result<Url> {
+    parse_url(node.text()?.trim()).map_err(|why| node.error(why))
 }
 
 fn parse_url(text: &str) -> std::result::Result<Url, &'static str> {
-    const MALFORMED: &str = "not a Redis URL; write redis://[user:password@]host:port[/db], percent-encoding any / ? # or @ in the password, or write off";
+    const MALFORMED: &str = "not a Redis URL; write redis://[user:password@]host:port[/db], \
+                             percent-encoding any / ? # or @ in the password, or write off";
     let url =
         Url::parse(text).ok().filter(|url| url.has_host() && url.fragment().is_none()).ok_or(MALFORMED)?;
     let parameters: &[&str] = match url.scheme() {
@@ -61,9 +64,8 @@ fn parse_url(text: &str) -> std::result::Result<Url, &'static str> {
     }
     for (name, value) in url.query_pairs() {
         if !parameters.contains(&&*name) {
-            return Err(
-                "the URL has an unknown parameter; redis-cluster:// takes node, and redis-sentinel:// also sentinelServiceName, sentinelUsername and sentinelPassword",
-            );
+            return Err("the URL has an unknown parameter; redis-cluster:// takes node, \
+                 and redis-sentinel:// also sentinelServiceName, sentinelUsername and sentinelPassword");
         }
         if name == "node" && value.rsplit_once(':').is_none_or(|(_, port)| port.parse::<u16>().is_err()) {
             return Err("each node in the URL needs a port; write node=host:port");

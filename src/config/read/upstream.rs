@@ -87,6 +87,8 @@ impl<'a> Upstreams<'a> {
     }
 
     fn refuse_fallback_loops(&self) -> Result<()> {
+        const LOOP: &str =
+            "leads back to this upstream in a loop; end the chain with `respond` or no fallback";
         let fallback = |&index: &usize| match self.all[index].circuit_breaker.as_ref()?.fallback {
             Some(Target::Upstream(next)) => Some(next),
             _ => None,
@@ -97,16 +99,16 @@ impl<'a> Upstreams<'a> {
                 match first_reached_from[index] {
                     None => first_reached_from[index] = Some(start),
                     Some(earlier) if earlier < start => break,
-                    Some(_) => {
-                        let breaker =
-                            self.names.definitions[index].fields(&UPSTREAM)?.require("circuit_breaker")?;
-                        let fallback = breaker.fields(&CIRCUIT_BREAKER)?.require("fallback")?;
-                        return Err(fallback.error("leads back to this upstream in a loop; end the chain with `respond` or no fallback"));
-                    }
+                    Some(_) => return Err(self.fallback_node(index)?.error(LOOP)),
                 }
             }
         }
         Ok(())
+    }
+
+    fn fallback_node(&self, upstream: usize) -> Result<&'a Node> {
+        let breaker = self.names.definitions[upstream].fields(&UPSTREAM)?.require("circuit_breaker")?;
+        breaker.fields(&CIRCUIT_BREAKER)?.require("fallback")
     }
 }
 
