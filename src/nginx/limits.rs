@@ -18,7 +18,7 @@ use crate::config::{Rate, Span};
 pub struct Limits<'a> {
     /// `None` for a zone that could not be carried over.
     zones: HashMap<&'a str, Option<Zone>>,
-    /// The first limit made for each of nginx's budgets.
+    /// The first limit made for each of nginx's counters.
     first_names: HashMap<String, String>,
     pub defined: Definitions,
     pub count_addresses: bool,
@@ -121,9 +121,10 @@ impl<'a> Limits<'a> {
             .keep(used.directive, yaml::verify([("limits", yaml::map([("limit", definition.clone())]))]))?;
 
         self.count_addresses |= key.parts.iter().any(|part| part == "ip");
-        let budget = format!("{} {}", used.zone_name, if key.per_server { server_name } else { "" });
-        let name = self.defined.name(used.zone_name, budget.clone(), definition);
-        let first = self.first_names.entry(budget).or_insert_with(|| name.clone());
+        // What nginx counts together.
+        let counter = format!("{} {}", used.zone_name, if key.per_server { server_name } else { "" });
+        let name = self.defined.name(used.zone_name, counter.clone(), definition);
+        let first = self.first_names.entry(counter).or_insert_with(|| name.clone());
         if *first != name {
             self.notes.add(
                 used.directive,
@@ -137,28 +138,32 @@ impl<'a> Limits<'a> {
 
     /// nginx refuses with 503 unless told otherwise.
     fn refusal(&self, directive: &Directive, scope: &Scope<'_>) -> Value {
-        let status = scope.get(&format!("{}_status", directive.name)).map_or(Some(503), |status| {
-            let code = status.arg(0).parse().ok().filter(|code| (400..600).contains(code) && *code != 444);
-            self.notes.keep(status, code.ok_or("refusals get 429"))
-        });
-        yaml::optional(
-            status
-                .filter(|status| *status != 429)
-                .map(|status| yaml::map([("respond", yaml::respond(status))])),
-        )
+        let mut status = 503;
+        if let Some(written) = scope.get(&format!("{}_status", directive.name)) {
+            let code = written.arg(0).parse().ok().filter(|code| (400..600).contains(code) && *code != 444);
+            status = self.notes.keep(written, code.ok_or("refusals get 429")).unwrap_or(429);
+        }
+        if status == 429 { Value::Null } else { yaml::map([("respond", yaml::respond(status))]) }
     }
 }
 
 fn zone(directive: &Directive, http: &Scope<'_>, notes: &Notes) -> Result<Zone, String> {
-    let rate = (directive.name == "limit_req_zone").then(|| {
-        let text = directive.option("rate").unwrap_or("1r/s");
-        let (count, seconds) =
-            text.strip_suffix("r/m").map_or((text.trim_end_matches("r/s"), 1), |count| (count, 60));
-        let permits =
-            count.parse().ok().filter(|permits| *permits > 0).ok_or("the rate is not like 10r/s or 30r/m")?;
-        Ok::<_, String>(Rate { permits, window: Duration::from_secs(seconds) })
-    });
-    Ok(Zone { rate: rate.transpose()?, key: Key::of(directive, http, notes)? })
+    let rate = match directive.name.as_str() {
+        "limit_req_zone" => Some(rate(directive.option("rate").unwrap_or("1r/s"))?),
+        _ => None,
+    };
+    Ok(Zone { rate, key: Key::of(directive, http, notes)? })
+}
+
+fn rate(text: &str) -> Result<Rate, &'static str> {
+    let (count, window) = match text.strip_suffix("r/m") {
+        Some(count) => (count, Duration::from_secs(60)),
+        None => (text.trim_end_matches("r/s"), Duration::from_secs(1)),
+    };
+    match count.parse() {
+        Ok(permits @ 1..) => Ok(Rate { permits, window }),
+        _ => Err("the rate is not like 10r/s or 30r/m"),
+    }
 }
 
 fn budget(used: &Use<'_>) -> Vec<(&'static str, Value)> {

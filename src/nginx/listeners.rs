@@ -15,17 +15,18 @@ pub fn real_ip(servers: &[Server<'_>], notes: &Notes) -> (Vec<String>, Option<St
     let mut trusted = IndexSet::new();
     let mut first_settings = None;
     for Server { directive, scope, .. } in servers {
-        let sources = scope.all("set_real_ip_from");
-        let networks = sources.iter().filter_map(|source| {
-            notes
-                .keep(source, yaml::verify([("trusted_proxies", source.arg(0).into())]))
-                .map(|()| source.arg(0).to_owned())
-        });
-        let networks: Vec<_> = networks.collect();
+        let mut networks = Vec::new();
+        for source in scope.all("set_real_ip_from") {
+            let network = source.arg(0);
+            if notes.keep(source, yaml::verify([("trusted_proxies", network.into())])).is_some() {
+                networks.push(network.to_owned());
+            }
+        }
         let header = scope.get("real_ip_header");
         let header_name = header.map_or("x-real-ip".into(), |header| header.arg(0).to_lowercase());
-        if let Some(header) =
-            header.filter(|_| header_name == "x-forwarded-for" && !scope.is_on("real_ip_recursive"))
+        if let Some(header) = header
+            && header_name == "x-forwarded-for"
+            && !scope.is_on("real_ip_recursive")
         {
             notes.add(header, "trusted hops in the header are skipped, as with `real_ip_recursive on`");
         }
@@ -104,14 +105,10 @@ impl Listener<'_> {
             return Err("it has no ssl_certificate and ssl_certificate_key".into());
         }
         let listener = if has("ssl") || has("proxy_protocol") {
+            let certificates = yaml::compact(self.certificates.iter().cloned().collect());
             yaml::map([
                 ("address", address.into()),
-                (
-                    "tls",
-                    yaml::optional(
-                        has("ssl").then(|| yaml::compact(self.certificates.iter().cloned().collect())),
-                    ),
-                ),
+                ("tls", yaml::optional(has("ssl").then_some(certificates))),
                 ("proxy_protocol", yaml::optional(has("proxy_protocol").then_some(true))),
             ])
         } else {

@@ -55,22 +55,41 @@ impl Pattern {
 pub fn of<'a>(server: &Scope<'a>, notes: &Notes) -> Vec<Location<'a>> {
     let mut locations = Vec::new();
     flatten(server, "/", &mut locations, notes);
+    keep_precedence(&mut locations, notes);
 
+    let mut taken = HashSet::new();
+    for repeat in locations.extract_if(.., |location| !taken.insert(location.pattern.normalized())) {
+        notes
+            .left_out(repeat.directive, "it differs from an earlier location only by letter case or slashes");
+    }
+    let ends_inside_a_segment =
+        |location: &&Location<'_>| prefix(location).is_some_and(|path| !path.ends_with('/'));
+    if let Some(location) = locations.iter().find(ends_inside_a_segment) {
+        notes.add(
+            location.directive,
+            "here and below, a prefix now matches whole segments: /a covers /a/b but not /ab",
+        );
+    }
+    locations
+}
+
+/// Restates the two rules of nginx that routes lack: `/a/` takes what is under `/a` from it, and a
+/// `^~` prefix wins over every regular expression.
+fn keep_precedence(locations: &mut [Location<'_>], notes: &Notes) {
     let prefixes: HashSet<String> = locations.iter().filter_map(prefix).map(str::to_owned).collect();
     let has_regex = locations.iter().any(|location| matches!(location.pattern, Pattern::Regex(_)));
-    for location in &mut locations {
+    for location in locations.iter_mut() {
         let Some(path) = prefix(location).map(str::to_owned) else { continue };
         if prefixes.contains(&format!("{path}/")) {
             location.pattern = Pattern::Exact(path);
         } else if location.beats_regexes && has_regex {
             let is_innermost = location.scope.own("location").is_empty()
                 && !prefixes.iter().any(|other| other.len() > path.len() && other.starts_with(&path));
+            // A third slash starts a path in the URL, and a path_regex has no prefix to strip.
             let keeps_path =
                 location.scope.own("proxy_pass").iter().all(|pass| pass.arg(0).matches('/').count() <= 2);
             if is_innermost && keeps_path {
-                let under = path.strip_suffix('/').map(|folder| format!("^{}(/|$)", regex::escape(folder)));
-                location.pattern =
-                    Pattern::Regex(under.unwrap_or_else(|| format!("^{}", regex::escape(&path))));
+                location.pattern = Pattern::Regex(prefix_as_regex(&path));
             } else {
                 notes.add(
                     location.directive,
@@ -79,27 +98,16 @@ pub fn of<'a>(server: &Scope<'a>, notes: &Notes) -> Vec<Location<'a>> {
             }
         }
     }
-    locations.sort_by_key(|location| !(location.beats_regexes && has_regex));
-
-    let mut taken = HashSet::new();
-    locations.retain(|location| {
-        let is_free = taken.insert(location.pattern.normalized()).then_some(());
-        notes
-            .keep(
-                location.directive,
-                is_free.ok_or("it differs from an earlier location only by letter case or slashes"),
-            )
-            .is_some()
-    });
-    if let Some(location) =
-        locations.iter().find(|location| prefix(location).is_some_and(|path| !path.ends_with('/')))
-    {
-        notes.add(
-            location.directive,
-            "here and below, a prefix now matches whole segments: /a covers /a/b but not /ab",
-        );
+    if has_regex {
+        locations.sort_by_key(|location| !location.beats_regexes);
     }
-    locations
+}
+
+fn prefix_as_regex(path: &str) -> String {
+    match path.strip_suffix('/') {
+        Some(folder) => format!("^{}(/|$)", regex::escape(folder)),
+        None => format!("^{}", regex::escape(path)),
+    }
 }
 
 fn prefix<'l>(location: &'l Location<'_>) -> Option<&'l str> {

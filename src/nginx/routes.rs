@@ -83,39 +83,38 @@ impl<'a> Routes<'a> {
             );
             status(NOT_IMPLEMENTED)
         });
+        // Printed right after the upstream or the response.
         keys.insert(1, ("limits", self.limits.names(scope, server_name).into()));
         keys
     }
 
     fn answer(&self, answer: &Directive, scope: &Scope<'_>) -> Keys {
+        // `return URL` is short for `return 302 URL`.
         let (code, text) = answer.arg(0).parse().map_or((302, answer.arg(0)), |code| (code, answer.arg(1)));
         if code == 444 {
             self.notes.add(answer, "answers 403 in place of closing the connection");
             return status(403);
         }
         let is_redirect = matches!(code, 301..=303 | 307 | 308);
-        let header = if is_redirect {
-            ("location", text)
-        } else {
-            ("content-type", scope.get("default_type").map_or("text/plain", |kind| kind.arg(0)))
-        };
-        let respond = yaml::map([
-            ("status", code.into()),
-            ("headers", yaml::optional((!text.is_empty()).then(|| yaml::map([(header.0, header.1.into())])))),
-            ("body", yaml::optional((!is_redirect && !text.is_empty()).then_some(text))),
-        ]);
+        let mut respond = vec![("status", code.into())];
+        if is_redirect && !text.is_empty() {
+            respond.push(("headers", yaml::map([("location", text.into())])));
+        } else if !text.is_empty() {
+            let content_type = scope.get("default_type").map_or("text/plain", |kind| kind.arg(0));
+            respond.push(("headers", yaml::map([("content-type", content_type.into())])));
+            respond.push(("body", text.into()));
+        }
+        let respond = yaml::map(respond);
         let verdict = if text.contains('$') {
             Err("a response cannot hold variables".into())
         } else {
             yaml::verify([("routes", yaml::map([("respond", respond.clone())]))])
         };
-        match self
-            .notes
-            .keep(answer, verdict.map_err(|why| format!("{why}; its route answers {NOT_IMPLEMENTED}")))
-        {
-            Some(()) => vec![("respond", respond), ("response_headers", self.response_headers(scope))],
-            None => status(NOT_IMPLEMENTED),
+        if let Err(why) = verdict {
+            self.notes.left_out(answer, format!("{why}; its route answers {NOT_IMPLEMENTED}"));
+            return status(NOT_IMPLEMENTED);
         }
+        vec![("respond", respond), ("response_headers", self.response_headers(scope))]
     }
 
     fn forward(&mut self, directive: &'a Directive, location: &Location<'a>) -> Result<Keys, String> {
@@ -130,13 +129,11 @@ impl<'a> Routes<'a> {
                 false
             }
         };
+        let max_body = scope.get("client_max_body_size").and_then(|size| self.max_body(size));
         Ok(vec![
             ("upstream", pass.upstream.into()),
             ("strip_prefix", yaml::optional(strips.then_some(true))),
-            (
-                "max_body",
-                yaml::optional(scope.get("client_max_body_size").and_then(|size| self.max_body(size))),
-            ),
+            ("max_body", yaml::optional(max_body)),
             ("request_headers", self.request_headers(scope, pass.authority)),
             ("response_headers", self.response_headers(scope)),
         ])
@@ -146,15 +143,17 @@ impl<'a> Routes<'a> {
         let size = directive.arg(0).to_ascii_uppercase();
         let size = if size.ends_with(['K', 'M', 'G']) { size + "iB" } else { size + "B" };
         self.notes.keep(directive, yaml::verify_route([("max_body", size.as_str().into())]))?;
+        // To nginx, 0 means no cap.
         (!size.starts_with('0')).then_some(size)
     }
 
     fn request_headers(&self, scope: &Scope<'_>, authority: &str) -> Value {
         let mut edits = Edits::default();
         let directives = scope.all("proxy_set_header");
-        if !directives.iter().any(|directive| {
+        let sets_host = directives.iter().any(|directive| {
             directive.arg(0).eq_ignore_ascii_case("host") && directive.arg(1) != "$proxy_host"
-        }) {
+        });
+        if !sets_host {
             edits.set.insert("host".into(), vec![authority.into()]);
         }
         for directive in directives {
@@ -197,14 +196,12 @@ impl Edits {
         if value.contains('$') {
             return Err("a header cannot hold variables".into());
         }
+        let verify = |edit, what| yaml::verify_route([("request_headers", yaml::map([(edit, what)]))]);
         if value.is_empty() {
-            yaml::verify_route([("request_headers", yaml::map([("remove", name.into())]))])?;
+            verify("remove", name.into())?;
             self.remove.push(name.into());
         } else {
-            yaml::verify_route([(
-                "request_headers",
-                yaml::map([("set", yaml::map([(name, value.into())]))]),
-            )])?;
+            verify("set", yaml::map([(name, value.into())]))?;
             self.set.entry(name.into()).or_default().push(value.into());
         }
         Ok(())

@@ -35,43 +35,11 @@ pub fn select<'a>(http: &Scope<'a>, notes: &Notes) -> Vec<Server<'a>> {
     });
     let mut servers: Vec<_> = all.filter(|server| !only_redirects(server, notes)).collect();
 
-    let is_marked = |server: &Server<'_>| {
-        server.scope.own("listen").iter().any(|listen| listen.has("default_server") || listen.has("default"))
-    };
-    let mut seen = HashSet::new();
-    let nameless_on_own_port = servers.iter().position(|server| {
-        let before = seen.len();
-        seen.extend(server.addresses());
-        server.hosts.is_empty() && seen.len() > before
-    });
-    let default = servers.iter().position(is_marked).or(nameless_on_own_port).unwrap_or(0);
-
-    let mut taken = HashSet::new();
-    for server in &mut servers {
-        server.hosts.retain(|host| {
-            let is_free = taken.insert(host.clone());
-            if let (false, Some(host)) = (is_free, host) {
-                notes.add(server.directive, format!("not carried over for {host}, which an earlier server has; routes do not depend on the port"));
-            }
-            is_free
-        });
+    let default = default_position(&servers);
+    assign_hosts(&mut servers, default, notes);
+    for server in servers.extract_if(.., |server| server.hosts.is_empty()) {
+        notes.left_out(server.directive, "it has no name of its own, and another server is the default");
     }
-    if let Some(server) = servers.get_mut(default) {
-        // Its names need routes of their own only where a wildcard might take them from it.
-        if !taken.iter().flatten().any(|host| host.starts_with('*')) {
-            server.hosts.clear();
-        }
-        server.hosts.push(None);
-    }
-    servers.retain(|server| {
-        notes
-            .keep(
-                server.directive,
-                server.hosts.first().ok_or("it has no name of its own, and another server is the default"),
-            )
-            .is_some()
-    });
-
     for server in servers.iter().filter(|server| server.addresses() != servers[0].addresses()) {
         notes.add(
             server.directive,
@@ -81,22 +49,52 @@ pub fn select<'a>(http: &Scope<'a>, notes: &Notes) -> Vec<Server<'a>> {
     servers
 }
 
+/// The server marked as the default, else a nameless one that is the first on a port, else the first.
+fn default_position(servers: &[Server<'_>]) -> usize {
+    let is_marked = |server: &Server<'_>| {
+        server.scope.own("listen").iter().any(|listen| listen.has("default_server") || listen.has("default"))
+    };
+    let mut seen = HashSet::new();
+    let nameless_on_own_port = servers.iter().position(|server| {
+        let before = seen.len();
+        seen.extend(server.addresses());
+        server.hosts.is_empty() && seen.len() > before
+    });
+    servers.iter().position(is_marked).or(nameless_on_own_port).unwrap_or(0)
+}
+
+/// Leaves each host to the first server that names it, and all other hosts to the default.
+fn assign_hosts(servers: &mut [Server<'_>], default: usize, notes: &Notes) {
+    const WHY: &str = "which an earlier server has; routes do not depend on the port";
+    let mut taken = HashSet::new();
+    for server in servers.iter_mut() {
+        let repeated = server.hosts.extract_if(.., |host| !taken.insert(host.clone()));
+        for host in repeated.flatten() {
+            notes.add(server.directive, format!("not carried over for {host}, {WHY}"));
+        }
+    }
+    if let Some(server) = servers.get_mut(default) {
+        // Its names need routes of their own only where a wildcard might take them from it.
+        if !taken.iter().flatten().any(|host| host.starts_with('*')) {
+            server.hosts.clear();
+        }
+        server.hosts.push(None);
+    }
+}
+
 /// Such a server is left out with its listeners, or port 80 would serve what it used to redirect.
 fn only_redirects(server: &Server<'_>, notes: &Notes) -> bool {
     let scope = match server.scope.own("location") {
         [only] if server.scope.own("return").is_empty() => server.scope.inside(only),
         _ => server.scope.clone(),
     };
-    let redirect =
-        scope.own("return").first().filter(|answer| answer.args.iter().any(|arg| arg.contains('$')));
-    redirect
-        .inspect(|answer| {
-            notes.left_out(
-                answer,
-                "a response cannot hold variables, so this server and its `listen` are left out",
-            )
-        })
-        .is_some()
+    let has_variable = |answer: &Directive| answer.args.iter().any(|arg| arg.contains('$'));
+    let Some(redirect) = scope.own("return").first().filter(|answer| has_variable(answer)) else {
+        return false;
+    };
+    notes
+        .left_out(redirect, "a response cannot hold variables, so this server and its `listen` are left out");
+    true
 }
 
 fn hosts(scope: &Scope<'_>, notes: &Notes) -> Vec<Option<String>> {

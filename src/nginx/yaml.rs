@@ -42,11 +42,11 @@ pub fn document<const N: usize>(sections: [(&str, Value); N]) -> serde_yaml::Res
         text += "\n";
         for line in serde_yaml::to_string(&map([section]))?.split_inclusive('\n') {
             // Only these two mean something to the reader; a regular expression's `$` stays legible.
-            text += &if line.contains("${") || line.contains("$$") {
-                line.replace('$', "$$")
+            if line.contains("${") || line.contains("$$") {
+                text += &line.replace('$', "$$");
             } else {
-                line.into()
-            };
+                text += line;
+            }
         }
     }
     Ok(text)
@@ -54,9 +54,11 @@ pub fn document<const N: usize>(sections: [(&str, Value); N]) -> serde_yaml::Res
 
 /// The reader's complaint, if it has one, about a file with these top-level keys.
 pub fn verify<const N: usize>(sections: [(&str, Value); N]) -> Result<(), String> {
-    let needs_route = sections.iter().all(|(key, _)| *key != "routes");
-    let text = document(sections).map_err(|why| why.to_string())?
-        + if needs_route { "routes: {respond: {}}" } else { "" };
+    let has_routes = sections.iter().any(|(key, _)| *key == "routes");
+    let mut text = document(sections).map_err(|why| why.to_string())?;
+    if !has_routes {
+        text += "routes: {respond: {}}";
+    }
     Config::parse(&text, Path::new("")).map(drop).map_err(|error| error.message)
 }
 
