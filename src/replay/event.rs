@@ -65,14 +65,16 @@ impl<'a> Interpreter<'a> {
         let (rulebook, config) = (self.rulebook, self.rulebook.config());
         let mut address = request.address.to_canonical();
         let mut logged_headers = 0;
-        if let (Rest::Text(rest), true) = (&request.rest, self.reads_headers) {
+        if self.reads_headers
+            && let Rest::Text(rest) = &request.rest
+        {
             logged_headers = self.read_headers(rest);
             address = client_address(&config.clients, address, &self.headers);
         }
-        let (path, query) = request
-            .target
-            .split_once('?')
-            .map_or((&*request.target, None), |(path, query)| (path, Some(query)));
+        let (path, query) = match request.target.split_once('?') {
+            Some((path, query)) => (path, Some(query)),
+            None => (&*request.target, None),
+        };
         let host = if request.host.is_empty() { self.default_host } else { &request.host };
         self.without_host += u64::from(self.routes_by_host && host.is_empty());
         let head = Head { method: &request.method, host, path, query, headers: &self.headers };
@@ -104,12 +106,10 @@ impl<'a> Interpreter<'a> {
             let standing = if matches!(limit.budget, Budget::Concurrency(_)) {
                 None
             } else if limit.key.iter().all(is_logged) {
-                if limit.reveal_keys {
-                    event.revealed.extend(
-                        rulebook
-                            .clear_key(route, charge.limit, &head, address)
-                            .map(|key| (charge.limit, key)),
-                    );
+                if limit.reveal_keys
+                    && let Some(key) = rulebook.clear_key(route, charge.limit, &head, address)
+                {
+                    event.revealed.push((charge.limit, key));
                 }
                 Some(rulebook.standing(route, charge, &head, address))
             } else {
@@ -133,7 +133,9 @@ impl<'a> Interpreter<'a> {
         self.headers.clear();
         for (count, name) in LOGGED_HEADERS.into_iter().enumerate() {
             let Some((value, after)) = quoted(rest) else { return count };
-            if let (Ok(value), false) = (HeaderValue::from_bytes(value), value == b"-") {
+            if value != b"-"
+                && let Ok(value) = HeaderValue::from_bytes(value)
+            {
                 self.headers.insert(name, value);
             }
             rest = after;

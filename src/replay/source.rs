@@ -50,13 +50,18 @@ impl Log {
     fn read_line(&mut self, line: &mut Vec<u8>) -> io::Result<bool> {
         let Some(reader) = &mut self.reader else { return Ok(false) };
         line.clear();
-        if reader.take(MAX_LINE_BYTES).read_until(b'\n', line)? as u64 == MAX_LINE_BYTES
-            && !line.ends_with(b"\n")
-        {
+        let length = reader.take(MAX_LINE_BYTES).read_until(b'\n', line)?;
+        if length as u64 == MAX_LINE_BYTES && !line.ends_with(b"\n") {
             reader.skip_until(b'\n')?;
         }
         self.lines += 1;
         Ok(!line.is_empty())
+    }
+
+    /// Whether a line not yet read may still come before the earliest event, and there is room for it.
+    fn needs_more(&self, most_held: usize) -> bool {
+        let Some(earliest) = self.earliest() else { return true };
+        self.read_up_to < earliest + LOOKAHEAD && self.held_count < most_held
     }
 
     fn earliest(&self) -> Option<Micros> {
@@ -116,10 +121,7 @@ impl<'a> Merge<'a> {
     fn read_ahead(&mut self, index: usize) {
         let share = MAX_HELD / self.logs.len();
         let log = &mut self.logs[index];
-        while log
-            .earliest()
-            .is_none_or(|earliest| log.read_up_to < earliest + LOOKAHEAD && log.held_count < share)
-        {
+        while log.needs_more(share) {
             let has_line = log.read_line(&mut self.line).unwrap_or_else(|why| {
                 self.warnings.push(format!("{} could not be read past line {}: {why}", log.name, log.lines));
                 false
@@ -151,11 +153,15 @@ impl<'a> Merge<'a> {
     /// Adds what only the reading side knows.
     pub fn finish(self, report: &mut Report) {
         let Interpreter { not_evaluated, rejected, without_host, .. } = self.interpreter;
-        (report.requests, report.rejected) = (self.requests, rejected);
-        (report.skipped_lines, report.late_lines) = (self.skipped, self.late);
+        report.requests = self.requests;
+        report.rejected = rejected;
+        report.skipped_lines = self.skipped;
+        report.late_lines = self.late;
         for (limit, count) in report.limits.iter_mut().zip(not_evaluated) {
             limit.not_evaluated = count;
-            limit.why_not_evaluated.take_if(|_| count == 0);
+            if count == 0 {
+                limit.why_not_evaluated = None;
+            }
         }
         report.warnings = self.warnings;
         let mut warn = |text| report.warnings.push(text);
