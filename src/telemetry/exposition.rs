@@ -62,12 +62,8 @@ impl Cells {
         let count = buckets.iter().map(|(_, count)| count).sum();
         let name = "tidegate_request_duration_seconds";
         let help = "Time from a request's head to its response's head.";
-        page.encode_descriptor(name, help, None, MetricType::Histogram)?.encode_histogram::<NoLabelSet>(
-            micros as f64 / 1e6,
-            count,
-            &buckets,
-            None,
-        )
+        let mut histogram = page.encode_descriptor(name, help, None, MetricType::Histogram)?;
+        histogram.encode_histogram::<NoLabelSet>(micros as f64 / 1e6, count, &buckets, None)
     }
 }
 

@@ -14,7 +14,6 @@ use super::Outcome;
 use super::meter::{Count, Durations, Hindrances, LimitMeter, Meter};
 
 /// How many requests on a route ended one way, since the start.
-#[derive(Clone, Debug, PartialEq)]
 pub struct RequestCount {
     pub route: Arc<str>,
     pub status: u16,
@@ -23,7 +22,6 @@ pub struct RequestCount {
 }
 
 /// How many requests on a route were queued, and how many a shadow limit would have refused.
-#[derive(Clone, Debug, PartialEq)]
 pub struct RouteCounts {
     pub route: Arc<str>,
     pub delayed: u64,
@@ -31,7 +29,6 @@ pub struct RouteCounts {
 }
 
 /// What a limit has decided, since the start.
-#[derive(Clone, Debug, Default, PartialEq)]
 pub struct LimitCounts {
     pub limit: Arc<str>,
     pub allowed: u64,
@@ -58,10 +55,10 @@ pub(super) struct Cells {
 impl Cells {
     pub fn requests(&self) -> Vec<RequestCount> {
         let requests = self.requests.lock();
-        let totals = requests.iter().map(|(labels, cells)| RequestCount {
-            route: labels.0.clone(),
-            status: labels.1,
-            outcome: labels.2,
+        let totals = requests.iter().map(|((route, status, outcome), cells)| RequestCount {
+            route: route.clone(),
+            status: *status,
+            outcome: *outcome,
             count: cells.iter().map(|cell| cell.get()).sum(),
         });
         totals.collect()
@@ -147,11 +144,6 @@ impl Metrics {
         };
         self.last_reload_ok.set(result.is_ok().into());
         *self.reload_error.lock() = result.err();
-    }
-
-    /// How many reloads succeeded, and how many failed.
-    pub fn reloads(&self) -> (u64, u64) {
-        (self.reloads_ok.get(), self.reloads_failed.get())
     }
 
     /// Why the latest reload failed, if it did.

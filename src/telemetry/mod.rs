@@ -11,19 +11,19 @@ mod most_refused;
 
 use std::io::{self, IsTerminal};
 
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::EnvFilter;
 
 pub use meter::{LimitMeter, Meter, RouteMeter};
-pub use metrics::{LimitCounts, Metrics, RequestCount, RouteCounts};
+pub use metrics::Metrics;
 pub use most_refused::{MostRefused, Refusals, RefusedClient};
 
 /// The `route` label of a request that matched none.
 pub const NO_ROUTE: &str = "(none)";
 
 /// Who answered a request.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Outcome {
     /// The upstream, whatever its status.

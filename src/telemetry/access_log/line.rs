@@ -31,6 +31,7 @@ impl Line {
             return self.text(name, &address.to_string());
         };
         self.name(name);
+        // An opening quote before the first octet, and a dot before each of the others.
         for (before, octet) in b"\"...".iter().zip(address.octets()) {
             self.0.push(*before);
             self.digits(octet.into());

@@ -3,6 +3,7 @@
 //! Workers append to buffers of their own, and a thread writes those out ten times a second. When
 //! it falls behind and a buffer fills, lines are dropped and counted.
 
+mod buffer;
 mod line;
 mod writer;
 
@@ -13,8 +14,9 @@ use serde::Deserialize;
 
 use super::Outcome;
 
+pub use buffer::Buffer;
 pub use line::Line;
-pub use writer::{AccessLog, Buffer};
+pub use writer::AccessLog;
 
 /// A line of the log as it is read back. A field that does not apply is left out.
 #[derive(Debug, Deserialize)]

@@ -1,29 +1,23 @@
-//! The workers' buffers, and the thread that empties them.
+//! The thread that empties the workers' buffers, and where it writes.
 
-use std::cell::RefCell;
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Once, Weak};
-use std::time::{Duration, Instant, SystemTime};
+use std::sync::{Arc, Once, Weak, mpsc};
+use std::time::Duration;
 use std::{mem, thread};
 
-use jiff::Timestamp;
 use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
 
-use super::Line;
+use super::buffer::{Buffer, Pending};
 use crate::config;
 use crate::telemetry::Metrics;
 
 const FLUSH_EVERY: Duration = Duration::from_millis(100);
-/// What one worker may have waiting: about 25,000 lines.
-const BUFFER_BYTES: usize = 8 << 20;
 /// How long a shutdown waits for a destination that has stalled.
 const PATIENCE: Duration = Duration::from_secs(1);
-
-type Pending = Arc<Mutex<Vec<u8>>>;
 
 /// The process's access log. It is off until it is given a destination.
 pub struct AccessLog {
@@ -76,12 +70,13 @@ impl AccessLog {
     pub fn buffer(&self) -> Buffer {
         let pending = Pending::default();
         self.buffers.lock().push(pending.clone());
-        Buffer { pending, dropped: self.dropped.clone(), second: RefCell::default() }
+        Buffer::new(pending, self.dropped.clone())
     }
 
     /// Writes what is waiting before the process ends, unless the destination has stalled.
     pub fn finish(self: &Arc<Self>) {
-        let (log, (done, flushed)) = (self.clone(), std::sync::mpsc::channel());
+        let log = self.clone();
+        let (done, flushed) = mpsc::channel();
         thread::spawn(move || {
             log.flush();
             done.send(())
@@ -93,7 +88,9 @@ impl AccessLog {
 
     fn flush(&self) {
         let output = &mut *self.output.lock();
-        output.sink = self.next.lock().take().or(output.sink.take());
+        if let Some(next) = self.next.lock().take() {
+            output.sink = Some(next);
+        }
         let Some(sink) = &mut output.sink else { return };
         let buffers = self.buffers.lock().clone();
         for pending in buffers {
@@ -150,68 +147,4 @@ impl Sink {
 
 fn append_to(path: &Path) -> io::Result<File> {
     OpenOptions::new().create(true).append(true).open(path)
-}
-
-/// Where one worker's lines wait.
-pub struct Buffer {
-    pending: Pending,
-    dropped: Counter,
-    second: RefCell<Option<Second>>,
-}
-
-/// A second of the wall clock, read and formatted once for all the lines in it.
-struct Second {
-    began: Instant,
-    opening: String,
-}
-
-impl Second {
-    fn around(now: Instant) -> Self {
-        let wall = Timestamp::try_from(SystemTime::now()).unwrap_or_default();
-        let past = Duration::from_nanos(wall.subsec_nanosecond().unsigned_abs().into());
-        Self {
-            began: now.checked_sub(past).unwrap_or(now),
-            opening: format!("{{\"time\":\"{}", wall.strftime("%Y-%m-%dT%H:%M:%S")),
-        }
-    }
-}
-
-impl Buffer {
-    /// Begins the line of a request that is arriving `now`.
-    pub fn begin(&self, now: Instant) -> Line {
-        let mut second = self.second.borrow_mut();
-        second.take_if(|second| (now - second.began).as_secs() > 0);
-        let second = second.get_or_insert_with(|| Second::around(now));
-        let mut line = Line(Vec::with_capacity(512));
-        line.0.extend_from_slice(second.opening.as_bytes());
-        line.thousandths((now - second.began).subsec_millis());
-        line.0.extend_from_slice(b"Z\"");
-        line
-    }
-
-    pub fn end(&self, line: &Line) {
-        let mut pending = self.pending.lock();
-        if pending.len() + line.0.len() > BUFFER_BYTES {
-            self.dropped.inc();
-        } else {
-            pending.extend_from_slice(&line.0);
-            pending.extend_from_slice(b"}\n");
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn lines_that_nobody_collects_are_dropped_and_counted() {
-        let metrics = Metrics::default();
-        let buffer = AccessLog::new(&metrics).buffer();
-        for _ in 0..10 {
-            buffer.end(&Line(vec![b'x'; BUFFER_BYTES / 8 + 1]));
-        }
-        let page = metrics.encode();
-        assert!(page.contains("tidegate_access_log_dropped_total 3\n"));
-    }
 }
