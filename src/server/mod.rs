@@ -3,11 +3,11 @@
 //! Each worker is one thread with a runtime of its own, so a request never changes threads. The
 //! first worker also accepts, reloads, talks to Redis and serves the admin port.
 
+mod ports;
 mod reload;
 mod sources;
 mod workers;
 
-use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -15,7 +15,6 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use anyhow::Context;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::task::{JoinSet, spawn_local};
 use tokio::time::{sleep, timeout};
@@ -26,17 +25,13 @@ use crate::limit::Limiter;
 use crate::listen::{Gate, Listener, Rules};
 use crate::proxy::Shared;
 use crate::{admin, telemetry};
+use ports::Ports;
 use reload::Reloader;
 use workers::Workers;
 
-const DRAIN_POLL: Duration = Duration::from_millis(10);
+pub use ports::Bound;
 
-/// The addresses as bound, which differ from those configured where the port was 0.
-#[derive(Clone, Debug)]
-pub struct Bound {
-    pub listen: Vec<SocketAddr>,
-    pub admin: Option<SocketAddr>,
-}
+const DRAIN_POLL: Duration = Duration::from_millis(10);
 
 /// Serves until SIGTERM or SIGINT. With a `file`, reloads from it.
 pub fn run(config: Config, file: Option<PathBuf>, on_ready: impl FnOnce(&Bound)) -> anyhow::Result<()> {
@@ -61,15 +56,7 @@ async fn serve(config: Config, file: Option<PathBuf>, on_ready: impl FnOnce(&Bou
     let worker_count =
         config.workers.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from));
     let gate = Gate::new(Rules::new(&config)?, worker_count);
-    let addresses = Vec::from_iter(config.listen.iter().map(|it| it.address));
-    let listeners = addresses.iter().map(|&address| Listener::bind(address, &addresses));
-    let listeners = listeners.collect::<anyhow::Result<Vec<_>>>()?;
-    let admin = config.admin.as_ref().map(|it| Listener::bind(it.address, &[]));
-    let admin = admin.transpose().context("the admin port (move it with `admin`, or set that to `off`)")?;
-    let bound = Bound {
-        listen: listeners.iter().map(Listener::address).collect::<Result<_, _>>()?,
-        admin: admin.as_ref().map(Listener::address).transpose()?,
-    };
+    let Ports { listeners, admin, bound } = Ports::open(&config)?;
 
     let redis_authorities = reload::redis_authorities(&config);
     let limiter = match &config.redis {
@@ -107,12 +94,7 @@ async fn serve(config: Config, file: Option<PathBuf>, on_ready: impl FnOnce(&Bou
         sleep(plan.delay).await;
         accepting.shutdown().await;
         workers.drain();
-        let _ = timeout(plan.timeout, async {
-            while gate.connections() > 0 {
-                sleep(DRAIN_POLL).await;
-            }
-        })
-        .await;
+        let _ = timeout(plan.timeout, all_closed(&gate)).await;
     };
     tokio::select! {
         () = drain => {}
@@ -126,6 +108,12 @@ async fn serve(config: Config, file: Option<PathBuf>, on_ready: impl FnOnce(&Bou
     shared.limiter.shutdown().await;
     shared.access_log.finish();
     Ok(())
+}
+
+async fn all_closed(gate: &Gate) {
+    while gate.connections() > 0 {
+        sleep(DRAIN_POLL).await;
+    }
 }
 
 fn start_upstreams(shared: &Shared) {

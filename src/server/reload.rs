@@ -4,6 +4,7 @@
 //! all of it has worked. Files must hold still for a while first, since the first half of a file
 //! is often valid YAML.
 
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,8 +13,9 @@ use tokio::signal::unix::Signal;
 use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep};
 
+use super::ports::listen_addresses;
 use super::sources::Stamps;
-use crate::config::{Config, Loaded};
+use crate::config::{Config, KeyPart, Loaded};
 use crate::listen::{Gate, Rules};
 use crate::proxy::Shared;
 
@@ -34,8 +36,8 @@ pub fn redis_authorities(config: &Config) -> Option<Vec<u8>> {
     std::fs::read(config.redis.as_ref()?.ca_file.as_ref()?).ok()
 }
 
-/// What became of one attempt, and the files as it found them.
 enum Attempt {
+    /// With the files that the new configuration came from.
     Applied(Stamps),
     Failed(String),
     /// A file changed while it was being read.
@@ -77,7 +79,8 @@ impl Reloader {
                 }
                 Attempt::Failed(cause) => {
                     due = Some(Instant::now() + RETRY_EVERY);
-                    if last_failure.replace(cause.clone()).as_ref() != Some(&cause) {
+                    if last_failure.as_ref() != Some(&cause) {
+                        last_failure = Some(cause.clone());
                         tracing::error!("reload failed, so the old configuration stays: {cause}");
                         self.shared.metrics.reloaded(Err(cause));
                     }
@@ -103,10 +106,13 @@ impl Reloader {
         // Held to the end, so that this thread rather than a worker is likely to free it.
         let running = self.shared.snapshot();
         let mut deferred = keep_what_needs_a_restart(&mut config, running.config());
-        deferred.extend((redis_authorities(&config) != self.redis_authorities).then_some("redis.ca_file"));
+        if redis_authorities(&config) != self.redis_authorities {
+            deferred.push("redis.ca_file");
+        }
         let rules = Rules::new(&config)?;
         self.shared.reload(config)?;
         self.gate.set_rules(rules);
+        self.forget_outdated_clients(running.config());
         for warning in warnings {
             tracing::warn!("{warning}");
         }
@@ -115,13 +121,26 @@ impl Reloader {
         }
         Ok(())
     }
+
+    /// A client keeps its description for as long as it is refused. It would go on showing a key
+    /// that is now hidden, or a shadow limit that now refuses.
+    fn forget_outdated_clients(&self, old: &Config) {
+        let snapshot = self.shared.snapshot();
+        let (before, now) = (how_clients_show(old), how_clients_show(snapshot.config()));
+        self.shared.most_refused.forget(|limit| before.get(limit) != now.get(limit));
+    }
+}
+
+/// By limit: its key, whether that is revealed, and whether it is in shadow.
+fn how_clients_show(config: &Config) -> HashMap<&str, (&[KeyPart], bool, bool)> {
+    let limits = config.limits.iter();
+    limits.map(|it| (it.name.as_str(), (&it.key[..], it.reveal_keys, it.policy.shadow))).collect()
 }
 
 /// Puts the running values back into `new`, so that it describes what is in force, and names them.
 fn keep_what_needs_a_restart(new: &mut Config, running: &Config) -> Vec<&'static str> {
     let mut deferred = Vec::new();
-    let [wanted, bound] = [&*new, running].map(|it| Vec::from_iter(it.listen.iter().map(|it| it.address)));
-    if wanted != bound {
+    if listen_addresses(new) != listen_addresses(running) {
         let updated = running.listen.iter().map(|old| {
             let same_address = new.listen.iter().find(|it| it.address == old.address);
             same_address.unwrap_or(old).clone()

@@ -40,6 +40,8 @@ struct Seat {
 struct Table {
     rows: Vec<Vec<Seat>>,
     period_ends: Instant,
+    /// A request from before this may describe its client by a configuration that is gone.
+    seats_from: Instant,
 }
 
 impl Table {
@@ -48,7 +50,8 @@ impl Table {
             return;
         }
         let all_stale = now >= self.period_ends + PERIOD;
-        self.period_ends = if all_stale { now } else { self.period_ends } + PERIOD;
+        let period_starts = if all_stale { now } else { self.period_ends };
+        self.period_ends = period_starts + PERIOD;
         for row in &mut self.rows {
             row.retain_mut(|seat| {
                 seat.earlier = seat.who.refusals.saturating_sub(seat.earlier);
@@ -59,30 +62,32 @@ impl Table {
     }
 }
 
-/// One worker's table. Only a reader of [`MostRefused::top`] ever competes for its lock.
+/// One worker's table. Only a caller of [`MostRefused`] ever competes for its lock.
 #[derive(Clone)]
 pub struct Refusals(Arc<Mutex<Table>>);
 
 impl Refusals {
-    /// Counts one refusal. `describe` is called only for a client that gets a new seat.
+    /// Counts the refusal of a request. `describe` is called only for a client that gets a new seat.
     pub fn count(
         &self,
-        now: Instant,
+        arrived: Instant,
         limit: &str,
         client: Fingerprint,
         describe: impl FnOnce() -> RefusedClient,
     ) {
         let mut table = self.0.lock();
-        table.age(now);
-        let row = &mut table.rows[client.bits() as usize % ROWS];
+        table.age(arrived);
+        let Table { rows, seats_from, .. } = &mut *table;
+        let row = &mut rows[client.bits() as usize % ROWS];
         let is_theirs = |seat: &&mut Seat| seat.who.client == client && *seat.who.limit == *limit;
         if let Some(seat) = row.iter_mut().find(is_theirs) {
             seat.who.refusals += 1;
             return;
         }
         if row.len() < SEATS {
-            let who = describe();
-            row.push(Seat { who, earlier: 0 });
+            if arrived >= *seats_from {
+                row.push(Seat { who: describe(), earlier: 0 });
+            }
         } else if let Some(lightest) = row.iter_mut().min_by_key(|seat| seat.who.refusals) {
             lightest.who.refusals -= 1;
             row.retain(|seat| seat.who.refusals > 0);
@@ -97,12 +102,26 @@ pub struct MostRefused(Mutex<Vec<Refusals>>);
 impl MostRefused {
     /// A table for one more worker.
     pub fn table(&self) -> Refusals {
+        let now = Instant::now();
         let table = Refusals(Arc::new(Mutex::new(Table {
             rows: std::iter::repeat_with(Vec::new).take(ROWS).collect(),
-            period_ends: Instant::now() + PERIOD,
+            period_ends: now + PERIOD,
+            seats_from: now,
         })));
         self.0.lock().push(table.clone());
         table
+    }
+
+    /// Drops the clients of the limits that `is_outdated` picks by name, so that each is described
+    /// anew at its next refusal.
+    pub fn forget(&self, is_outdated: impl Fn(&str) -> bool) {
+        for table in self.0.lock().iter() {
+            let mut table = table.0.lock();
+            table.seats_from = Instant::now();
+            for row in &mut table.rows {
+                row.retain(|seat| !is_outdated(&seat.who.limit));
+            }
+        }
     }
 
     /// At most `count` clients, the most refused first.
@@ -159,6 +178,16 @@ mod tests {
         assert!(top.len() <= 2 * ROWS * SEATS);
         assert_eq!(top[0].key.as_deref(), Some("heavy"));
         assert!((750..=800).contains(&top[0].refusals), "{:?}", top[0]);
+    }
+
+    #[test]
+    fn a_request_still_in_flight_does_not_bring_a_forgotten_client_back() {
+        let all = MostRefused::default();
+        let (table, arrived) = (all.table(), Instant::now());
+        refuse(&table, arrived, "a");
+        all.forget(|limit| limit == "l");
+        refuse(&table, arrived - Duration::from_nanos(1), "a");
+        assert_eq!(all.top(1), []);
     }
 
     #[test]
