@@ -111,7 +111,7 @@ pub(super) async fn act(
 
     if verb != Verb::Show {
         if local {
-            local_changes.announce(&shared.limiter, verb, &query, who.client).await?;
+            local_changes.announce(shared, verb, &query, who.client).await?;
         }
         change(&shared.limiter, limit, who.client, adjustment).await?;
     }
@@ -177,10 +177,11 @@ impl Query {
     fn identify(&self, rulebook: &Rulebook, limit: &CompiledLimit) -> Result<TypedClient, Problem> {
         let invalid = |why: &str| Problem::Invalid(why.into());
         let mut who = match &self.fingerprint {
-            None => (rulebook.typed_client(limit, &self.key)).map_err(|why| invalid(&why.to_string()))?,
+            None => rulebook.typed_client(limit, &self.key).map_err(|why| invalid(&why.to_string()))?,
             Some(hex) if self.key.is_empty() => {
-                let client = hex.parse().ok().filter(|_| hex.len() == 32);
-                let client = client.ok_or(invalid("a fingerprint is 32 hexadecimal digits"))?;
+                let is_whole = hex.len() == 32 && hex.bytes().all(|digit| digit.is_ascii_hexdigit());
+                let client = hex.parse().ok().filter(|_| is_whole);
+                let client = client.ok_or_else(|| invalid("a fingerprint is 32 hexadecimal digits"))?;
                 let plan = limit.plan_by_fingerprint(client, None);
                 TypedClient { client, plan: plan.unwrap_or(0), exempt: plan.is_none() }
             }

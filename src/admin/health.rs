@@ -4,14 +4,11 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use prometheus_client::metrics::family::Family;
-use prometheus_client::metrics::gauge::Gauge;
 use serde::{Deserialize, Serialize};
 
 use super::notes;
 use crate::limit::StoreError;
 use crate::proxy::Shared;
-use crate::telemetry::Metrics;
 use crate::upstream::BreakerState;
 
 const BOARD: &str = "health";
@@ -35,16 +32,16 @@ pub struct Replica {
 }
 
 #[derive(Serialize, Deserialize)]
-struct UpstreamHealth {
-    name: String,
+pub struct UpstreamHealth {
+    pub name: String,
     servers: usize,
-    healthy: usize,
-    breaker_open: bool,
+    pub healthy: usize,
+    pub breaker_open: bool,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct RefusedClient {
-    pub limit: String,
+    limit: String,
     fingerprint: String,
     /// Only an address, or the key of a limit with `reveal_keys`.
     key: Option<String>,
@@ -53,7 +50,7 @@ pub struct RefusedClient {
     refusals: u64,
 }
 
-fn upstreams(shared: &Shared) -> Vec<UpstreamHealth> {
+pub fn upstreams(shared: &Shared) -> Vec<UpstreamHealth> {
     let snapshot = shared.snapshot();
     let statuses = snapshot.upstreams.iter().map(|upstream| upstream.status());
     let healths = statuses.map(|status| UpstreamHealth {
@@ -113,44 +110,5 @@ pub async fn report(shared: &Shared) {
         // The limiter reports Redis's trouble, and the next note replaces a lost one.
         let _ = notes::post(&shared.limiter, BOARD, &Report::own(shared), KEEP).await;
         tokio::time::sleep(REPORT_EVERY).await;
-    }
-}
-
-type ByUpstream = Family<[(&'static str, String); 1], Gauge>;
-
-/// Upstream health for Prometheus, read when it asks.
-#[derive(Default)]
-pub struct UpstreamGauges {
-    healthy_servers: ByUpstream,
-    breaker_open: ByUpstream,
-}
-
-impl UpstreamGauges {
-    pub fn register(metrics: &Metrics) -> Self {
-        let gauges = Self::default();
-        metrics.register(|registry| {
-            registry.register(
-                "tidegate_upstream_healthy_servers",
-                "Addresses of an upstream that are in use",
-                gauges.healthy_servers.clone(),
-            );
-            registry.register(
-                "tidegate_upstream_breaker_open",
-                "1 from when a circuit breaker opens until a probe closes it",
-                gauges.breaker_open.clone(),
-            );
-        });
-        gauges
-    }
-
-    pub fn refresh(&self, shared: &Shared) {
-        // A reload may have removed some.
-        self.healthy_servers.clear();
-        self.breaker_open.clear();
-        for upstream in upstreams(shared) {
-            let labels = [("upstream", upstream.name)];
-            self.healthy_servers.get_or_create(&labels).set(upstream.healthy as i64);
-            self.breaker_open.get_or_create(&labels).set(upstream.breaker_open.into());
-        }
     }
 }

@@ -14,7 +14,7 @@ use super::notes;
 use crate::clock::{Micros, micros};
 use crate::config::Scope;
 use crate::fingerprint::Fingerprint;
-use crate::limit::{Limiter, StoreError};
+use crate::limit::StoreError;
 use crate::proxy::Shared;
 
 const BOARD: &str = "changes";
@@ -34,53 +34,72 @@ struct Change {
     ban_for: Option<String>,
 }
 
-/// This replica's note. The lock is held while posting, so an older note never replaces a newer.
+/// The lock is held across calls to Redis, so an older note never replaces a newer and no change
+/// is made twice.
 #[derive(Default)]
-pub struct LocalChanges(Mutex<Vec<Change>>);
+pub struct LocalChanges(Mutex<Ledger>);
+
+#[derive(Default)]
+struct Ledger {
+    /// This replica's note.
+    announced: Vec<Change>,
+    /// The changes in the others' notes, as of the last look. All of them are made.
+    followed: HashSet<ChangeId>,
+}
 
 impl LocalChanges {
+    /// Tells the other replicas of a change that the caller is about to make.
     pub async fn announce(
         &self,
-        limiter: &Limiter,
+        shared: &Shared,
         verb: Verb,
         query: &Query,
         client: Fingerprint,
     ) -> Result<(), StoreError> {
-        let mut recent = self.0.lock().await;
+        let mut ledger = self.0.lock().await;
+        // Left to the next poll, an earlier change would undo this one, and on this replica only.
+        ledger.catch_up(shared).await?;
         let now = jiff::Timestamp::now().as_microsecond();
-        recent.retain(|change| now - change.id.0 < micros(KEEP));
-        recent.push(Change {
+        ledger.announced.retain(|change| now - change.id.0 < micros(KEEP));
+        ledger.announced.push(Change {
             id: (now, fastrand::u64(..)),
             verb,
             limit: query.limit.clone(),
             fingerprint: client.to_string(),
             ban_for: query.ban_for.clone(),
         });
-        let posted = notes::post(limiter, BOARD, &*recent, KEEP).await;
-        // The operator is told that it failed, so it must not go out with the next one.
-        posted.inspect_err(|_| drop(recent.pop()))
+        let posted = notes::post(&shared.limiter, BOARD, &ledger.announced, KEEP).await;
+        if posted.is_err() {
+            // The operator is told that it failed, so it must not go out with the next one.
+            ledger.announced.pop();
+        }
+        posted
+    }
+
+    /// Makes the changes that other replicas announce, for as long as it runs.
+    pub async fn follow(&self, shared: &Shared) {
+        while shared.limiter.store_up().is_some() {
+            tokio::time::sleep(POLL_EVERY).await;
+            if has_local_limit(shared) {
+                // The limiter reports Redis's trouble, and the notes wait for the next poll.
+                let _ = self.0.lock().await.catch_up(shared).await;
+            }
+        }
     }
 }
 
-/// Makes the changes that other replicas announce.
-pub async fn follow(shared: &Shared) {
-    let mut made = HashSet::<ChangeId>::new();
-    while shared.limiter.store_up().is_some() {
-        tokio::time::sleep(POLL_EVERY).await;
-        if !has_local_limit(shared) {
-            continue;
-        }
-        let Ok(notes) = notes::of_others::<Vec<Change>>(&shared.limiter, BOARD).await else {
-            continue;
-        };
+impl Ledger {
+    async fn catch_up(&mut self, shared: &Shared) -> Result<(), StoreError> {
+        let notes: Vec<Vec<Change>> = notes::of_others(&shared.limiter, BOARD).await?;
         let mut changes: Vec<_> = notes.iter().flatten().collect();
         changes.sort_by_key(|change| change.id);
-        for change in changes.iter().filter(|change| !made.contains(&change.id)) {
+        for change in changes.iter().filter(|change| !self.followed.contains(&change.id)) {
             if change.make(shared).await.is_none() {
                 tracing::warn!(limit = change.limit, "another replica's change does not apply here");
             }
         }
-        made = changes.iter().map(|change| change.id).collect();
+        self.followed = changes.iter().map(|change| change.id).collect();
+        Ok(())
     }
 }
 

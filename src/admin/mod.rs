@@ -7,6 +7,7 @@
 mod access;
 mod assets;
 pub mod clients;
+mod gauges;
 mod health;
 mod history;
 mod local_changes;
@@ -29,7 +30,7 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::spawn_local;
 
-use self::health::UpstreamGauges;
+use self::gauges::UpstreamGauges;
 use self::history::History;
 use self::local_changes::LocalChanges;
 use self::reply::{Problem, Reply};
@@ -78,7 +79,7 @@ pub async fn serve(listener: Option<TcpListener>, shared: Arc<Shared>, ready: Ar
         accept,
         admin.history.record(&admin.shared),
         health::report(&admin.shared),
-        local_changes::follow(&admin.shared),
+        admin.local_changes.follow(&admin.shared),
     );
 }
 
@@ -99,7 +100,8 @@ impl Admin {
 
     async fn answer(&self, request: Request<Incoming>) -> Result<Reply, Problem> {
         let path = request.uri().path();
-        if let Some(verb) = path.strip_prefix("/api/client/").and_then(clients::Verb::named) {
+        if let Some(verb) = path.strip_prefix("/api/client/") {
+            let verb = clients::Verb::named(verb).ok_or(Problem::NoSuchPath)?;
             self.authorize(&request)?;
             access::require_method(&request, Method::POST)?;
             let query = access::json_body(request).await?;

@@ -79,18 +79,9 @@ impl View {
     pub async fn of(&self, shared: &Shared, history: &History) -> Overview {
         let now = current_tick();
         let first = now + 1 - self.seconds / TICK_SECONDS;
+        let (redis, others) = read_fleet(shared, history, first).await;
         let mut reports = vec![Report::own(shared)];
-        let fleet = async {
-            history.catch_up(&shared.limiter, first).await?;
-            Report::of_others(shared).await
-        };
-        let redis = match shared.limiter.store_up() {
-            None => "none",
-            Some(whole) => match fleet.await.map(|others| reports.extend(others)) {
-                Ok(()) if whole => "up",
-                _ => "down",
-            },
-        };
+        reports.extend(others);
 
         let (mut all, mut in_scope) = (Traffic::default(), BTreeMap::<Tick, Tally>::new());
         history.visit(first, |tick, sample| {
@@ -114,6 +105,20 @@ impl View {
     }
 }
 
+/// Brings `history` up to date from `first` on. Returns how Redis is, and the other replicas' reports.
+async fn read_fleet(shared: &Shared, history: &History, first: Tick) -> (&'static str, Vec<Report>) {
+    let Some(is_up) = shared.limiter.store_up() else { return ("none", Vec::new()) };
+    let others = async {
+        history.catch_up(&shared.limiter, first).await?;
+        Report::of_others(shared).await
+    };
+    match others.await {
+        Ok(others) if is_up => ("up", others),
+        // A cluster that has lost a shard may still hold the notes.
+        others => ("down", others.unwrap_or_default()),
+    }
+}
+
 impl Scope {
     fn part_of(&self, traffic: &Traffic) -> Tally {
         let part = match self {
@@ -127,7 +132,8 @@ impl Scope {
 
 fn points(samples: &BTreeMap<Tick, Tally>, first: Tick, last: Tick) -> Vec<Point> {
     let earliest = samples.keys().next().map_or(last, |tick| *tick);
-    let first = earliest.min(last + 1 - MIN_TICKS).max(first);
+    let latest_start = last + 1 - MIN_TICKS;
+    let first = first.max(earliest.min(latest_start));
     let step = (last - first) / MAX_POINTS + 1;
     // Steps are aligned to the epoch, so that a curve slides along and keeps its shape.
     let spans = (first / step..=last / step).map(|n| (n * step, (n + 1) * step - 1));

@@ -100,6 +100,8 @@ impl Traffic {
                 ..Counts::default()
             };
             add_to(&mut traffic.limits, &row.limit, counts.into());
+            // The total has the rest from the routes, which do not count these.
+            traffic.total.add(Counts { fallbacks: row.fallbacks, ..Counts::default() }.into());
         }
         traffic
     }
