@@ -55,9 +55,13 @@ fn other_keys(criterion: &mut Criterion) {
     });
 }
 
+fn brief() -> Criterion {
+    Criterion::default().warm_up_time(Duration::from_millis(300)).measurement_time(Duration::from_secs(1))
+}
+
 criterion_group! {
     name = benches;
-    config = Criterion::default().warm_up_time(Duration::from_millis(300)).measurement_time(Duration::from_secs(1));
+    config = brief();
     targets = warm_key, other_keys
 }
 criterion_main!(benches);

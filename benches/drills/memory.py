@@ -45,9 +45,9 @@ def idle_connections(rig: Rig, count: int) -> None:
 
 def distinct_keys(rig: Rig, count: int) -> None:
     heading("Algorithm", "max_local_keys", "Resident MB", "Bytes a stored key")
-    for algorithm, room in (("token_bucket", count), ("sliding_window", count)):
-        _fill(rig, algorithm, count, room)
-    _fill(rig, "token_bucket", count, count // 10)
+    _fill(rig, "token_bucket", count, room=count)
+    _fill(rig, "sliding_window", count, room=count)
+    _fill(rig, "token_bucket", count, room=count // 10)
 
 
 def _fill(rig: Rig, algorithm: str, count: int, room: int) -> None:

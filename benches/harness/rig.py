@@ -8,15 +8,7 @@ from contextlib import ExitStack
 from itertools import count
 from pathlib import Path
 
-from .process import (
-    LOAD_CPU,
-    MEASURED_CPU,
-    Command,
-    Process,
-    free_port,
-    output_of,
-    wait_until,
-)
+from .process import LOAD_CPU, MEASURED_CPU, Command, Process, free_port, output_of, wait_until
 
 BENCHES = Path(__file__).resolve().parent.parent
 LARGE_BODY = 1 << 20

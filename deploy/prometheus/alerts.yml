@@ -27,7 +27,7 @@ groups:
           summary: "{{ $labels.instance }} refused its new config and still serves the old one"
 
       - alert: TidegateBreakerOpen
-        # A breaker that keeps failing its probe closes for moments only.
+        # An upstream that passes each probe and then fails again closes its breaker for moments only.
         expr: avg_over_time(tidegate_upstream_breaker_open[2m]) > 0.5
         for: 1m
         labels: {severity: critical}

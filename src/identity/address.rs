@@ -9,6 +9,8 @@ use ipnet::IpNet;
 use super::X_FORWARDED_FOR;
 use crate::config::Clients;
 
+const LONGEST_NETWORK: usize = "ffff:ffff:ffff:ffff:ffff:ffff:ffff:ffff/128".len();
+
 /// A list of networks that may be long, such as a plan's.
 pub struct Networks(Vec<IpNet>);
 
@@ -20,8 +22,8 @@ impl Networks {
     }
 
     pub fn contains(&self, address: IpAddr) -> bool {
-        let after = (self.0).partition_point(|network| network.network() <= address);
-        (self.0[..after].last()).is_some_and(|network| network.contains(&address))
+        let after = self.0.partition_point(|network| network.network() <= address);
+        self.0[..after].last().is_some_and(|network| network.contains(&address))
     }
 }
 
@@ -36,7 +38,9 @@ pub fn client_address(clients: &Clients, peer: IpAddr, headers: &HeaderMap) -> I
         Some(name) => headers.get_all(name),
         None => headers.get_all(X_FORWARDED_FOR),
     };
-    let entries = (lines.iter().rev())
+    let entries = lines
+        .iter()
+        .rev()
         .flat_map(|line| line.as_bytes().rsplit(|&byte| byte == b','))
         .map(<[u8]>::trim_ascii)
         .filter(|entry| !entry.is_empty());
@@ -59,14 +63,14 @@ fn parse_entry(entry: &[u8]) -> Option<IpAddr> {
 
 /// The text that an address is hashed and shown as: `203.0.113.7`, or `2001:db8::/64`.
 pub struct AddressText {
-    bytes: [u8; 44],
+    bytes: [u8; LONGEST_NETWORK],
     length: usize,
 }
 
 impl AddressText {
     pub fn new(address: IpAddr, clients: &Clients) -> Self {
-        let mut text = Cursor::new([0; 44]);
-        // The longest network, eight full groups and `/128`, fits.
+        let mut text = Cursor::new([0; LONGEST_NETWORK]);
+        // There is room for any network, so this cannot fail.
         let _ = match clients.network_of(address) {
             IpNet::V4(single) => write!(text, "{}", single.addr()),
             IpNet::V6(network) => write!(text, "{network}"),

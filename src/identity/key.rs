@@ -48,7 +48,7 @@ impl Facts<'_> {
             KeyPart::Header(name) => only(lines(name).map(|line| line.trim_ascii().into()))?,
             KeyPart::Bearer => only(lines(&AUTHORIZATION).flat_map(bearer_tokens))?,
             KeyPart::Query(name) => only(query_values(self.query, name))?,
-            KeyPart::Cookie(name) => only(lines(&COOKIE).flat_map(|l| cookie_values(l, name)))?,
+            KeyPart::Cookie(name) => only(lines(&COOKIE).flat_map(|line| cookie_values(line, name)))?,
             KeyPart::Host => self.host.as_bytes().into(),
             KeyPart::Method => self.method.as_str().as_bytes().to_ascii_uppercase().into(),
             KeyPart::Route => self.route.as_bytes().into(),
@@ -94,11 +94,16 @@ fn form_decode(text: &[u8]) -> Value<'_> {
 
 /// Unquoted and decoded, as common frameworks hand them to the application.
 fn cookie_values<'a>(line: &'a [u8], name: &str) -> impl Iterator<Item = Value<'a>> {
-    pairs(line, b';').filter(|(found, _)| found.trim_ascii() == name.as_bytes()).map(|(_, value)| match value
-        .trim_ascii()
-    {
-        [b'"', value @ .., b'"'] | value => percent_decode(value).into(),
-    })
+    pairs(line, b';')
+        .filter(|(found, _)| found.trim_ascii() == name.as_bytes())
+        .map(|(_, value)| percent_decode(unquoted(value.trim_ascii())).into())
+}
+
+fn unquoted(value: &[u8]) -> &[u8] {
+    match value {
+        [b'"', inner @ .., b'"'] => inner,
+        _ => value,
+    }
 }
 
 fn pairs(text: &[u8], separator: u8) -> impl Iterator<Item = (&[u8], &[u8])> {

@@ -21,6 +21,7 @@ const SET_BYTES: usize = 256 << 20;
 #[derive(Default)]
 pub struct Patterns {
     by_beginning: HashMap<Vec<u8>, Group>,
+    /// Of those beginnings.
     lengths: BTreeSet<usize>,
 }
 
@@ -41,8 +42,8 @@ impl Patterns {
     pub fn compile(&mut self) -> Result<(), regex::Error> {
         for group in self.by_beginning.values_mut().filter(|group| group.members.len() > FEW) {
             let mut set = RegexSetBuilder::new(group.members.iter().map(|(regex, _)| regex.as_str()));
-            group.together =
-                Some(set.case_insensitive(true).size_limit(SET_BYTES).dfa_size_limit(SET_BYTES).build()?);
+            set.case_insensitive(true).size_limit(SET_BYTES).dfa_size_limit(SET_BYTES);
+            group.together = Some(set.build()?);
         }
         Ok(())
     }

@@ -36,6 +36,12 @@ struct Node {
     routes: Vec<Candidate>,
 }
 
+/// A route found in a tree, and how many segments it matched.
+struct Hit {
+    route: usize,
+    depth: usize,
+}
+
 impl Router {
     /// Fails only if the `path_regex` patterns of one host are too large together.
     pub fn new(routes: &[Route]) -> Result<Self, regex::Error> {
@@ -82,7 +88,7 @@ impl Router {
 impl Site {
     fn find(&self, method: &Method, path: &[u8]) -> Option<usize> {
         let segments = path.get(1..).unwrap_or_default();
-        let search = |tree: &Node, whole| tree.deepest(method, segments, whole).map(|hit| hit.1);
+        let search = |tree: &Node, whole| tree.deepest(method, segments, whole).map(|hit| hit.route);
         search(&self.exact, true)
             .or_else(|| self.patterns.find(method, path))
             .or_else(|| search(&self.prefixes, false))
@@ -97,24 +103,24 @@ impl Node {
         })
     }
 
-    /// The depth and route of the longest match. At equal depth a literal beats a `*` in its place.
-    fn deepest(&self, method: &Method, rest: &[u8], whole: bool) -> Option<(usize, usize)> {
+    /// The longest match, which with `whole` must use up `rest`. At equal depth a literal beats a
+    /// `*` in its place.
+    fn deepest(&self, method: &Method, rest: &[u8], whole: bool) -> Option<Hit> {
         let is_leaf = self.literals.is_empty() && self.wildcard.is_none();
         if !is_leaf && !rest.is_empty() {
             let mut halves = rest.splitn(2, |&byte| byte == b'/');
             let (segment, rest) = (halves.next()?, halves.next().unwrap_or_default());
             let children = [self.literals.get(segment), self.wildcard.as_deref()];
-            let below = (children.into_iter().flatten())
-                .filter_map(|child| child.deepest(method, rest, whole))
-                .min_by_key(|&(depth, _)| Reverse(depth));
-            if let Some((depth, route)) = below {
-                return Some((depth + 1, route));
+            let below = children.into_iter().flatten().filter_map(|child| child.deepest(method, rest, whole));
+            // Of equals `min_by_key` takes the first, and `max_by_key` would take the last.
+            if let Some(hit) = below.min_by_key(|hit| Reverse(hit.depth)) {
+                return Some(Hit { depth: hit.depth + 1, ..hit });
             }
         }
         if whole && !rest.is_empty() {
             return None;
         }
-        let fits = (self.routes.iter()).filter_map(|found| Some((found.fit(method)?, found.route)));
-        fits.min().map(|(_, route)| (0, route))
+        let fits = self.routes.iter().filter_map(|found| Some((found.fit(method)?, found.route)));
+        fits.min().map(|(_, route)| Hit { route, depth: 0 })
     }
 }
