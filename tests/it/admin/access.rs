@@ -1,12 +1,12 @@
 use serde_json::json;
 
-use super::{limited, post, statuses};
+use super::{TOKEN, admin_with_token, limited, post, statuses};
 use crate::support::Call;
 
 #[tokio::test]
 async fn off_loopback_probes_stay_open_and_the_rest_needs_the_token() {
-    let with_token = "admin: {address: '0.0.0.0:0', token: a-long-enough-secret}";
-    for (admin, without, with) in [("admin: 0.0.0.0:0", 403, 403), (with_token, 401, 200)] {
+    let with_token = admin_with_token("0.0.0.0");
+    for (admin, without, with) in [("admin: 0.0.0.0:0", 403, 403), (&with_token, 401, 200)] {
         let proxy = limited("rate: 1/hour", admin).await;
         let get = |path| Call::new(proxy.admin, "GET", path).header("host", "pod.example");
         for path in ["/healthz", "/readyz", "/metrics"] {
@@ -14,7 +14,7 @@ async fn off_loopback_probes_stay_open_and_the_rest_needs_the_token() {
         }
         for path in ["/", "/api/overview"] {
             assert_eq!(get(path).await.status, without, "{path}");
-            let signed = get(path).header("authorization", "Bearer a-long-enough-secret");
+            let signed = get(path).header("authorization", &format!("Bearer {TOKEN}"));
             assert_eq!(signed.await.status, with, "{path}");
         }
         let reset = post(&proxy, "reset", json!({"limit": "l", "key": ["a"]}));
@@ -49,11 +49,13 @@ async fn another_site_can_neither_read_nor_change_anything() {
 async fn a_mistaken_call_is_told_why() {
     let proxy = limited("rate: 1/hour", "").await;
     let mistakes = [
+        ("free", json!({"limit": "l", "key": ["a"]}), 404, "nothing at this path"),
         ("show", json!({"limit": "m"}), 404, "choose from l"),
         ("show", json!({"limit": "l", "key": 7}), 400, "a string or a list"),
         ("show", json!({"limit": "l"}), 400, "takes 1 value"),
         ("show", json!({"limit": "l", "keys": ["a"]}), 400, "unknown field"),
         ("show", json!({"limit": "l", "fingerprint": "abc"}), 400, "32 hexadecimal"),
+        ("show", json!({"limit": "l", "fingerprint": format!("+{:031}", 7)}), 400, "32 hexadecimal"),
         ("show", json!({"limit": "l", "key": ["a"], "plan": "gold"}), 404, "no plan"),
         ("ban", json!({"limit": "l", "key": ["a"], "for": "0s"}), 400, "longer than"),
         ("reset", json!({"limit": "l", "key": ["a"], "for": "1h"}), 400, "only a ban"),

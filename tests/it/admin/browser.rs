@@ -7,6 +7,7 @@ use hyper_util::client::legacy::connect::HttpConnector;
 use serde_json::{Value, json};
 
 use super::tool::Tool;
+use crate::support::redis::spare_port;
 use crate::support::{PATIENCE, eventually};
 
 pub struct Browser {
@@ -17,9 +18,9 @@ pub struct Browser {
 impl Browser {
     pub async fn open(url: &str) -> Self {
         // With port 0 it picks one that is free on IPv6, and may find it taken on IPv4.
-        let port = format!("--port={}", crate::support::redis::spare_port());
-        let driver = Tool::start(Command::new("chromedriver").arg(port));
-        let port = driver.said_after("started successfully on port ").await;
+        let port = spare_port();
+        let driver = Tool::start(Command::new("chromedriver").arg(format!("--port={port}")));
+        driver.said_after("started successfully").await;
         let profile = format!("--user-data-dir={}/profile", driver.folder.path().display());
         let mut flags = vec![
             "--headless",
@@ -39,7 +40,7 @@ impl Browser {
         let options = ("goog:chromeOptions".to_owned(), json!({"args": flags}));
         let page = ClientBuilder::new(HttpConnector::new())
             .capabilities([options].into_iter().collect())
-            .connect(&format!("http://127.0.0.1:{}", port.trim_end_matches('.')))
+            .connect(&format!("http://127.0.0.1:{port}"))
             .await
             .unwrap();
         page.goto(url).await.unwrap();

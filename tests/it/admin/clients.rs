@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use tidegate::fingerprint::Fingerprint;
 use tokio::process::Command;
 
-use super::{limited, post, statuses};
+use super::{TOKEN, admin_with_token, limited, overview_when, post, sharing, statuses};
 use crate::support::redis::Redis;
 use crate::support::{Proxy, closed_port, eventually};
 
@@ -25,7 +25,7 @@ async fn changes_reach_other_replicas_and_are_logged_without_the_key() {
     for scope in ["shared", "local"] {
         let redis = Redis::start();
         let options = format!("rate: 30/hour, scope: {scope}");
-        let store = format!("redis: {{url: '{}', timeout: 10s}}", redis.url());
+        let store = sharing(&redis);
         let (asked, other) = tokio::join!(limited(&options, &store), limited(&options, &store));
         assert_eq!(statuses(&other, "sesame", 31).await[29..], [200, 429]);
 
@@ -46,14 +46,26 @@ async fn changes_reach_other_replicas_and_are_logged_without_the_key() {
 }
 
 #[tokio::test]
+async fn the_later_of_two_local_changes_wins_on_the_replica_that_made_it() {
+    let redis = Redis::start();
+    let (options, store) = ("rate: 9999/s, scope: local", sharing(&redis));
+    let (first, second) = tokio::join!(limited(options, &store), limited(options, &store));
+    for (replica, verb, key) in [(&first, "ban", "a"), (&second, "unban", "a"), (&first, "ban", "last")] {
+        assert_eq!(post(replica, verb, json!({"limit": "l", "key": key})).await.status, 200);
+    }
+    eventually("every change arrives", async || statuses(&second, "last", 1).await == [429]).await;
+    assert_eq!(statuses(&second, "a", 1).await, [200]);
+}
+
+#[tokio::test]
 async fn a_replica_with_no_admin_port_is_still_of_the_fleet() {
     let redis = Redis::start();
     let options = "rate: 9999/s, scope: local";
-    let store = format!("redis: {{url: '{}', timeout: 10s}}", redis.url());
+    let store = sharing(&redis);
     let (asked, closed) = (limited(options, &store).await, limited(options, &(store + "\nadmin: off")).await);
     standing(&asked, "ban l a").await;
     eventually("the ban arrives", async || statuses(&closed, "a", 1).await == [429]).await;
-    super::overview_when(&asked, "", |overview| overview["replicas"].as_array().unwrap().len() == 2).await;
+    overview_when(&asked, "", |overview| overview["replicas"].as_array().unwrap().len() == 2).await;
 }
 
 #[tokio::test]
@@ -74,14 +86,13 @@ async fn a_fingerprint_reaches_a_client_on_a_plan_with_another_window() {
 
 #[tokio::test]
 async fn the_command_takes_its_token_from_the_environment() {
-    let admin = "admin: {address: '127.0.0.1:0', token: a-long-enough-secret}";
-    let proxy = limited("rate: 5/hour", admin).await;
+    let proxy = limited("rate: 5/hour", &admin_with_token("127.0.0.1")).await;
     statuses(&proxy, "a", 1).await;
 
     let refused = client(&proxy, "show l a", "wrong").await;
     assert_eq!(refused.status.code(), Some(1));
     assert!(String::from_utf8_lossy(&refused.stderr).contains("TIDEGATE_ADMIN_TOKEN"));
-    let shown = client(&proxy, "show l a", "a-long-enough-secret").await;
+    let shown = client(&proxy, "show l a", TOKEN).await;
     assert!(String::from_utf8_lossy(&shown.stdout).contains("4 of 5"), "{shown:?}");
 }
 

@@ -1,14 +1,16 @@
 use super::browser::Browser;
-use super::{limited, statuses};
+use super::{TOKEN, admin_with_token, limited, statuses};
 use crate::support::eventually;
 
 #[tokio::test]
 async fn an_operator_signs_in_sees_who_is_refused_and_frees_them() {
     let key = "<img src=x onerror=alert(1)>";
-    let admin = "admin: {address: '127.0.0.1:0', token: a-long-enough-secret}";
-    let proxy = limited("rate: 3/hour, reveal_keys: true", admin).await;
+    let proxy = limited("rate: 3/hour, reveal_keys: true", &admin_with_token("127.0.0.1")).await;
     let browser = Browser::open(&format!("http://{}/", proxy.admin)).await;
-    browser.enter("#token", "a-long-enough-secret").await;
+    // No header can carry this one, and it must not take the form away.
+    browser.enter("#token", "“pasted”").await;
+    browser.click("#sign-in button").await;
+    browser.enter("#token", TOKEN).await;
     browser.click("#sign-in button").await;
 
     assert_eq!(statuses(&proxy, key, 4).await, [200, 200, 200, 429]);

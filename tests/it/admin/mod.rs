@@ -10,16 +10,31 @@ pub mod tool;
 
 use serde_json::Value;
 
+use crate::support::redis::Redis;
 use crate::support::{Call, Proxy, Reply, eventually};
 
-/// A proxy whose one route answers by itself, under the limit `l`, keyed by a header.
-async fn limited(options: &str, top_level: &str) -> Proxy {
-    let yaml = format!(
+const TOKEN: &str = "a-long-enough-secret";
+
+/// A configuration whose one route answers by itself, under the limit `l`, keyed by a header.
+fn limiting(options: &str, top_level: &str) -> String {
+    format!(
         "limits: {{l: {{key: 'header:x-api-key', {options}}}}}\n\
          routes: [{{name: api, path: /, respond: {{status: 200}}, limits: [l]}}]\n\
          {top_level}"
-    );
-    Proxy::start(&yaml).await
+    )
+}
+
+async fn limited(options: &str, top_level: &str) -> Proxy {
+    Proxy::start(&limiting(options, top_level)).await
+}
+
+fn admin_with_token(ip: &str) -> String {
+    format!("admin: {{address: '{ip}:0', token: {TOKEN}}}")
+}
+
+/// With a timeout that a loaded machine does not reach.
+fn sharing(redis: &Redis) -> String {
+    format!("redis: {{url: '{}', timeout: 10s}}", redis.url())
 }
 
 async fn statuses(proxy: &Proxy, key: &str, count: usize) -> Vec<u16> {

@@ -1,13 +1,13 @@
 use serde_json::{Value, json};
 
-use super::{limited, overview_when, statuses};
+use super::{limited, limiting, overview_when, sharing, statuses};
 use crate::support::redis::Redis;
 use crate::support::{Proxy, closed_port};
 
 #[tokio::test]
 async fn any_replica_shows_the_fleet_and_its_past_outlives_a_replica() {
     let redis = Redis::start();
-    let store = format!("redis: {{url: '{}', timeout: 10s}}", redis.url());
+    let store = sharing(&redis);
     let replica = || limited("rate: 3/hour", &store);
     let (first, second) = tokio::join!(replica(), replica());
     statuses(&first, "sesame", 4).await;
@@ -80,4 +80,29 @@ async fn trouble_with_redis_an_upstream_and_a_reload_shows() {
     assert_eq!(overview["redis"], "down");
     assert_eq!(overview["replicas"][0]["upstreams"][0]["breaker_open"], true);
     assert_eq!(proxy.metric("tidegate_upstream_breaker_open", &[("upstream", "api")]).await, 1.0);
+}
+
+#[tokio::test]
+async fn decisions_without_redis_are_in_the_total() {
+    let (nowhere, _reserved) = closed_port();
+    let proxy = limited("rate: 9/hour", &format!("redis: redis://{nowhere}")).await;
+    statuses(&proxy, "a", 2).await;
+    let overview = overview_when(&proxy, "", |seen| seen["limits"][0]["fallbacks"] == 2).await;
+    assert_eq!(overview["total"]["fallbacks"], 2);
+}
+
+#[tokio::test]
+async fn a_refused_client_is_shown_as_its_limit_is_now() {
+    let proxy = limited("rate: 0/s", "").await;
+    for (options, expected) in [
+        ("rate: 0/s, reveal_keys: true, shadow: true", json!(["sesame", true, 1])),
+        ("rate: 0/s, reveal_keys: true", json!(["sesame", false, 1])),
+        ("rate: 0/s", json!([null, false, 1])),
+        ("rate: 0/min", json!([null, false, 2])),
+    ] {
+        proxy.reload(&limiting(options, "")).await;
+        statuses(&proxy, "sesame", 1).await;
+        let shown = &overview_when(&proxy, "", |_| true).await["most_refused"][0];
+        assert_eq!(json!([shown["key"], shown["shadow"], shown["refusals"]]), expected, "{options}");
+    }
 }

@@ -25,7 +25,8 @@ impl Tool {
         Self { process, folder }
     }
 
-    fn output(&self) -> String {
+    /// Standard output and standard error so far.
+    pub fn output(&self) -> String {
         fs::read_to_string(self.folder.path().join("output")).unwrap()
     }
 

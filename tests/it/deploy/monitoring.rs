@@ -1,3 +1,5 @@
+//! The alerts and the Grafana dashboard, against a real Prometheus.
+
 use std::fs;
 use std::net::SocketAddr;
 use std::process::Command;

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
 
 use super::{Puppet, forwarding_to};
 use crate::support::{Echo, Proxy, Raw, closed_port, eventually};
@@ -82,7 +83,8 @@ async fn a_slow_upload_is_not_a_slow_upstream() {
         client.send("POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 2\r\n\r\na").await;
     }
     echo.await_requests(2).await;
-    tokio::time::sleep(std::time::Duration::from_millis(1100)).await;
+    // Only passing time makes the uploads slow, and a longer wait does no harm.
+    tokio::time::sleep(Duration::from_millis(1100)).await;
     drop(quitter);
     assert_eq!(slow.send("b").await.status().await, Some(200));
     eventually("both end", async || proxy.metric("tidegate_requests_total", &[]).await == 2.0).await;

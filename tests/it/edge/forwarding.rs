@@ -17,6 +17,12 @@ async fn warmed(puppet: &Puppet, proxy: &Proxy) -> (Raw, Raw) {
     (client, server)
 }
 
+async fn echo_with_a_short_timeout() -> (Echo, Proxy) {
+    let echo = Echo::start().await;
+    let proxy = Proxy::start(&forwarding_to(&format!("{{servers: {}, timeout: 1s}}", echo.url), "")).await;
+    (echo, proxy)
+}
+
 #[tokio::test]
 async fn one_upstream_connection_serves_responses_of_every_framing() {
     let (puppet, proxy) = Puppet::behind_proxy().await;
@@ -96,8 +102,7 @@ async fn a_client_that_hangs_up_frees_the_upstream() {
 
 #[tokio::test]
 async fn silence_is_504_before_the_head_and_a_cut_after_it() {
-    let echo = Echo::start().await;
-    let proxy = Proxy::start(&forwarding_to(&format!("{{servers: {}, timeout: 1s}}", echo.url), "")).await;
+    let (_echo, proxy) = echo_with_a_short_timeout().await;
     let mut client = Raw::connect(proxy.address).await;
     client.send("GET /?hold_body HTTP/1.1\r\nHost: a\r\n\r\n").await;
     assert_eq!(proxy.get("/?hold").await.status, 504);
@@ -106,8 +111,7 @@ async fn silence_is_504_before_the_head_and_a_cut_after_it() {
 
 #[tokio::test]
 async fn a_pause_in_an_upload_is_not_the_upstreams_silence() {
-    let echo = Echo::start().await;
-    let proxy = Proxy::start(&forwarding_to(&format!("{{servers: {}, timeout: 1s}}", echo.url), "")).await;
+    let (_echo, proxy) = echo_with_a_short_timeout().await;
     let mut client = Raw::connect(proxy.address).await;
     client.send("POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 2\r\n\r\na").await;
     // Each of these lasts a whole timeout.
@@ -132,7 +136,7 @@ async fn chunked_bodies_and_trailers_pass_both_ways_even_on_a_get() {
 async fn trailers_cannot_bring_in_forwarding_or_key_fields() {
     let puppet = Puppet::start().await;
     let limit = "limits: {l: {key: 'header:x-key', rate: 9/s, all_routes: true}}";
-    let proxy = crate::support::Proxy::start(&super::forwarding_to(&puppet.url, limit)).await;
+    let proxy = Proxy::start(&forwarding_to(&puppet.url, limit)).await;
     let head =
         "POST / HTTP/1.1\r\nHost: a\r\nTrailer: x-real-ip, x-key, x_key, sum\r\nTransfer-Encoding: chunked";
     let trailers = "x-real-ip: 192.0.2.1\r\nx-key: k\r\nx_key: k\r\nsum: 7";

@@ -11,7 +11,7 @@ use tonic::codec::{Codec, DecodeBuf, Decoder, EncodeBuf, Encoder};
 use tonic::transport::Endpoint;
 use tonic::{Code, Request, Response, Status, Streaming};
 
-use super::{Puppet, forwarding_to};
+use super::{Puppet, speaking_http2_to};
 use crate::support::Proxy;
 
 struct Text;
@@ -70,7 +70,7 @@ async fn shouting_behind_proxy() -> Proxy {
         let builder = hyper::server::conn::http2::Builder::new(TokioExecutor::new());
         builder.serve_connection(socket, service).await
     });
-    Proxy::start(&forwarding_to(&format!("{{servers: {url}, protocol: http2}}"), "workers: 1")).await
+    speaking_http2_to(&url).await
 }
 
 async fn client(proxy: &Proxy) -> tonic::client::Grpc<tonic::transport::Channel> {

@@ -7,19 +7,14 @@ use futures_util::future::join_all;
 use http::Response;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo};
-use tokio::net::TcpStream;
 
-use super::{Http2, Puppet, echo_behind_proxy, forwarding_to};
-use crate::support::{Echo, Proxy};
-
-async fn speaking_http2_to(url: &str) -> Proxy {
-    Proxy::start(&forwarding_to(&format!("{{servers: {url}, protocol: http2}}"), "workers: 1")).await
-}
+use super::{Http2, Puppet, echo_behind_proxy, speaking_http2_to};
+use crate::support::Echo;
 
 #[tokio::test]
 async fn an_http2_client_reaches_an_http1_server_with_a_host_and_one_cookie() {
     let (_echo, proxy) = echo_behind_proxy("").await;
-    let client = Http2::over(TcpStream::connect(proxy.address).await.unwrap()).await;
+    let client = Http2::connect(proxy.address).await;
     let seen = client.clone().get("/a?b", &[("cookie", "a=1"), ("cookie", "b=2")]).await.json();
     assert_eq!([&seen["version"], &seen["target"]], ["HTTP/1.1", "/a?b"]);
     assert_eq!([&seen["headers"]["host"][0], &seen["headers"]["cookie"][0]], ["api.test", "a=1; b=2"]);
@@ -29,7 +24,7 @@ async fn an_http2_client_reaches_an_http1_server_with_a_host_and_one_cookie() {
 #[tokio::test]
 async fn the_streams_of_one_connection_do_not_wait_for_each_other() {
     let (echo, proxy) = echo_behind_proxy("").await;
-    let client = Http2::over(TcpStream::connect(proxy.address).await.unwrap()).await;
+    let client = Http2::connect(proxy.address).await;
     let calls = join_all((0..50).map(|_| client.clone().get("/?hold", &[])));
     let (replies, ()) = tokio::join!(calls, async {
         echo.await_requests(50).await;

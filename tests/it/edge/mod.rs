@@ -2,21 +2,25 @@
 
 mod balancing;
 mod connections;
+mod diagnostics;
 mod forwarding;
 mod grpc;
 mod http2;
+mod http2_limits;
 mod refusals;
 mod reload;
 mod shutdown;
 mod tls;
 mod tunnels;
 
+use std::net::SocketAddr;
+
 use http::Request;
 use http_body_util::Empty;
 use hyper::client::conn::http2::SendRequest;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpStream};
 use tokio::time::timeout;
 
 use crate::support::{Echo, PATIENCE, Proxy, Raw, Reply};
@@ -32,6 +36,10 @@ async fn echo_behind_proxy(extra: &str) -> (Echo, Proxy) {
     let echo = Echo::start().await;
     let proxy = Proxy::start(&forwarding_to(&echo.url, extra)).await;
     (echo, proxy)
+}
+
+async fn speaking_http2_to(url: &str) -> Proxy {
+    Proxy::start(&forwarding_to(&format!("{{servers: {url}, protocol: http2}}"), "workers: 1")).await
 }
 
 /// An upstream whose every byte the test writes.
@@ -67,6 +75,10 @@ impl Puppet {
 struct Http2(SendRequest<Empty<bytes::Bytes>>);
 
 impl Http2 {
+    async fn connect(to: SocketAddr) -> Self {
+        Self::over(TcpStream::connect(to).await.unwrap()).await
+    }
+
     async fn over(stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static) -> Self {
         let handshake = hyper::client::conn::http2::handshake(TokioExecutor::new(), TokioIo::new(stream));
         let (sender, connection) = handshake.await.unwrap();

@@ -2,7 +2,6 @@
 
 use rustix::process::Signal;
 use tokio::io::AsyncReadExt;
-use tokio::net::TcpStream;
 
 use super::{GET, Http2, echo_behind_proxy};
 use crate::support::{Call, Raw, eventually};
@@ -13,7 +12,7 @@ async fn requests_in_flight_finish_and_idle_connections_close() {
     let mut idle = Raw::connect(proxy.address).await;
     idle.send(GET).await.status().await;
     let http1 = tokio::spawn(proxy.get("/?hold").into_future());
-    let http2 = Http2::over(TcpStream::connect(proxy.address).await.unwrap()).await;
+    let http2 = Http2::connect(proxy.address).await;
     let http2 = tokio::spawn(http2.get("/?hold", &[]));
     echo.await_requests(3).await;
     proxy.signal(Signal::TERM);

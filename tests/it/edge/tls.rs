@@ -13,7 +13,7 @@ use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
 use super::{Http2, forwarding_to};
-use crate::support::{Echo, Proxy, eventually};
+use crate::support::{Echo, Proxy, closed_port, eventually};
 
 /// Writes `STEM.crt` and `STEM.key` for `name`.
 fn issue(folder: &Path, stem: &str, name: &str) {
@@ -94,7 +94,7 @@ async fn an_https_upstream_is_verified() {
 
 #[tokio::test]
 async fn a_new_redis_authority_says_that_it_needs_a_restart() {
-    let (folder, (redis, _reserved)) = (TempDir::new().unwrap(), crate::support::closed_port());
+    let (folder, (redis, _reserved)) = (TempDir::new().unwrap(), closed_port());
     let authority = |name: &str| rcgen::generate_simple_self_signed([name.into()]).unwrap().cert.pem();
     fs::write(folder.path().join("ca.crt"), authority("old.test")).unwrap();
     let yaml = format!("redis: {{url: 'rediss://{redis}', ca_file: ca.crt}}\nroutes: {{respond: {{}}}}");

@@ -12,7 +12,8 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use bytes::Bytes;
 use http::header::{CONNECTION, UPGRADE};
-use http::{Request, Response};
+use http::request::Parts;
+use http::{HeaderValue, Request, Response};
 use http_body::Frame;
 use http_body_util::combinators::BoxBody;
 use http_body_util::{BodyExt, Full, StreamBody};
@@ -90,39 +91,17 @@ async fn serve(listener: TcpListener, state: Arc<State>) {
     }
 }
 
-async fn answer(
-    mut request: Request<Incoming>,
-    state: Arc<State>,
-) -> hyper::Result<Response<BoxBody<Bytes, Infallible>>> {
+type Answer = Response<BoxBody<Bytes, Infallible>>;
+
+async fn answer(request: Request<Incoming>, state: Arc<State>) -> hyper::Result<Answer> {
     let target = request.uri().path_and_query().unwrap().to_string();
     state.seen.lock().push(target.clone());
-    let mut response = Response::builder();
     if let Some(protocol) = request.headers().get(UPGRADE).cloned() {
-        let upgrade = hyper::upgrade::on(&mut request);
-        tokio::spawn(async {
-            let (mut from, mut to) = tokio::io::split(TokioIo::new(upgrade.await.unwrap()));
-            tokio::io::copy(&mut from, &mut to).await
-        });
-        let response = response.status(101).header(CONNECTION, "upgrade").header(UPGRADE, protocol);
-        return Ok(response.body(BoxBody::default()).unwrap());
+        return Ok(open_tunnel(request, protocol));
     }
     let (head, body) = request.into_parts();
-    let body = body.collect().await?.to_bytes();
-    let mut headers = BTreeMap::<_, Vec<_>>::new();
-    for (name, value) in &head.headers {
-        headers.entry(name.as_str()).or_default().push(String::from_utf8_lossy(value.as_bytes()));
-    }
-    let description = Bytes::from(
-        json!({
-            "method": head.method.as_str(),
-            "target": target,
-            "version": format!("{:?}", head.version),
-            "headers": headers,
-            "length": body.len(),
-            "body": String::from_utf8_lossy(&body[..body.len().min(1024)]),
-        })
-        .to_string(),
-    );
+    let description = describe(&head, &target, &body.collect().await?.to_bytes());
+    let mut response = Response::builder();
     let query = form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes());
     for (_, header) in query.filter(|(key, _)| key == "header") {
         let (name, value) = header.split_once(':').unwrap();
@@ -143,4 +122,30 @@ async fn answer(
     };
     let status = query.get("status").map_or(usual, |status| status);
     Ok(response.status(status).body(body).unwrap())
+}
+
+fn open_tunnel(request: Request<Incoming>, protocol: HeaderValue) -> Answer {
+    tokio::spawn(async {
+        let tunnel = TokioIo::new(hyper::upgrade::on(request).await.unwrap());
+        let (mut from, mut to) = tokio::io::split(tunnel);
+        tokio::io::copy(&mut from, &mut to).await
+    });
+    let response = Response::builder().status(101).header(CONNECTION, "upgrade").header(UPGRADE, protocol);
+    response.body(BoxBody::default()).unwrap()
+}
+
+fn describe(head: &Parts, target: &str, body: &[u8]) -> Bytes {
+    let mut headers = BTreeMap::<_, Vec<_>>::new();
+    for (name, value) in &head.headers {
+        headers.entry(name.as_str()).or_default().push(String::from_utf8_lossy(value.as_bytes()));
+    }
+    let description = json!({
+        "method": head.method.as_str(),
+        "target": target,
+        "version": format!("{:?}", head.version),
+        "headers": headers,
+        "length": body.len(),
+        "body": String::from_utf8_lossy(&body[..body.len().min(1024)]),
+    });
+    description.to_string().into()
 }

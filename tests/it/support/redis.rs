@@ -37,11 +37,8 @@ impl Redis {
         let (home, port) = (TempDir::new().unwrap(), spare_port());
         let file = home.path().join("redis.conf");
         let config = config.replace("$PORT", &port.to_string());
-        std::fs::write(
-            &file,
-            format!("port {port}\nbind 127.0.0.1\ndir {}\n{config}\n", home.path().display()),
-        )
-        .unwrap();
+        let place = format!("port {port}\nbind 127.0.0.1\ndir {}", home.path().display());
+        std::fs::write(&file, format!("{place}\n{config}\n")).unwrap();
         command.arg(file).args(flags).stdout(Stdio::null());
         let process = spawn(&mut command, port);
         Self { port, command, process, _home: home }
