@@ -6,9 +6,8 @@ use fantoccini::{Client, ClientBuilder, Locator};
 use hyper_util::client::legacy::connect::HttpConnector;
 use serde_json::{Value, json};
 
-use super::tool::Tool;
 use crate::support::redis::spare_port;
-use crate::support::{PATIENCE, eventually};
+use crate::support::{PATIENCE, Tool, eventually};
 
 pub struct Browser {
     page: Client,

@@ -1,7 +1,6 @@
 use std::process::Command;
 
-use super::tool::Tool;
-use crate::support::{Call, eventually};
+use crate::support::{Call, Tool, eventually};
 
 fn demo() -> Tool {
     Tool::start(Command::new(env!("CARGO_BIN_EXE_tidegate")).arg("demo"))

@@ -6,7 +6,6 @@ mod clients;
 mod dashboard;
 mod demo;
 mod overview;
-pub mod tool;
 
 use serde_json::Value;
 

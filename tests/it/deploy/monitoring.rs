@@ -8,9 +8,8 @@ use regex::Regex;
 use serde_json::{Value, json};
 
 use super::{documents, path, succeeds, text};
-use crate::admin::tool::Tool;
 use crate::support::redis::Redis;
-use crate::support::{Call, Proxy, eventually};
+use crate::support::{Call, Proxy, Tool, eventually};
 
 #[test]
 fn promtool_accepts_the_config_and_the_alerts_pass_their_tests() {

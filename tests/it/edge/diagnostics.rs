@@ -3,9 +3,8 @@
 use std::process::Command;
 
 use super::Http2;
-use crate::admin::tool::Tool;
-use crate::support::closed_port;
 use crate::support::redis::Redis;
+use crate::support::{Tool, closed_port};
 
 #[tokio::test]
 async fn no_log_level_prints_a_key_or_the_redis_password() {

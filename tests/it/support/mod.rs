@@ -4,12 +4,14 @@ mod client;
 mod echo;
 mod proxy;
 pub mod redis;
+mod tool;
 
 use std::time::Duration;
 
 pub use client::{Call, Raw, Reply};
 pub use echo::{Echo, closed_port};
 pub use proxy::Proxy;
+pub use tool::Tool;
 
 /// Generous, since tests share a loaded machine. Only a failing test waits this long.
 pub const PATIENCE: Duration = Duration::from_secs(30);

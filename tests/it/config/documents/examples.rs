@@ -12,9 +12,8 @@ use tidegate::config::SHIPPED;
 use tokio::time::timeout;
 
 use super::{in_repository, page, page_names};
-use crate::admin::tool::Tool;
 use crate::config::{folder_with, outcome, tidegate};
-use crate::support::{Call, Echo, PATIENCE, Proxy};
+use crate::support::{Call, Echo, PATIENCE, Proxy, Tool};
 
 /// How the commands begin that are run here.
 const RUN: &[&str] = &["tidegate ", "curl ", "cat ", "tail ", "source "];

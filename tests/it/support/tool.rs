@@ -7,7 +7,7 @@ use std::process::{Child, Command};
 use rustix::process::{Pid, Signal, kill_process_group};
 use tempfile::TempDir;
 
-use crate::support::eventually;
+use super::eventually;
 
 /// Runs in an empty folder. Dropping it kills it and its children.
 pub struct Tool {
