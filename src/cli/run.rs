@@ -63,13 +63,17 @@ impl Flags {
             "admin": self.admin,
             "redis": self.redis,
             "limits": {"limit": {"key": self.key, "rate": self.rate}},
-            "routes": {"upstream": self.upstream, "limits": "limit"},
+            // Here only a URL will do. On the route, it could be taken for a name.
+            "upstreams": {"upstream": self.upstream},
+            "routes": {"upstream": "upstream", "limits": "limit"},
         });
         let mut loaded = Config::parse(&file.to_string().replace('$', "$$"), Path::new("flags"))?;
         let config = &mut loaded.config;
+        let upstream = &mut config.upstreams[0];
+        let server = &upstream.servers[0];
+        upstream.name = server.to_string();
         // Named after the upstream, two services on one Redis keep separate counts.
-        let upstream = &config.upstreams[0].servers[0];
-        config.limits[0].name = format!("{}:{}", upstream.host, upstream.port);
+        config.limits[0].name = format!("{}:{}", server.host, server.port);
         config.sources.clear();
         Ok(loaded)
     }

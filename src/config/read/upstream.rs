@@ -161,7 +161,11 @@ fn servers(list: &Node) -> Result<Vec<Server>> {
 fn server(node: &Node) -> Result<Server> {
     let malformed =
         || node.error("not an upstream's URL; write it like http://127.0.0.1:3000 or https://api.internal");
-    let url = Url::parse(node.text()?)
+    let text = node.text()?;
+    if !text.contains("://") {
+        return Err(node.error("the URL lacks http:// or https://; write it like http://127.0.0.1:3000"));
+    }
+    let url = Url::parse(text)
         .ok()
         .filter(|url| ["http", "https"].contains(&url.scheme()))
         .ok_or_else(malformed)?;
