@@ -27,12 +27,12 @@ mod layer;
 mod limit;
 mod store;
 
-pub use crate::config::{Budget, OnStoreFailure, Period, Policy, Rate, Redis, Scope};
+pub use crate::config::{Budget, InvalidRedis, OnStoreFailure, Period, Policy, Rate, Redis, Scope};
 pub use crate::limit::SetupError;
 pub use crate::proxy::Body;
 pub use layer::{LimitLayer, LimitService};
 pub use limit::{Admitted, Denied, Key, Limit};
-pub use store::{InvalidLimit, Store};
+pub use store::{InvalidLimit, OpenError, Store};
 
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/library.md")]

@@ -1,13 +1,24 @@
 //! Where limits keep their counts.
 
-use super::{Budget, Limit, Policy, Redis, SetupError};
+use super::{Budget, InvalidRedis, Limit, Policy, Redis, SetupError};
 use crate::clock::Clock;
-use crate::config::{DEFAULT_MAX_LOCAL_KEYS, MAX_SPAN, Span};
+use crate::config::{DEFAULT_MAX_LOCAL_KEYS, MAX_SPAN, Span, check_name};
 use crate::limit::{Limiter, Rule};
 
 /// This process's memory, or a Redis. Clones share their counts and connections.
 #[derive(Clone)]
 pub struct Store(Limiter);
+
+/// Why a [`Store`] on Redis did not open. Waiting mends neither, and neither holds the password.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum OpenError {
+    /// A configuration file would be refused for these settings. No connection was tried.
+    #[error(transparent)]
+    Invalid(#[from] InvalidRedis),
+    /// The settings are well formed, but do not work.
+    #[error(transparent)]
+    Setup(#[from] SetupError),
+}
 
 /// A limit that cannot be counted as it was described.
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -22,12 +33,13 @@ impl Store {
 
     /// Counts in the Redis at `url`. A wrong URL or password is an error. A Redis that is down is
     /// not: each limit follows its [`Policy::on_store_failure`] until it is back.
-    pub async fn redis(url: &str) -> Result<Self, SetupError> {
+    pub async fn redis(url: &str) -> Result<Self, OpenError> {
         Self::redis_with(&Redis::at(url)).await
     }
 
     /// The same, with a prefix, timeout or certificate authority of your own.
-    pub async fn redis_with(redis: &Redis) -> Result<Self, SetupError> {
+    pub async fn redis_with(redis: &Redis) -> Result<Self, OpenError> {
+        redis.check()?;
         let limiter = Limiter::with_redis(redis, DEFAULT_MAX_LOCAL_KEYS, Clock::system())?;
         limiter.ready().await?;
         Ok(Self(limiter))
@@ -38,21 +50,30 @@ impl Store {
         self.limit_with(name, budget, Policy::default())
     }
 
-    /// The same with a queue, a ban or another answer to a failing Redis.
+    /// The same with a queue, a ban or another answer to a failing Redis. As in a configuration
+    /// file, an option that would have no effect is an error.
     pub fn limit_with(&self, name: &str, budget: Budget, policy: Policy) -> Result<Limit, InvalidLimit> {
-        let fits_a_name = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
-        if name.is_empty() || !name.chars().all(fits_a_name) {
-            return Err(InvalidLimit("a name is made of letters, digits, `-`, `_` and `.`".into()));
-        }
-        if policy.max_wait.max(policy.ban) > MAX_SPAN {
-            return Err(InvalidLimit(format!("a wait or a ban is at most {}", Span(MAX_SPAN))));
-        }
+        check_name(name).map_err(InvalidLimit)?;
         budget.check_bounds().map_err(|why| InvalidLimit(why.to_string()))?;
+        check_policy(&policy, &budget).map_err(InvalidLimit)?;
         Ok(Limit::new(self.0.clone(), name, Rule::new(name, &budget, policy)))
     }
 
     /// Returns permits held in advance to Redis. Without it they are lost until their window ends.
     pub async fn shutdown(&self) {
         self.0.shutdown().await;
+    }
+}
+
+fn check_policy(policy: &Policy, budget: &Budget) -> Result<(), String> {
+    if policy.max_wait.max(policy.ban) > MAX_SPAN {
+        return Err(format!("a wait or a ban is at most {}", Span(MAX_SPAN)));
+    }
+    if policy.refundable {
+        return Err("`refundable` is for the proxy; the library cannot settle such a charge".into());
+    }
+    match policy.idle_options(budget).iter().find(|option| option.is_set) {
+        Some(option) => Err(format!("`{}` has no effect {}", option.key, option.because)),
+        None => Ok(()),
     }
 }

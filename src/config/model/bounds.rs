@@ -10,11 +10,23 @@ pub const MAX_PERMITS: u64 = 1_000_000_000_000;
 /// The longest window, ban, wait, warm-up or time for a bucket to refill. It keeps every moment
 /// exact in the doubles that Redis scripts count with.
 pub const MAX_SPAN: Duration = Duration::from_secs(10 * 366 * 86_400);
+const MIN_SPAN: Duration = Duration::from_millis(1);
 /// A `sliding_log` stores each permit, so its N is bounded.
 const MAX_LOG_PERMITS: u64 = 100_000_000;
 /// A `sliding_log` writes each permit of a request's cost, so that is bounded too.
 pub const MAX_LOG_COST: u64 = 1_000;
 pub const MAX_LIMITS_PER_ROUTE: usize = 32;
+
+/// For a span that cannot be switched off, such as a timeout.
+pub(crate) fn check_span(span: Duration) -> Result<(), String> {
+    if span < MIN_SPAN {
+        Err(format!("is too short; the least is {}", Span(MIN_SPAN)))
+    } else if span > MAX_SPAN {
+        Err(format!("spans too long; the most is {}", Span(MAX_SPAN)))
+    } else {
+        Ok(())
+    }
+}
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum OutOfBounds {
@@ -24,6 +36,8 @@ pub(crate) enum OutOfBounds {
     LogPermits,
     #[error("a window is a whole number of milliseconds, from 1ms to {}", Span(MAX_SPAN))]
     Window,
+    #[error("a burst is at least 1; to refuse everything, set a rate of 0")]
+    NoBurst,
     #[error("a warm-up is at most {}", Span(MAX_SPAN))]
     Warmup,
     #[error("the burst would take over {} to refill at {}; lower it or raise the rate", Span(MAX_SPAN), .0)]
@@ -40,6 +54,7 @@ impl Budget {
         match *self {
             Self::SlidingLog(_) if rate.permits > MAX_LOG_PERMITS => Err(OutOfBounds::LogPermits),
             Self::LeakyBucket { warmup, .. } if warmup > MAX_SPAN => Err(OutOfBounds::Warmup),
+            _ if self.capacity() == 0 && rate.permits > 0 => Err(OutOfBounds::NoBurst),
             _ if rate.millis_to_refill(self.capacity()) > MAX_SPAN.as_millis() => {
                 Err(OutOfBounds::Refill(rate))
             }

@@ -10,7 +10,7 @@ use http::HeaderName;
 use ipnet::IpNet;
 use jiff::tz::TimeZone;
 
-use super::Target;
+use super::{Policy, Target};
 use crate::fingerprint::Fingerprint;
 use crate::normal::{host, path};
 
@@ -110,36 +110,6 @@ pub enum Period {
     /// From Monday.
     Week,
     Month,
-}
-
-/// How a budget is enforced.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Policy {
-    pub scope: Scope,
-    pub on_store_failure: OnStoreFailure,
-    /// Zero refuses at once.
-    pub max_wait: Duration,
-    /// Zero bans nobody.
-    pub ban: Duration,
-    pub shadow: bool,
-    /// A charge is undecided until the response is known: set by `count_status`.
-    pub refundable: bool,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub enum Scope {
-    #[default]
-    Shared,
-    Local,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub enum OnStoreFailure {
-    #[default]
-    Local,
-    Share,
-    Allow,
-    Deny,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

@@ -2,6 +2,9 @@
 
 mod bounds;
 mod limit;
+mod name;
+mod policy;
+mod redis;
 mod route;
 mod upstream;
 
@@ -15,6 +18,9 @@ use ipnet::IpNet;
 
 pub use bounds::*;
 pub use limit::*;
+pub(crate) use name::*;
+pub use policy::*;
+pub use redis::*;
 pub use route::*;
 pub use upstream::*;
 
@@ -62,28 +68,6 @@ pub struct Certificate {
 pub struct Admin {
     pub address: SocketAddr,
     pub token: Option<Secret>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Redis {
-    /// `redis`, `redis-cluster` or `redis-sentinel`, or the same with `rediss` for TLS.
-    pub url: Secret,
-    /// Holds no brace, which would move the hash tag, and no `:limit:`.
-    pub prefix: String,
-    pub timeout: Duration,
-    pub ca_file: Option<PathBuf>,
-}
-
-impl Redis {
-    /// The Redis at `url`, with the default prefix and timeout.
-    pub fn at(url: impl Into<String>) -> Self {
-        Self {
-            url: Secret(url.into()),
-            prefix: "tidegate:".into(),
-            timeout: Duration::from_millis(250),
-            ca_file: None,
-        }
-    }
 }
 
 /// How a request's address is found.

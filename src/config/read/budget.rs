@@ -40,7 +40,7 @@ impl<'a> Terms<'a> {
         let amount = limit.one_of(&["rate", "concurrency"])?;
         let algorithm = if amount.key() == "concurrency" {
             limit.forbid(
-                &["algorithm", "ban", "count_status"],
+                &["algorithm"],
                 "on a concurrency limit; remove it, or add a rate limit beside this one",
             )?;
             Algorithm::Concurrency
@@ -63,14 +63,7 @@ impl<'a> Terms<'a> {
     pub fn max_wait(&self) -> Result<Duration> {
         let default = match self.algorithm {
             Algorithm::LeakyBucket => Duration::from_millis(500),
-            Algorithm::TokenBucket | Algorithm::Concurrency => Duration::ZERO,
-            _ => {
-                self.limit.forbid(
-                    &["max_wait"],
-                    "on a window, which has no queue; use `algorithm: leaky_bucket` or `token_bucket`",
-                )?;
-                Duration::ZERO
-            }
+            _ => Duration::ZERO,
         };
         self.limit.or("max_wait", default, Node::duration_or_off)
     }

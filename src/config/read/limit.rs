@@ -15,7 +15,9 @@ use super::upstream::Upstreams;
 use crate::config::error::{Result, suggest};
 use crate::config::vocabulary::{EXEMPT, LIMIT, OVERRIDE, TARGET};
 use crate::config::yaml::{Fields, Node};
-use crate::config::{KeyPart, Limit, Members, OnMissingKey, OnStoreFailure, Override, Policy, Scope};
+use crate::config::{
+    Budget, IdleOption, KeyPart, Limit, Members, OnMissingKey, OnStoreFailure, Override, Policy, Scope,
+};
 
 const MAX_KEY_PARTS: usize = 16;
 
@@ -45,7 +47,7 @@ fn limit(fields: Fields<'_>, upstreams: &mut Upstreams<'_>, files: &mut Files) -
     let first_part = &key[0];
     let terms = Terms::read(fields)?;
     let budget = terms.budget(fields)?;
-    let policy = policy(fields, terms.max_wait()?)?;
+    let policy = policy(fields, &budget, terms.max_wait()?)?;
     let mut plan_names = HashSet::new();
     let overrides = fields.list("overrides", |node| {
         let plan = plan(node, plan_names.len() + 1, &terms, first_part, files)?;
@@ -73,7 +75,7 @@ fn limit(fields: Fields<'_>, upstreams: &mut Upstreams<'_>, files: &mut Files) -
     })
 }
 
-fn policy(fields: Fields<'_>, max_wait: Duration) -> Result<Policy> {
+fn policy(fields: Fields<'_>, budget: &Budget, max_wait: Duration) -> Result<Policy> {
     use OnStoreFailure::{Allow, Deny, Local, Share};
     let policy = Policy {
         scope: fields.or("scope", Scope::Shared, |node| {
@@ -87,17 +89,11 @@ fn policy(fields: Fields<'_>, max_wait: Duration) -> Result<Policy> {
         shadow: fields.flag("shadow")?,
         refundable: fields.get("count_status").is_some(),
     };
-    if policy.scope == Scope::Local {
-        fields.forbid(&["on_store_failure"], "with `scope: local`, which never asks Redis; remove one")?;
+    for IdleOption { key, because, fix, .. } in policy.idle_options(budget) {
+        fields.forbid(&[key], &format!("{because}; {fix}"))?;
     }
     if policy.shadow {
         fields.forbid(&["on_limit"], "with `shadow`, which never refuses; remove one")?;
-    }
-    if !max_wait.is_zero() {
-        fields.forbid(
-            &["count_status"],
-            "on a limit that queues, as a wait cannot be refunded; set `max_wait: 0s`",
-        )?;
     }
     Ok(policy)
 }

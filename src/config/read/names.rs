@@ -2,22 +2,12 @@
 
 use indexmap::IndexMap;
 
+use crate::config::check_name;
 use crate::config::error::{Result, quoted, suggest};
 use crate::config::yaml::{Fields, Node};
 
-pub const MAX_NAME_LENGTH: usize = 128;
-
-/// Names go into metric labels, response headers and Redis keys, where these characters are syntax.
-pub fn fits_a_name(c: char) -> bool {
-    !c.is_control() && !"\"\\{}".contains(c)
-}
-
 pub fn checked(name: &str, node: &Node) -> Result<String> {
-    if name.trim().is_empty() || name.chars().count() > MAX_NAME_LENGTH || !name.chars().all(fits_a_name) {
-        return Err(node.error(format!(
-            "a name is 1 to {MAX_NAME_LENGTH} printable characters, without \", \\, {{ or }}"
-        )));
-    }
+    check_name(name).map_err(|why| node.error(why))?;
     Ok(name.into())
 }
 

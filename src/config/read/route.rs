@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use http::{Method, StatusCode};
 
 use super::limit::Limits;
-use super::names::{self, MAX_NAME_LENGTH};
+use super::names;
 use super::response::header_edits;
 use super::upstream::Upstreams;
 use super::{charges, pattern};
@@ -13,7 +13,9 @@ use crate::config::error::Result;
 use crate::config::units::parse_size;
 use crate::config::vocabulary::ROUTE;
 use crate::config::yaml::{Fields, Node};
-use crate::config::{HeaderEdits, HostPattern, PathPattern, Route, Segment, Target};
+use crate::config::{
+    HeaderEdits, HostPattern, MAX_NAME_LENGTH, PathPattern, Route, Segment, Target, fits_a_name,
+};
 
 pub fn routes(list: &Node, limits: &mut Limits<'_>, upstreams: &mut Upstreams<'_>) -> Result<Vec<Route>> {
     let mut routes = list.one_or_more(|node| route(node.fields(&ROUTE)?, limits, upstreams))?;
@@ -95,7 +97,7 @@ fn name_uniquely(routes: &mut [Route], nodes: &[Node]) -> Result<()> {
     }
     for (index, route) in routes.iter_mut().enumerate().filter(|(_, route)| route.name.is_empty()) {
         let matched = route.pattern().to_string();
-        route.name = matched.chars().filter(|&c| names::fits_a_name(c)).take(MAX_NAME_LENGTH).collect();
+        route.name = matched.chars().filter(|&c| fits_a_name(c)).take(MAX_NAME_LENGTH).collect();
         while taken.insert(route.name.clone(), 0).is_some() {
             route.name += &format!(" #{}", index + 1);
         }

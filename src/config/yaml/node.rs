@@ -4,8 +4,9 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use super::MERGE_KEY;
+use crate::config::check_span;
 use crate::config::error::{Mistake, Result, nearest, quoted, suggest};
-use crate::config::units::{Span, parse_count, parse_duration};
+use crate::config::units::{parse_count, parse_duration};
 use crate::config::vocabulary::Section;
 
 pub struct Node {
@@ -185,11 +186,7 @@ impl Node {
     }
 
     pub fn duration(&self) -> Result<Duration> {
-        const SHORTEST: Duration = Duration::from_millis(1);
-        self.parsed(|text| match parse_duration(text)? {
-            span if span < SHORTEST => Err(format!("is too short; the least is {}", Span(SHORTEST))),
-            span => Ok(span),
-        })
+        self.parsed(|text| parse_duration(text).and_then(|span| check_span(span).map(|()| span)))
     }
 }
 

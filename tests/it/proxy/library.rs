@@ -4,7 +4,10 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use http::{Request, Response};
-use tidegate::embed::{Budget, Denied, Key, LimitLayer, Rate, Redis as RedisSettings, Store};
+use tidegate::embed::{
+    Budget, Denied, Key, LimitLayer, OnStoreFailure, OpenError, Policy, Rate, Redis as RedisSettings, Scope,
+    Store,
+};
 use tower::{Layer, ServiceExt, service_fn};
 
 use super::{Site, one_limit};
@@ -47,6 +50,9 @@ fn a_limit_that_cannot_be_counted_is_refused() {
     let rate = |permits, window| Rate { permits, window };
     for (name, budget, words) in [
         ("{l}", daily(1), "a name"),
+        (" ", daily(1), "a name"),
+        (&"l".repeat(129), daily(1), "a name"),
+        ("l", Budget::TokenBucket { rate: rate(1, DAY), burst: 0 }, "a burst is at least 1"),
         ("l", daily(u64::MAX), "at most 1000000000000"),
         ("l", Budget::Concurrency(u64::MAX), "at most 1000000000000"),
         ("l", Budget::TokenBucket { rate: rate(u64::MAX, DAY), burst: 1 }, "at most 1000000000000"),
@@ -59,6 +65,56 @@ fn a_limit_that_cannot_be_counted_is_refused() {
     ] {
         let error = Store::memory().limit(name, budget).err().expect(words);
         assert!(error.to_string().contains(words), "{error}");
+    }
+}
+
+#[test]
+fn a_limit_may_have_the_name_that_run_gives_its_own() {
+    for name in ["127.0.0.1:3000", "api.internal:443", "::1:3000"] {
+        assert!(Store::memory().limit(name, daily(1)).is_ok(), "{name}");
+    }
+}
+
+#[test]
+fn an_option_is_refused_only_where_it_has_no_effect() {
+    let plain = Policy::default();
+    let (queue, ban) = (Policy { max_wait: DAY, ..plain }, Policy { ban: DAY, ..plain });
+    let deny = Policy { on_store_failure: OnStoreFailure::Deny, ..plain };
+    let local = |policy| Policy { scope: Scope::Local, ..policy };
+    for (budget, policy, words) in [
+        (daily(1), queue, "`max_wait` has no effect on a window"),
+        (Budget::Concurrency(1), ban, "`ban` has no effect on a concurrency limit"),
+        (daily(1), local(deny), "`on_store_failure` has no effect"),
+        (daily(1), Policy { refundable: true, ..plain }, "`refundable` is for the proxy"),
+        (daily(1), Policy { ban: Duration::MAX, ..plain }, "at most"),
+    ] {
+        let error = Store::memory().limit_with("l", budget, policy).err().expect(words);
+        assert!(error.to_string().contains(words), "{error}");
+    }
+
+    let bucket = Budget::TokenBucket { rate: Rate { permits: 1, window: DAY }, burst: 1 };
+    for (budget, policy) in
+        [(bucket, queue), (Budget::Concurrency(1), queue), (daily(1), local(ban)), (daily(1), deny)]
+    {
+        assert!(Store::memory().limit_with("l", budget, policy).is_ok(), "{policy:?}");
+    }
+}
+
+#[tokio::test]
+async fn redis_settings_that_a_file_could_not_have_are_refused() {
+    let redis = Redis::start();
+    let good = || RedisSettings::at(redis.url());
+    for (settings, words) in [
+        (RedisSettings { prefix: "{a}".into(), ..good() }, "prefix: has a brace"),
+        (RedisSettings { prefix: "a:limit".into(), ..good() }, "prefix: holds `:limit:`"),
+        (RedisSettings { timeout: Duration::ZERO, ..good() }, "timeout: is too short"),
+        (RedisSettings { timeout: Duration::MAX, ..good() }, "timeout: spans too long"),
+        (RedisSettings { ca_file: Some("ca.pem".into()), ..good() }, "ca_file: has no effect without TLS"),
+        (RedisSettings::at(redis.url() + "?password=SECRET"), "url: the URL has an unknown parameter"),
+    ] {
+        let error = Store::redis_with(&settings).await.err().expect(words);
+        assert!(matches!(error, OpenError::Invalid(_)), "{error:?}");
+        assert!(error.to_string().contains(words) && !format!("{error:?}").contains("SECRET"), "{error}");
     }
 }
 

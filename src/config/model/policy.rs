@@ -1,0 +1,80 @@
+//! How a budget is enforced, and which options go together. The file and the library both answer
+//! to that.
+
+use std::time::Duration;
+
+use super::Budget;
+
+/// How a budget is enforced.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Policy {
+    pub scope: Scope,
+    pub on_store_failure: OnStoreFailure,
+    /// Zero refuses at once.
+    pub max_wait: Duration,
+    /// Zero bans nobody.
+    pub ban: Duration,
+    pub shadow: bool,
+    /// A charge is undecided until the response is known: set by `count_status`.
+    pub refundable: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Scope {
+    #[default]
+    Shared,
+    Local,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum OnStoreFailure {
+    #[default]
+    Local,
+    Share,
+    Allow,
+    Deny,
+}
+
+/// An option that would have no effect beside the others, so that setting it is a mistake.
+pub(crate) struct IdleOption {
+    /// Its key in the file.
+    pub key: &'static str,
+    /// Whether it differs from the default. A file may not even spell the default out.
+    pub is_set: bool,
+    /// Completes "has no effect".
+    pub because: &'static str,
+    /// What to write in the file.
+    pub fix: &'static str,
+}
+
+impl Policy {
+    pub(crate) fn idle_options(&self, budget: &Budget) -> Vec<IdleOption> {
+        let max_wait = ("max_wait", !self.max_wait.is_zero());
+        let ban = ("ban", !self.ban.is_zero());
+        let count_status = ("count_status", self.refundable);
+        let on_store_failure = ("on_store_failure", self.on_store_failure != OnStoreFailure::default());
+
+        let mut options = Vec::new();
+        let mut idle = |(key, is_set), because, fix| options.push(IdleOption { key, is_set, because, fix });
+        match budget {
+            Budget::TokenBucket { .. } | Budget::LeakyBucket { .. } => {}
+            Budget::Concurrency(_) => {
+                for option in [ban, count_status] {
+                    idle(option, "on a concurrency limit", "remove it, or add a rate limit beside this one");
+                }
+            }
+            _ => idle(
+                max_wait,
+                "on a window, which has no queue",
+                "use `algorithm: leaky_bucket` or `token_bucket`",
+            ),
+        }
+        if self.scope == Scope::Local {
+            idle(on_store_failure, "with `scope: local`, which never asks Redis", "remove one");
+        }
+        if !self.max_wait.is_zero() {
+            idle(count_status, "on a limit that queues, as a wait cannot be refunded", "set `max_wait: 0s`");
+        }
+        options
+    }
+}
