@@ -4,7 +4,6 @@
 //! of the parts is a stored format.
 
 use std::fmt;
-use std::num::ParseIntError;
 use std::str::FromStr;
 
 use sha2::{Digest, Sha256};
@@ -45,11 +44,19 @@ impl fmt::Debug for Fingerprint {
     }
 }
 
+#[derive(Debug, PartialEq, thiserror::Error)]
+#[error("a fingerprint is 32 hexadecimal digits")]
+pub struct NotAFingerprint;
+
 impl FromStr for Fingerprint {
-    type Err = ParseIntError;
+    type Err = NotAFingerprint;
 
     fn from_str(hex: &str) -> Result<Self, Self::Err> {
-        u128::from_str_radix(hex, 16).map(|bits| Self(bits.to_be_bytes()))
+        // `from_str_radix` alone takes a sign and any number of digits.
+        if hex.len() != 32 || !hex.bytes().all(|digit| digit.is_ascii_hexdigit()) {
+            return Err(NotAFingerprint);
+        }
+        u128::from_str_radix(hex, 16).map(|bits| Self(bits.to_be_bytes())).map_err(|_| NotAFingerprint)
     }
 }
 
@@ -76,5 +83,21 @@ impl KeyHasher {
     pub fn finish(self) -> Fingerprint {
         let digest = self.0.finalize();
         Fingerprint(std::array::from_fn(|at| digest[at]))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_32_hexadecimal_digits_parse() {
+        let client = Fingerprint::of("a");
+        let hex = client.to_string();
+        assert_eq!((hex.parse(), hex.to_uppercase().parse()), (Ok(client), Ok(client)));
+        let short = &hex[1..];
+        for text in ["", short, &format!("+{short}"), &format!("g{short}"), &format!("0{hex}")] {
+            assert_eq!(text.parse::<Fingerprint>(), Err(NotAFingerprint), "{text}");
+        }
     }
 }

@@ -179,9 +179,7 @@ impl Query {
         let mut who = match &self.fingerprint {
             None => rulebook.typed_client(limit, &self.key).map_err(|why| invalid(&why.to_string()))?,
             Some(hex) if self.key.is_empty() => {
-                let is_whole = hex.len() == 32 && hex.bytes().all(|digit| digit.is_ascii_hexdigit());
-                let client = hex.parse().ok().filter(|_| is_whole);
-                let client = client.ok_or_else(|| invalid("a fingerprint is 32 hexadecimal digits"))?;
+                let client = hex.parse::<Fingerprint>().map_err(|why| invalid(&why.to_string()))?;
                 let plan = limit.plan_by_fingerprint(client, None);
                 TypedClient { client, plan: plan.unwrap_or(0), exempt: plan.is_none() }
             }
