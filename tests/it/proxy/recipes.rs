@@ -4,7 +4,7 @@ use futures_util::future::join_all;
 
 use super::{Site, on_both_stores};
 use crate::config::{outcome, tidegate};
-use crate::support::eventually;
+use crate::support::{Reply, eventually};
 
 fn recipe(title: &str) -> &'static str {
     let page = include_str!("../../../docs/recipes.md");
@@ -67,10 +67,22 @@ async fn shielding_a_fragile_backend() {
 #[tokio::test]
 async fn a_monthly_quota() {
     on_both_stores(recipe("A monthly quota"), async |site| {
-        let call = |target| site.get(target).header("authorization", "Bearer a");
-        assert_eq!(call("/").await.header("x-ratelimit-remaining"), Some("9999"));
-        assert_eq!(site.admits(21, || call("/exports")).await, 19);
-        assert!(call("/").await.header("ratelimit").unwrap().starts_with(r#""monthly";a=498;"#));
+        let reset = |reply: &Reply| reply.header("x-ratelimit-reset").unwrap().parse::<u64>().unwrap();
+        // The month may end under the first client, but then not under the second.
+        for token in ["Bearer a", "Bearer b"] {
+            let call = |target| site.get(target).header("authorization", token);
+            let first = call("/").await;
+            assert_eq!(first.header("x-ratelimit-remaining"), Some("9999"));
+            let exports = site.admits(21, || call("/exports")).await;
+            let last = call("/").await;
+            let is_same_month = reset(&last) < reset(&first) + 86_400;
+            if is_same_month {
+                assert_eq!(exports, 19);
+                assert!(last.header("ratelimit").unwrap().starts_with(r#""monthly";a=498;"#));
+                return;
+            }
+        }
+        panic!("the month ended twice");
     })
     .await;
 }
