@@ -9,6 +9,7 @@ use std::collections::{BTreeMap, BinaryHeap};
 use std::io::{self, BufRead, BufReader, Read};
 
 use flate2::bufread::MultiGzDecoder;
+use memchr::memchr;
 
 use super::event::{Event, Interpreter};
 use super::line::Parser;
@@ -58,6 +59,11 @@ impl Log {
         Ok(!line.is_empty())
     }
 
+    /// The file and number of the last line read.
+    fn place(&self) -> String {
+        format!("{}:{}", self.name, self.lines)
+    }
+
     /// Whether a line not yet read may still come before the earliest event, and there is room for it.
     fn needs_more(&self, most_held: usize) -> bool {
         let Some(earliest) = self.earliest() else { return true };
@@ -80,6 +86,7 @@ pub struct Merge<'a> {
     late: u64,
     skipped: u64,
     first_skipped: Option<String>,
+    first_with_bare_cr: Option<String>,
     warnings: Vec<String>,
 }
 
@@ -96,6 +103,7 @@ impl<'a> Merge<'a> {
             late: 0,
             skipped: 0,
             first_skipped: None,
+            first_with_bare_cr: None,
             warnings: Vec::new(),
         };
         (0..merge.logs.len()).for_each(|index| merge.read_ahead(index));
@@ -130,10 +138,16 @@ impl<'a> Merge<'a> {
                 log.reader = None;
                 break;
             }
+            // Lines that end in CR alone arrive as one, which would pass for the first of them.
+            if memchr(b'\r', self.line.trim_ascii()).is_some() {
+                self.skipped += 1;
+                self.first_with_bare_cr.get_or_insert_with(|| log.place());
+                continue;
+            }
             let Some(request) = self.parser.parse(&self.line) else {
                 if !self.line.trim_ascii().is_empty() {
                     self.skipped += 1;
-                    self.first_skipped.get_or_insert_with(|| format!("{}:{}", log.name, log.lines));
+                    self.first_skipped.get_or_insert_with(|| log.place());
                 }
                 continue;
             };
@@ -168,6 +182,11 @@ impl<'a> Merge<'a> {
         if let Some(place) = self.first_skipped {
             warn(format!(
                 "{place} is the first line that is no request in the common, combined or Tidegate JSON format"
+            ));
+        }
+        if let Some(place) = self.first_with_bare_cr {
+            warn(format!(
+                "{place} is the first line skipped for a carriage return inside it; lines must end in LF or CRLF"
             ));
         }
         if self.late > 0 {

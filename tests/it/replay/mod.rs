@@ -108,6 +108,17 @@ fn bad_lines_and_a_cut_archive_are_not_fatal() {
 }
 
 #[test]
+fn a_log_whose_lines_end_in_cr_alone_is_skipped_with_a_warning() {
+    // The longer one is past the most that is read of a line.
+    for count in [2, 5000] {
+        let report = run(&config("l: {rate: 9/s}"), &[at(0..count).replace('\n', "\r")]);
+        assert_eq!((report.requests, report.skipped_lines), (0, 1));
+        let [warning] = &report.warnings[..] else { panic!("{:?}", report.warnings) };
+        assert!(warning.starts_with("log:1 ") && warning.contains("LF or CRLF"), "{warning}");
+    }
+}
+
+#[test]
 fn logs_are_merged_by_time_in_whatever_order_they_are_named() {
     let hours = |hour: u32, offset: u32| at((0..60).map(|minute| hour * 3600 + minute * 60 + offset));
     let logs = [
