@@ -47,7 +47,7 @@ enum Action {
         #[arg(value_parser = parse_duration)]
         span: Duration,
     },
-    /// Lift a ban
+    /// Lift a ban, but keep what the client has used; `reset` forgets both
     Unban(Who),
 }
 
