@@ -2,7 +2,7 @@
 -- number of the slice in which it returns, and a 40-bit count. Slices are numbered from `born`.
 local slices = {}
 
-local pack, unpack_from, ceil = struct.pack, struct.unpack, math.ceil
+local pack, unpack_from = struct.pack, struct.unpack
 local SLICES, RUN, RUN_SIZE, MOST = 100, '<BI5', 6, 2 ^ 40 - 1
 
 -- Fewer than 256 slices are ever in use, so the low byte places a run against the last.
@@ -54,8 +54,8 @@ end
 
 function slices.add(s, terms, permits, returns)
   local width = terms.window / SLICES
-  local slice = ceil((returns - s.born) / width)
-  local ends = s.born + slice * width
+  local ends = returns + (s.born - returns) % width
+  local slice = (ends - s.born) / width
   if ends > s.ends then
     s.used, s.ends, s.tail = s.used + permits, ends, s.tail .. pack(RUN, slice % 256, permits)
   else

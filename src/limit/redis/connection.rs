@@ -118,7 +118,7 @@ impl Connection {
     }
 
     pub async fn command(&self, name: &'static str, arguments: Vec<Value>) -> Result<Value, CallError> {
-        Ok(self.client.custom(named(name), arguments).await?)
+        Ok(self.send(name, arguments, false).await?)
     }
 
     /// With `asking`, the server may use a slot that it is still importing.
@@ -143,10 +143,15 @@ impl Connection {
         }
     }
 
+    /// fred's futures take 7 kB, which every caller would copy if they were not boxed.
     async fn send(&self, name: &'static str, words: Vec<Value>, asking: bool) -> Result<Value, FredError> {
-        if !asking {
-            return self.client.custom(named(name), words).await;
+        match asking {
+            true => Box::pin(self.send_asking(name, words)).await,
+            false => Box::pin(self.client.custom(named(name), words)).await,
         }
+    }
+
+    async fn send_asking(&self, name: &'static str, words: Vec<Value>) -> Result<Value, FredError> {
         let together = self.client.pipeline();
         let () = together.custom(named("ASKING"), Vec::<Value>::new()).await?;
         let () = together.custom(named(name), words).await?;

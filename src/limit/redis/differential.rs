@@ -135,6 +135,34 @@ async fn lua_and_rust_agree_on_random_batches() {
     assert_eq!(lua.server.cli(&["eval", never_expiring, "0"]), "0");
 }
 
+/// Such takes share a record, and new clients among them share a result.
+#[tokio::test]
+async fn lua_and_rust_agree_on_runs_of_new_and_known_clients() {
+    let lua = Lua::start().await;
+    let mut random = Rng::with_seed(1);
+    for (index, budget) in every_algorithm(rate(3, 10), 3).iter().enumerate() {
+        let rule = Rule::new(&format!("l{index}"), budget, Policy::default());
+        let (mut model, mut refused) = (Model::default(), 0);
+        for round in 0..20 {
+            let now = START + round * 100 * MILLISECOND;
+            let ops = Vec::from_iter((0..40).map(|_| {
+                let client = Fingerprint::of([random.u8(..150)]);
+                let claim = Claim { rule: &rule, client, cost: 1 + u64::from(random.u8(..10) == 0) };
+                let has_set = matches!(rule.shape, Shape::Log | Shape::Slots);
+                Op::one(SPEND, claim, Ticket(if has_set { random.u64(..1 << 52) } else { 0 }))
+            }));
+            for (op, mut actual) in ops.iter().zip(lua.run(&ops, now).await) {
+                let mut expected = model.run(op, now).remove(0);
+                let [ours, theirs] =
+                    [&mut expected, &mut actual].map(|seen| replay(op, &op.targets[0], seen));
+                assert_eq!((actual.taken, theirs.reading), (expected.taken, ours.reading), "{budget:?}");
+                refused += u32::from(!actual.taken);
+            }
+        }
+        assert!((100..700).contains(&refused), "{budget:?}: {refused} refused");
+    }
+}
+
 /// The same op for Lua and for Rust.
 fn random_op(
     rules: &[Arc<Rule>],
@@ -206,21 +234,49 @@ async fn a_full_sliding_window_stays_under_a_kibibyte() {
     assert!((600..1024).contains(&bytes), "{bytes} bytes");
 }
 
-/// These bytes are what the first release stored: 3 used of a sliding window, in two slices.
+#[tokio::test]
+async fn a_key_outlives_its_state_by_at_most_a_tenth_however_often_it_is_written() {
+    const EXPIRY: &str =
+        "local t = redis.call('time') return redis.call('pttl', KEYS[1]) + t[1] * 1000 + t[2] / 1000";
+    let lua = Lua::start().await;
+    for budget in &every_algorithm(rate(100, 100_000), 100)[..5] {
+        let rule = rule(budget.clone());
+        let mut key = Vec::new();
+        Layout::new("t:").write_state_key(&mut key, &rule, Fingerprint::of("a"));
+        let key = String::from_utf8(key).unwrap();
+        for now in (0..40).map(|step| START + step * step * 20 * SECOND) {
+            let life = lua.spend(&rule, 1, now).await.reset;
+            let expiry =
+                lua.server.cli(&["eval", EXPIRY, "1", &key]).parse::<Micros>().unwrap() * MILLISECOND;
+            // The expiry is read in two steps, between which the server's real clock runs on.
+            let range = life - 10 * SECOND..life + life / 10 + 10 * SECOND;
+            assert!(range.contains(&(expiry - now)), "{budget:?}: {} for {life}", expiry - now);
+        }
+    }
+}
+
+/// These bytes are format version 1: 3 used of a sliding window, in two slices.
 #[tokio::test]
 async fn a_version_1_state_opens_whole() {
     let lua = Lua::start().await;
     let rule = rule(sliding_window(4, 100));
     let mut key = Vec::new();
     Layout::new("t:").write_state_key(&mut key, &rule, Fingerprint::of("a"));
-    let head = [START, START + 5 * SECOND, 0, 0, 0, 0, 3, START + 105 * SECOND]
+    let head = [START, START + 5 * SECOND, START + 108 * SECOND, 3, START + 105 * SECOND]
         .map(|number| (number as f64).to_le_bytes());
-    let state = [&[4], head.as_flattened(), &[12, 0, 100, 1, 0, 0, 0, 0, 105, 2, 0, 0, 0, 0]].concat();
+    let tail = [12, 0, 100, 1, 0, 0, 0, 0, 105, 2, 0, 0, 0, 0];
+    let state = [&[4], head.as_flattened(), &tail].concat();
     lua.connection.command("SET", vec![key.as_slice().into(), state.as_slice().into()]).await.unwrap();
     let now = START + 10 * SECOND;
     assert_eq!(lua.spend(&rule, 2, now).await.wait, 90 * SECOND);
     assert_eq!(lua.spend(&rule, 3, now).await.wait, 95 * SECOND);
     assert!(lua.spend(&rule, 1, now).await.has_room());
+
+    // The same with a ban, on a clock that has stepped back by 5 s.
+    let rare = [5 * SECOND, 0, 0, START + 200 * SECOND].map(|number| (number as f64).to_le_bytes());
+    let state = [&[128 + 4], head.as_flattened(), &tail, rare.as_flattened()].concat();
+    lua.connection.command("SET", vec![key.as_slice().into(), state.as_slice().into()]).await.unwrap();
+    assert_eq!(lua.spend(&rule, 1, now).await.wait, 185 * SECOND);
 }
 
 #[test]
@@ -232,9 +288,11 @@ fn no_reply_makes_the_decoder_panic() {
         let rule = random_rule("l", MILLISECOND, &mut random);
         let op = Op::one(SPEND, Claim { rule: &rule, client: Fingerprint::of("a"), cost: 1 }, Ticket(0));
         let mut number = || numbers[random.usize(..numbers.len())].to_le_bytes();
-        let (now, head, tail) = (number(), [(); 8].map(|()| number()), [(); 3].map(|()| number()));
-        let reply = [&now[..], &[rule.shape as u8], head.as_flattened(), &[24, 0], tail.as_flattened(), &[1]]
-            .concat();
+        let (now, head, tail) = (number(), [(); 5].map(|()| number()), [(); 3].map(|()| number()));
+        let (code, rare) = ([128 + rule.shape as u8], [(); 4].map(|()| number()));
+        let reply =
+            [&now[..], &code, head.as_flattened(), &[24, 0], tail.as_flattened(), rare.as_flattened()];
+        let reply = reply.concat();
         for mut seen in wire::decode(&reply, std::slice::from_ref(&op)).into_iter().flatten() {
             replay(&op, &op.targets[0], &mut seen);
             seen.state.expires_at(&rule);

@@ -74,7 +74,7 @@ async fn keys_of_the_wrong_type() {
     let redis = Redis::start();
     let mut drill = Drill::start(&redis.url()).await;
     let spoil = "for i, k in ipairs(redis.call('keys', '*:limit:*')) do
-        if struct.unpack('<d', redis.call('get', k), 50) < 20 then
+        if struct.unpack('<d', redis.call('get', k), 26) < 20 then
             redis.call('del', k) redis.call(i % 2 == 0 and 'lpush' or 'set', k, 'junk')
         end
     end";
@@ -98,7 +98,7 @@ async fn replies_lost_after_the_script_ran() {
 #[tokio::test(flavor = "multi_thread")]
 async fn clock_steps_back() {
     let shift = "for _, k in ipairs(redis.call('keys', '*:limit:*')) do
-        for _, offset in ipairs({1, 9, 57}) do
+        for _, offset in ipairs({1, 9, 17, 33}) do
             local moment = struct.unpack('<d', redis.call('get', k), offset + 1)
             redis.call('setrange', k, offset, struct.pack('<d', moment + 7200e6))
         end

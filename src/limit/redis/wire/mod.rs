@@ -1,0 +1,7 @@
+//! The bytes between this replica and `lua/limit.lua`. All numbers are little-endian.
+
+mod batch;
+mod reply;
+
+pub use batch::encode;
+pub use reply::decode;

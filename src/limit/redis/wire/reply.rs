@@ -1,0 +1,100 @@
+//! What the script answers: Redis's time, then for each op the states that its targets saw, and
+//! [`NOT_TAKEN`] unless it was a take that went through.
+
+use bytes::Buf;
+
+use crate::clock::Micros;
+use crate::limit::algorithm::{Bucket, Counter, Runs, State, Usage};
+use crate::limit::rule::{Rule, Shape};
+use crate::limit::shared::{Op, Seen};
+
+const MISSING: u8 = 0;
+const NOT_TAKEN: u8 = 255;
+/// Added to a state's shape when the fields that few states need follow its tail.
+const HAS_RARE: u8 = 128;
+/// A log's mirror spreads the permits that its digest does not place over this many runs.
+const DIGEST_RUNS: u64 = 8;
+
+/// `None` if the reply does not fit the ops.
+pub fn decode(mut reply: &[u8], ops: &[Op]) -> Option<Vec<Seen>> {
+    let now = whole(&mut reply)?;
+    let mut seen = Vec::with_capacity(ops.len());
+    for op in ops {
+        let first = seen.len();
+        for target in &op.targets {
+            seen.push(decode_state(&mut reply, &target.rule, now)?);
+        }
+        let taken = reply.first() != Some(&NOT_TAKEN);
+        if !taken {
+            reply.advance(1);
+        }
+        seen[first..].iter_mut().for_each(|seen| seen.taken = taken);
+    }
+    reply.is_empty().then_some(seen)
+}
+
+/// A state as Redis stores it, or [`MISSING`].
+fn decode_state(reply: &mut &[u8], rule: &Rule, now: Micros) -> Option<Seen> {
+    let code = reply.try_get_u8().ok()?;
+    if code == MISSING {
+        return Some(Seen { state: State::new(rule), now, taken: false });
+    }
+    let (born, at, _expires) = (whole(reply)?, whole(reply)?, whole(reply)?);
+    let (used, ends) = (amount(reply)?, whole(reply)?);
+    let tail_length = reply.try_get_u16_le().ok()?;
+    let mut tail = reply.split_off(..usize::from(tail_length))?;
+    let (skew, held, held_until, banned_until) = match code.checked_sub(rule.shape as u8)? {
+        0 => (0, 0, 0, 0),
+        HAS_RARE => (whole(reply)?, whole(reply)? as u64, whole(reply)?, whole(reply)?),
+        _ => return None,
+    };
+    let count = used.min(EXACT) as u64;
+    let usage = match rule.shape {
+        Shape::Counter | Shape::Calendar => Usage::Counter(Counter { used: count, ends }),
+        Shape::Slots => Usage::Counter(Counter::slots(count)),
+        Shape::Bucket => Usage::Bucket(Bucket {
+            debt: used,
+            warmth: amount(&mut tail).unwrap_or(0.0),
+            at,
+            turn: ends as u32,
+        }),
+        Shape::Slices => Usage::Runs(decode_slices(tail, rule.slice(), born, ends)),
+        Shape::Log => Usage::Runs(decode_digest(tail, count, ends).unwrap_or_default()),
+    };
+    Some(Seen { state: State { born, held, held_until, banned_until, usage }, now: now + skew, taken: false })
+}
+
+fn decode_slices(tail: &[u8], width: Micros, born: Micros, ends: Micros) -> Runs {
+    let last = (ends - born) / width;
+    // With room for the charge that follows.
+    let mut runs = Runs::with_capacity(tail.len() / 6 + 1);
+    for mut run in tail.chunks_exact(6) {
+        let slice = last - (last - Micros::from(run.get_u8())).rem_euclid(256);
+        runs.add(run.get_uint_le(5), born + slice * width);
+    }
+    runs
+}
+
+/// Exact in the count and in the wait that was asked about. The rest only matters in an outage.
+fn decode_digest(mut tail: &[u8], used: u64, ends: Micros) -> Option<Runs> {
+    let (needed, returned) = ((whole(&mut tail)? as u64).min(used), whole(&mut tail)?);
+    let mut runs = Runs::default();
+    runs.add(needed, returned);
+    let (rest, span) = (used - needed, (ends - returned).max(0));
+    for step in 1..=DIGEST_RUNS {
+        let permits = rest * step / DIGEST_RUNS - rest * (step - 1) / DIGEST_RUNS;
+        runs.add(permits, returned + span * step as Micros / DIGEST_RUNS as Micros);
+    }
+    Some(runs)
+}
+
+const EXACT: f64 = (1u64 << 53) as f64;
+
+fn amount(bytes: &mut &[u8]) -> Option<f64> {
+    bytes.try_get_f64_le().ok().filter(|number| number.is_finite() && *number >= 0.0)
+}
+
+/// Bounded, so that no sum of these can overflow.
+fn whole(bytes: &mut &[u8]) -> Option<i64> {
+    amount(bytes).map(|number| number.min(EXACT) as i64)
+}
