@@ -46,8 +46,17 @@ impl Clock {
     }
 
     pub fn now(&self) -> Micros {
+        self.read(Instant::now)
+    }
+
+    /// What it read at `moment`, which is just past.
+    pub fn at(&self, moment: Instant) -> Micros {
+        self.read(|| moment)
+    }
+
+    fn read(&self, moment: impl FnOnce() -> Instant) -> Micros {
         match &self.0 {
-            Source::Running { origin, started } => origin + micros(started.elapsed()),
+            Source::Running { origin, started } => origin + micros(moment() - *started),
             Source::Manual(now) => now.load(Ordering::Relaxed),
         }
     }

@@ -80,15 +80,10 @@ impl<'a> Attempt<'a> {
             let revocable = self.claims.len() > 1;
             match fleet.recall(*claim, now, self.charging, revocable) {
                 Recall::Leased(reading, lease) => {
-                    self.readings[index] = reading;
-                    let stake =
-                        |lease| Stake::new(self.core, *claim, Receipt::default(), Source::Lease(lease));
-                    self.stakes.extend(lease.map(|lease| (index, stake(lease))));
+                    let stake = |it| Stake::new(self.core, *claim, Receipt::default(), Source::Lease(it));
+                    self.record(index, reading, lease.map(stake));
                 }
-                Recall::Refused(reading) => {
-                    self.readings[index] = reading;
-                    self.charging &= !reading.refuses();
-                }
+                Recall::Refused(reading) => self.record(index, reading, None),
                 Recall::HadRoom(reading) => {
                     self.readings[index] = reading;
                     heard |= 1 << index;
@@ -130,7 +125,8 @@ impl<'a> Attempt<'a> {
 
     async fn ask_store(&mut self, mut groups: Groups) {
         let Some(fleet) = self.core.fleet().filter(|_| !groups.is_empty()) else { return };
-        let (started, mut deadline) = (Instant::now(), None);
+        // The first call has a timeout of its own, and later ones share what is left of it.
+        let (started, mut deadline) = ((self.claims.len() > 1).then(Instant::now), None);
         while !groups.is_empty() {
             let group = groups.remove(0);
             let purpose = if groups.is_empty() { self.last_purpose() } else { Purpose::Reserve };
@@ -140,7 +136,7 @@ impl<'a> Attempt<'a> {
             };
             let claims = indices(group.members).map(|index| self.claims[index]);
             let answer = fleet.take(lane, claims, purpose, self.charging, deadline).await;
-            deadline = Some(started + fleet.timeout());
+            deadline = started.map(|started| started + fleet.timeout());
             match answer {
                 Ok(taken) => {
                     for (index, (reading, stake)) in indices(group.members).zip(taken) {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use prometheus_client::registry::Registry;
+use tokio::time::Instant;
 
 use super::algorithm::Purpose;
 use super::attempt::Attempt;
@@ -12,7 +13,7 @@ use super::redis::Redis;
 use super::shared::{Fleet, Recall, Shared, Store};
 use super::table::Table;
 use super::{Claim, Decision, Reading, ReplicaId, Rule, SetupError, StoreError, queue};
-use crate::clock::Clock;
+use crate::clock::{Clock, Micros};
 use crate::config::{self, MAX_LIMITS_PER_ROUTE, MAX_SPAN};
 use crate::fingerprint::Fingerprint;
 
@@ -81,13 +82,20 @@ impl Limiter {
     /// # Panics
     /// With more than [`MAX_LIMITS_PER_ROUTE`] claims.
     pub async fn acquire(&self, claims: &[Claim<'_>]) -> Decision {
+        self.acquire_at(claims, Instant::now()).await
+    }
+
+    /// The same, for a caller that has just read the clock.
+    pub(crate) async fn acquire_at(&self, claims: &[Claim<'_>], now: Instant) -> Decision {
         assert!(claims.len() <= MAX_LIMITS_PER_ROUTE, "too many claims for one request");
         // The slow paths are boxed, so that every request does not carry their state.
         match claims {
-            [claim] if claim.rule.is_final_at_once() => match self.decide_alone(*claim) {
-                Ok(reading) => Decision::of_one(reading),
-                Err(lane) => Box::pin(Attempt::ask_alone(&self.core, claims, lane)).await,
-            },
+            [claim] if claim.rule.is_final_at_once() => {
+                match self.decide_alone(*claim, self.core.clock.at(now)) {
+                    Ok(reading) => Decision::of_one(reading),
+                    Err(lane) => Box::pin(Attempt::ask_alone(&self.core, claims, lane)).await,
+                }
+            }
             _ if claims.iter().any(|claim| claim.rule.max_wait > 0) => {
                 Box::pin(queue::acquire(&self.core, claims)).await
             }
@@ -98,8 +106,7 @@ impl Limiter {
     /// The commonest request has one claim and nothing to give back, so it needs no [`Attempt`]
     /// unless the store must be asked. Then this returns the lane.
     #[inline]
-    fn decide_alone(&self, claim: Claim<'_>) -> Result<Reading, usize> {
-        let now = self.core.clock.now();
+    fn decide_alone(&self, claim: Claim<'_>, now: Micros) -> Result<Reading, usize> {
         let Some(fleet) = self.core.fleet().filter(|_| claim.rule.is_shared()) else {
             let mut items = [Item::new(claim)];
             self.core.table.take(&mut items, Purpose::Spend, now, true);

@@ -56,15 +56,16 @@ pub(super) struct Address(pub u64, pub u64);
 
 impl Rule {
     pub fn new(name: &str, budget: &Budget, policy: Policy) -> Arc<Self> {
-        let (algorithm, shape, rate) = match *budget {
-            Budget::SlidingWindow(rate) => ("sw", Shape::Slices, Some(rate)),
-            Budget::SlidingLog(rate) => ("sl", Shape::Log, Some(rate)),
-            Budget::FixedWindow(rate) => ("fw", Shape::Counter, Some(rate)),
-            Budget::TokenBucket { rate, .. } => ("tb", Shape::Bucket, Some(rate)),
-            Budget::LeakyBucket { rate, .. } => ("lb", Shape::Bucket, Some(rate)),
-            Budget::Calendar { .. } => ("ca", Shape::Calendar, None),
-            Budget::Concurrency(_) => ("cc", Shape::Slots, None),
+        let (algorithm, shape) = match budget {
+            Budget::SlidingWindow(_) => ("sw", Shape::Slices),
+            Budget::SlidingLog(_) => ("sl", Shape::Log),
+            Budget::FixedWindow(_) => ("fw", Shape::Counter),
+            Budget::TokenBucket { .. } => ("tb", Shape::Bucket),
+            Budget::LeakyBucket { .. } => ("lb", Shape::Bucket),
+            Budget::Calendar { .. } => ("ca", Shape::Calendar),
+            Budget::Concurrency(_) => ("cc", Shape::Slots),
         };
+        let rate = budget.rate();
         let window = rate.map_or(SLOT_LIFE, |rate| micros(rate.window).max(MILLISECOND));
         let span = match budget {
             Budget::Calendar { period, timezone, .. } => calendar::name(*period, timezone),

@@ -18,7 +18,10 @@ pub fn name(period: Period, zone: &TimeZone) -> String {
         Period::Week => "week",
         Period::Month => "month",
     };
-    format!("{period}@{}", zone.iana_name().unwrap_or("UTC"))
+    match zone.iana_name() {
+        Some(name) => format!("{period}@{name}"),
+        None => format!("{period}@{}", zone.to_offset(Timestamp::UNIX_EPOCH)),
+    }
 }
 
 /// The period that holds `now`. Outside the years that the calendar knows, the next hour.

@@ -3,22 +3,13 @@
 //! The store returns each state as it judged it. Repeating the step on that copy gives the figures
 //! for the client, and leaves a mirror of what the store now holds.
 
-use super::lane::Then;
+use super::call::{Then, Trip};
 use super::{Action, Failure, Fleet, Op, Seen, Target};
-use crate::clock::Micros;
 use crate::limit::Reading;
 use crate::limit::algorithm::Receipt;
 use crate::limit::memory::Item;
 use crate::limit::permit::{Source, Stake};
 use crate::limit::rule::Shape;
-
-/// A call's times on this replica's clock. The step happened somewhere between them.
-#[derive(Clone, Copy)]
-pub(super) struct Trip {
-    pub sent: Micros,
-    pub received: Micros,
-    pub data_losses: u64,
-}
 
 impl Fleet<'_> {
     /// Takes one `Seen` for each of the op's targets.

@@ -1,25 +1,29 @@
 //! Batching. While calls are out, steps gather, and the next call takes them all.
 //!
-//! There is no timer, so a lone request waits one round trip. A few calls may be out at once, so
+//! There is no timer, so on an idle worker a request waits one round trip. A few calls may be out at once, so
 //! that distance to the store does not cap throughput.
 
 use std::collections::VecDeque;
+use std::num::NonZeroUsize;
+use std::pin::pin;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use futures_util::StreamExt;
-use futures_util::future::join_all;
 use futures_util::stream::FuturesOrdered;
 use parking_lot::Mutex;
-use tokio::sync::{Notify, oneshot};
+use tokio::sync::Notify;
 use tokio::time::Instant;
 
-use super::answer::Trip;
-use super::{Failure, Op, Seen, Store, Taken};
+use super::call::{Batch, Call, Then};
+use super::{Op, Store};
 use crate::limit::limiter::Core;
 
 const MAX_CALLS: usize = 4;
-const MAX_GATHER_TURNS: usize = 4;
+const MAX_GATHER: Duration = Duration::from_millis(1);
+/// A turn of the runtime that is over this soon served nobody.
+const IDLE_TURN: Duration = Duration::from_micros(15);
 /// Keeps one script short, so that Redis's other clients never wait long.
 const MAX_BATCH_TARGETS: usize = 256;
 /// Give-backs past this many are forfeited while the store is away.
@@ -48,23 +52,6 @@ impl Waiting {
         self.targets += op.targets.len();
         self.jobs.push_back((op, then));
     }
-}
-
-/// What to do with an op's result.
-pub(super) enum Then {
-    Answer(oneshot::Sender<Result<Taken, Failure>>),
-    OpenLease,
-    /// Keep it for later if it did not run.
-    Insist,
-    /// Put it back in the ledger if it did not run.
-    OweAgain,
-    Nothing,
-}
-
-/// One result for the whole batch, or one for each op if it had to be taken apart.
-enum Results {
-    Together(Result<Vec<Seen>, Failure>),
-    Apart(Vec<Result<Vec<Seen>, Failure>>),
 }
 
 impl Lane {
@@ -121,91 +108,65 @@ impl Lane {
 
     pub async fn drive(self: Arc<Self>, index: usize, store: Arc<dyn Store>, core: Weak<Core>) {
         let Some(clock) = core.upgrade().map(|core| core.clock.clone()) else { return };
-        let mut calls = FuturesOrdered::new();
+        let (mut calls, mut gathering) = (FuturesOrdered::new(), pin!(self.gather()));
         loop {
+            let has_room = calls.len() < MAX_CALLS;
             tokio::select! {
-                            biased;
-                            Some((ops, thens, sent, results)) = calls.next() => {
-                                let Some(core) = core.upgrade() else { return };
-                                let trip = Trip { sent, received: clock.now(), data_losses: store.data_losses() };
-                                conclude(&core, ops, thens, results, trip);
-                                let mut waiting = self.waiting.lock();
-                                waiting.calls_out -= 1;
-                                if waiting.jobs.is_empty() {
-                        self.is_behind.store(false, Relaxed);
-                    }
-                            }
-                            () = self.wake.notified(), if calls.len() < MAX_CALLS => {
-            self.gather().await;
-                                let (ops, thens) = self.next_batch();
-                                if ops.is_empty() {
-                                    continue;
-                                }
-                                let (sent, store) = (clock.now(), &*store);
-                    let deadline = Instant::now() + store.timeout();
-                                calls.push_back(async move {
-                                    let results = run(store, index, &ops, deadline).await;
-                                    (ops, thens, sent, results)
-                                });
-                                        }
-                        }
-        }
-    }
-
-    /// Lets requests that have already arrived join the batch. An idle replica waits one turn.
-    async fn gather(&self) {
-        for _ in 0..MAX_GATHER_TURNS {
-            let before = self.backlog();
-            tokio::task::yield_now().await;
-            if self.backlog() == before || before >= MAX_BATCH_TARGETS / 2 {
-                return;
+                biased;
+                Some(call) = calls.next() => {
+                    let Some(core) = core.upgrade() else { return };
+                    self.conclude(&core, call);
+                }
+                () = &mut gathering, if has_room => {
+                    gathering.set(self.gather());
+                    calls.extend(self.next_batch().map(|batch| batch.send(&*store, index, &clock)));
+                }
             }
         }
     }
 
-    fn next_batch(&self) -> (Vec<Op>, Vec<Then>) {
+    /// Waits for a step, then lets others join it for as long as the worker has requests to read or
+    /// answer. An idle worker waits one turn.
+    async fn gather(&self) {
+        self.wake.notified().await;
+        let (started, mut backlog) = (Instant::now(), self.backlog());
+        let mut turn_began = started;
+        loop {
+            tokio::task::yield_now().await;
+            let (now, gathered) = (Instant::now(), self.backlog());
+            let is_idle = gathered == backlog && now - turn_began < IDLE_TURN;
+            if is_idle || now - started >= MAX_GATHER || gathered >= MAX_BATCH_TARGETS / 2 {
+                return;
+            }
+            (turn_began, backlog) = (now, gathered);
+        }
+    }
+
+    fn next_batch(&self) -> Option<Batch> {
         let mut waiting = self.waiting.lock();
         let mut targets = 0;
         let fitting = waiting.jobs.iter().take_while(|(op, _)| {
             targets += op.targets.len();
             targets <= MAX_BATCH_TARGETS
         });
-        let count = fitting.count();
-        waiting.calls_out += usize::from(count > 0);
+        let count = NonZeroUsize::new(fitting.count())?.get();
+        waiting.calls_out += 1;
         if count < waiting.jobs.len() {
             self.wake.notify_one();
         }
         let (ops, thens): (Vec<_>, _) = waiting.jobs.drain(..count).unzip();
         waiting.targets -= ops.iter().map(|op| op.targets.len()).sum::<usize>();
-        (ops, thens)
+        Some(Batch { ops, thens })
     }
-}
 
-async fn run(store: &dyn Store, lane: usize, ops: &[Op], deadline: Instant) -> Results {
-    match store.run(lane, ops, deadline).await {
-        Err(Failure::KeysApart) if ops.len() > 1 => {
-            Results::Apart(join_all(ops.chunks(1).map(|op| store.run(lane, op, deadline))).await)
+    fn conclude(&self, core: &Arc<Core>, call: Call) {
+        if let Some(fleet) = core.fleet() {
+            call.deliver(fleet);
         }
-        result => Results::Together(result),
-    }
-}
-
-fn conclude(core: &Arc<Core>, ops: Vec<Op>, thens: Vec<Then>, results: Results, trip: Trip) {
-    let Some(fleet) = core.fleet() else { return };
-    let jobs = ops.into_iter().zip(thens);
-    match results {
-        Results::Together(Ok(seen)) => {
-            let mut seen = seen.into_iter();
-            jobs.for_each(|(op, then)| fleet.answer(&op, then, &mut seen, trip));
-        }
-        Results::Together(Err(failure)) => jobs.for_each(|(op, then)| fleet.fail(op, then, failure)),
-        Results::Apart(results) => {
-            for ((op, then), result) in jobs.zip(results) {
-                match result {
-                    Ok(seen) => fleet.answer(&op, then, &mut seen.into_iter(), trip),
-                    Err(failure) => fleet.fail(op, then, failure),
-                }
-            }
+        let mut waiting = self.waiting.lock();
+        waiting.calls_out -= 1;
+        if waiting.jobs.is_empty() {
+            self.is_behind.store(false, Relaxed);
         }
     }
 }

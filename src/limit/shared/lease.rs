@@ -6,14 +6,14 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use super::answer::Trip;
-use super::lane::Then;
+use smallvec::SmallVec;
+
+use super::call::{Then, Trip};
 use super::{Action, Fleet, Op, Seen, Target, Ticket};
 use crate::clock::{MILLISECOND, Micros};
-use crate::limit::Reading;
 use crate::limit::algorithm::{LEASE_LIFE, Purpose, Receipt, State};
 use crate::limit::memory::Item;
-use crate::limit::rule::{Claim, Rule, Shape};
+use crate::limit::rule::{Address, Claim, Rule, Shape};
 
 /// A budget of this size or less is never held.
 const SMALL_BUDGET: u64 = 200;
@@ -35,7 +35,7 @@ pub struct Lease {
 /// One client's leases, and the demand that sizes the next.
 #[derive(Default)]
 pub(super) struct Leases {
-    open: Vec<Arc<Lease>>,
+    open: SmallVec<[Arc<Lease>; 2]>,
     since: Micros,
     requests: u64,
     permits: u64,
@@ -67,11 +67,8 @@ impl Leases {
         })
     }
 
-    /// The store counts our unspent permits as used, but to the client they remain.
-    pub fn credit(&self, rule: &Rule, reading: &mut Reading) {
-        if reading.has_room() {
-            reading.remaining = (reading.remaining + self.left_after(Micros::MIN)).min(rule.capacity);
-        }
+    pub fn left(&self) -> u64 {
+        self.left_after(Micros::MIN)
     }
 
     fn left_after(&self, moment: Micros) -> u64 {
@@ -96,7 +93,7 @@ impl Leases {
     }
 }
 
-fn can_lease(rule: &Rule) -> bool {
+pub(super) fn can_lease(rule: &Rule) -> bool {
     rule.capacity > SMALL_BUDGET && !rule.policy().refundable && rule.shape != Shape::Log && rule.warmup == 0
 }
 
@@ -116,10 +113,7 @@ impl Fleet<'_> {
     /// Fetches the next block before the open ones run dry or end.
     pub(super) fn top_up(self, claim: Claim<'_>, leases: &mut Leases, state: &State, now: Micros) {
         let low = leases.open.last().map_or(0, |lease| lease.target.amount / 4);
-        if now < leases.next_fetch
-            || !can_lease(claim.rule)
-            || leases.left_after(now + head_start(claim.rule)) > low
-        {
+        if now < leases.next_fetch || leases.left_after(now + head_start(claim.rule)) > low {
             return;
         }
         let Some(block) = leases.block_size(claim, state, now) else { return };
@@ -150,7 +144,7 @@ impl Fleet<'_> {
             // A block that did not fit is not a refusal of the client.
             let mut item = Item::new(item.claim);
             seen.state.measure(rule, seen.now, &mut item.reading);
-            let leases = &mut entry.hear(&mut item, seen, trip, false).leases;
+            let leases = entry.hear(&mut item, seen, trip, false).leases.get_or_insert_default();
             leases.next_fetch = match &lease {
                 Some(lease) if lease.ends > trip.received + head_start(rule) => 0,
                 Some(lease) => lease.ends,
@@ -163,9 +157,13 @@ impl Fleet<'_> {
 
     pub(super) fn give_up_lease(self, claim: Claim<'_>) {
         let retry_at = self.core.clock.now() + LEASE_LIFE;
-        self.core.table.update_existing(claim.address(), |entry| {
-            entry.mirror.iter_mut().for_each(|mirror| mirror.leases.next_fetch = retry_at);
-        });
+        self.update_leases(claim.address(), |leases| leases.next_fetch = retry_at);
+    }
+
+    fn update_leases(self, address: Address, change: impl FnOnce(&mut Leases)) {
+        self.core
+            .table
+            .update_existing(address, |entry| entry.mirror.as_mut()?.leases.as_deref_mut().map(change));
     }
 
     /// Settles the leases that have ended by `moment`.
@@ -173,10 +171,7 @@ impl Fleet<'_> {
         let ended: Vec<_> = self.shared.leases.lock().extract_if(.., |lease| lease.ends <= moment).collect();
         for lease in ended {
             let address = lease.target.claim().address();
-            self.core.table.update_existing(address, |entry| {
-                let mirrors = entry.mirror.iter_mut();
-                mirrors.for_each(|mirror| mirror.leases.open.retain(|open| !Arc::ptr_eq(open, &lease)));
-            });
+            self.update_leases(address, |leases| leases.open.retain(|open| !Arc::ptr_eq(open, &lease)));
             match Arc::try_unwrap(lease) {
                 Ok(lease) => {
                     let unspent = Claim { cost: lease.left(), ..lease.target.claim() };

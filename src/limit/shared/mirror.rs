@@ -4,16 +4,17 @@
 //! can be repeated here, unless something may be given back. It is checked again within a second,
 //! which is how a reset gets through.
 
+use std::num::NonZeroU64;
 use std::sync::Arc;
 
-use super::answer::Trip;
-use super::lease::Leases;
+use super::call::Trip;
+use super::lease::{Leases, can_lease};
 use super::{Fleet, Lease, Seen};
 use crate::clock::{MILLISECOND, Micros};
 use crate::limit::Reading;
 use crate::limit::algorithm::{Purpose, State};
 use crate::limit::memory::Item;
-use crate::limit::rule::{Claim, Shape};
+use crate::limit::rule::{Claim, Rule, Shape};
 use crate::limit::table::Entry;
 
 const TRUST: Micros = 900 * MILLISECOND;
@@ -25,9 +26,10 @@ pub struct Mirror {
     trusted_until: Micros,
     /// The store's count of data losses when this was heard.
     pub(super) data_losses: u64,
-    /// The store refused a request that left room for this many used permits.
-    refused_room: Option<u64>,
-    pub(super) leases: Leases,
+    /// The store refused a request that fits only while fewer than this many permits are used.
+    refused_below: Option<NonZeroU64>,
+    /// Only a client that comes back quickly has any.
+    pub(super) leases: Option<Box<Leases>>,
     /// What was admitted while the store was away, on this replica's clock.
     pub(super) owed: Option<Box<State>>,
 }
@@ -47,18 +49,25 @@ impl Mirror {
     }
 
     pub fn forget_refusal(&mut self) {
-        self.refused_room = None;
+        self.refused_below = None;
     }
 
     fn repeats_refusal(&self, claim: Claim<'_>) -> bool {
         // A log's mirror is a digest, exact only for the cost that it was made for.
-        let costs_more = |refused| room(claim) < refused && claim.rule.shape != Shape::Log;
-        self.refused_room.is_some_and(|refused| room(claim) == refused || costs_more(refused))
+        let costs_more = |refused| fits_below(claim) < refused && claim.rule.shape != Shape::Log;
+        self.refused_below.is_some_and(|refused| fits_below(claim) == refused || costs_more(refused))
+    }
+
+    /// The store counts our unspent permits as used, but to the client they remain.
+    fn credit(&self, rule: &Rule, reading: &mut Reading) {
+        if let Some(leases) = self.leases.as_ref().filter(|_| reading.has_room()) {
+            reading.remaining = (reading.remaining + leases.left()).min(rule.capacity);
+        }
     }
 }
 
-fn room(claim: Claim<'_>) -> u64 {
-    claim.rule.capacity.saturating_sub(claim.cost)
+fn fits_below(claim: Claim<'_>) -> NonZeroU64 {
+    NonZeroU64::MIN.saturating_add(claim.rule.capacity.saturating_sub(claim.cost))
 }
 
 impl Entry {
@@ -69,13 +78,13 @@ impl Entry {
         if mirror.owed.is_none() {
             let refused = is_take && !item.reading.has_room();
             let is_final = refused && (seen.state.held == 0 || item.reading.banned);
-            mirror.refused_room = is_final.then(|| room(item.claim));
+            mirror.refused_below = is_final.then(|| fits_below(item.claim));
             mirror.trusted_until = trip.sent + if is_final { item.reading.wait.min(TRUST) } else { TRUST };
             mirror.clock_offset = seen.now - trip.received;
             mirror.data_losses = trip.data_losses;
             self.state = seen.state;
         }
-        mirror.leases.credit(item.claim.rule, &mut item.reading);
+        mirror.credit(item.claim.rule, &mut item.reading);
         self.appraise(item.claim.rule, trip.received, &item.reading);
         self.mirror.get_or_insert_default()
     }
@@ -84,6 +93,10 @@ impl Entry {
 impl Fleet<'_> {
     /// Answers from this replica's own knowledge if it can. With `charge`, that may spend from a lease.
     pub fn recall(self, claim: Claim<'_>, now: Micros, charge: bool, revocable: bool) -> Recall {
+        // Slots come and go unannounced, so they have no mirror.
+        if claim.rule.shape == Shape::Slots {
+            return Recall::Unknown;
+        }
         let recall = self.core.table.update_existing(claim.address(), |entry| {
             let mirror = entry.mirror.as_deref_mut()?;
             if now >= mirror.trusted_until || mirror.owed.is_some() {
@@ -91,19 +104,21 @@ impl Fleet<'_> {
             }
             let (state, state_now) = (&mut entry.state, now + mirror.clock_offset);
             state.advance(claim.rule, state_now);
-            if charge && mirror.refused_room.is_none() && state.banned_until <= state_now {
-                let lease = mirror.leases.spend(claim, now).map(|lease| revocable.then(|| lease.clone()));
-                self.top_up(claim, &mut mirror.leases, state, now);
+            let is_refused = mirror.refused_below.is_some() || state.banned_until > state_now;
+            if charge && !is_refused && can_lease(claim.rule) {
+                let leases = mirror.leases.get_or_insert_default();
+                let lease = leases.spend(claim, now).map(|lease| revocable.then(|| lease.clone()));
+                self.top_up(claim, leases, state, now);
                 if let Some(lease) = lease {
                     let mut reading = Reading::default();
                     state.measure(claim.rule, state_now, &mut reading);
-                    mirror.leases.credit(claim.rule, &mut reading);
+                    mirror.credit(claim.rule, &mut reading);
                     return Some(Recall::Leased(reading, lease));
                 }
             }
             let mut reading = state.judge(Item::new(claim).ask(Purpose::Look), state_now);
             if reading.has_room() {
-                mirror.leases.credit(claim.rule, &mut reading);
+                mirror.credit(claim.rule, &mut reading);
                 return Some(Recall::HadRoom(reading));
             }
             // Only the store can start a ban.

@@ -5,6 +5,7 @@
 //! advance. `outage` carries on from the mirrors while the store is away.
 
 pub(super) mod answer;
+mod call;
 mod lane;
 mod lease;
 mod mirror;
@@ -26,7 +27,8 @@ use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
-use lane::{Lane, Then};
+use call::Then;
+use lane::Lane;
 pub(super) use lease::Lease;
 pub(super) use mirror::{Mirror, Recall};
 pub(super) use store::{Action, Failure, Op, Seen, Store, Target, Ticket, by_deadline};

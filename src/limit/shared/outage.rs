@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 
-use super::lane::Then;
+use super::call::Then;
 use super::{Action, Failure, Fleet, Op, Taken, Target, Ticket};
 use crate::clock::Micros;
 use crate::config::OnStoreFailure;

@@ -4,7 +4,7 @@
 use foldhash::HashMap;
 use parking_lot::Mutex;
 
-use super::lane::Then;
+use super::call::Then;
 use super::{Action, Fleet, Op, Target, Ticket};
 use crate::clock::Micros;
 use crate::limit::Reading;

@@ -24,7 +24,7 @@ pub async fn limit(mut exchange: Box<Exchange>, mut next: impl Next) -> Answered
     if !accounts.is_empty() {
         let claims = accounts.iter().map(|each| view.rulebook().claim(each));
         let claims: SmallVec<[_; 2]> = claims.collect();
-        let decision = view.tools.shared.limiter.acquire(&claims).await;
+        let decision = view.tools.shared.limiter.acquire_at(&claims, exchange.record.arrived.into()).await;
         let ruling = Ruling { view: &view, accounts: &accounts, decision: &decision };
         shown = ruling.nearest_to_exhaustion();
         ruling.count(&exchange);

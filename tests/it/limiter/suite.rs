@@ -1,6 +1,6 @@
 //! Each case here is run against both stores.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use futures_util::future::join_all;
@@ -47,6 +47,12 @@ on_both_stores!(
     an_operator_can_look_reset_and_ban,
 );
 
+/// These tests run on the real clock, and no month may end during one.
+static FAR_FROM_MIDNIGHT: LazyLock<TimeZone> = LazyLock::new(|| {
+    let hour = TimeZone::UTC.to_datetime(jiff::Timestamp::now()).hour();
+    TimeZone::fixed(jiff::tz::offset(12 - hour))
+});
+
 fn every_algorithm(permits: u64) -> [Arc<Rule>; 6] {
     let rate = Rate { permits, window: HOUR * 24 * 1000 };
     let budgets = [
@@ -55,7 +61,7 @@ fn every_algorithm(permits: u64) -> [Arc<Rule>; 6] {
         Budget::FixedWindow(rate),
         Budget::TokenBucket { rate, burst: permits },
         Budget::LeakyBucket { rate, burst: permits, warmup: Duration::ZERO },
-        Budget::Calendar { permits, period: Period::Month, timezone: TimeZone::UTC },
+        Budget::Calendar { permits, period: Period::Month, timezone: FAR_FROM_MIDNIGHT.clone() },
     ];
     budgets.map(|budget| rule("l", budget))
 }
