@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::notes;
 use crate::limit::StoreError;
 use crate::proxy::Shared;
-use crate::upstream::BreakerState;
+use crate::upstream::Status;
 
 const BOARD: &str = "health";
 const REPORT_EVERY: Duration = Duration::from_secs(2);
@@ -52,13 +52,15 @@ pub struct RefusedClient {
 
 pub fn upstreams(shared: &Shared) -> Vec<UpstreamHealth> {
     let snapshot = shared.snapshot();
-    let statuses = snapshot.upstreams.iter().map(|upstream| upstream.status());
-    let healths = statuses.map(|status| UpstreamHealth {
+    let healths = snapshot.upstreams.iter().map(|upstream| {
+        let Status { servers, healthy, breaker_open } = upstream.status();
         // A name that does not resolve is one server that is down.
-        servers: status.servers.len().max(1),
-        healthy: status.servers.iter().filter(|server| server.healthy).count(),
-        breaker_open: status.breaker.is_some_and(|state| state != BreakerState::Closed),
-        name: status.name,
+        UpstreamHealth {
+            name: upstream.config().name.clone(),
+            servers: servers.max(1),
+            healthy,
+            breaker_open,
+        }
     });
     healths.collect()
 }

@@ -130,5 +130,5 @@ where
 
 fn own<In, Out>(request: &Request<In>, reply: Reply) -> Response<Body<Out>> {
     let grpc = request.headers().get(CONTENT_TYPE).is_some_and(is_grpc);
-    Audience::of(request, grpc, &[]).address(reply).map(Body::own)
+    Audience::of(request, grpc, &[]).address(reply).map(Body::from)
 }

@@ -9,10 +9,9 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
-use http::header::{CONNECTION, CONTENT_TYPE, TRANSFER_ENCODING};
+use http::header::{CONNECTION, TRANSFER_ENCODING};
 use http::{HeaderValue, Request, Response, StatusCode, Version};
 use http_body::{Body, Frame, SizeHint};
-use http_body_util::{Either, Full};
 use hyper::body::Incoming;
 use pin_project_lite::pin_project;
 use tower::Service;
@@ -20,7 +19,6 @@ use tower::Service;
 use super::Pulse;
 use super::activity::Activity;
 use super::head::{self, Refusal};
-use crate::problem;
 
 type BoxError = Box<dyn Error + Send + Sync>;
 
@@ -31,13 +29,13 @@ const AMBIGUOUS: Refusal =
 pub trait Handler:
     Service<Request<Incoming>, Response = Response<Self::Body>, Error = Infallible> + 'static
 {
-    type Body: Body<Data = Bytes, Error: Into<BoxError>> + 'static;
+    type Body: Body<Data = Bytes, Error: Into<BoxError>> + From<Bytes> + 'static;
 }
 
 impl<S, B> Handler for S
 where
     S: Service<Request<Incoming>, Response = Response<B>, Error = Infallible> + 'static,
-    B: Body<Data = Bytes, Error: Into<BoxError>> + 'static,
+    B: Body<Data = Bytes, Error: Into<BoxError>> + From<Bytes> + 'static,
 {
     type Body = B;
 }
@@ -135,19 +133,14 @@ pin_project! {
     }
 }
 
-impl<F: Future<Output = Result<Response<B>, Infallible>>, B> Future for Exchange<F> {
+impl<F: Future<Output = Result<Response<B>, Infallible>>, B: From<Bytes>> Future for Exchange<F> {
     type Output = Result<Response<Reply<B>>, Infallible>;
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.project();
         let (mut response, mut closes) = match this.answer.project() {
-            AnswerProjection::Handled { future } => (ready!(future.poll(cx))?.map(Either::Left), false),
-            AnswerProjection::Refused { refusal } => {
-                let mut response = Response::new(Either::Right(Full::new(refusal.body())));
-                *response.status_mut() = refusal.0;
-                response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(problem::MEDIA_TYPE));
-                (response, true)
-            }
+            AnswerProjection::Handled { future } => (ready!(future.poll(cx))?, false),
+            AnswerProjection::Refused { refusal } => (refusal.response().map(B::from), true),
         };
         let mut turn = this.turn.take();
         if let Some(turn) = &mut turn {
@@ -168,7 +161,7 @@ impl<F: Future<Output = Result<Response<B>, Infallible>>, B> Future for Exchange
 pin_project! {
     pub struct Reply<B> {
         #[pin]
-        body: Either<B, Full<Bytes>>,
+        body: B,
         turn: Option<Turn>,
         failure: Option<BoxError>,
     }
@@ -186,7 +179,7 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>>> Body for Reply<B> {
         if let Some(failure) = this.failure.take() {
             return Poll::Ready(Some(Err(failure)));
         }
-        let polled = this.body.poll_frame(cx);
+        let polled = this.body.poll_frame(cx).map_err(Into::into);
         if let Some(turn) = this.turn {
             turn.await_service(polled.is_pending());
         }

@@ -2,31 +2,39 @@
 //! version of HTTP they came in.
 
 use bytes::Bytes;
-use http::header::{COOKIE, HOST, TRANSFER_ENCODING};
+use http::header::{COOKIE, HOST, RETRY_AFTER, TRANSFER_ENCODING};
 use http::uri::{Authority, PathAndQuery};
-use http::{HeaderMap, HeaderValue, Method, Request, StatusCode, Version};
+use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode, Version};
 
 use super::limits;
-use crate::problem::{self, MEDIA_TYPE};
+use crate::problem;
 
 /// An answer given before the service hears of the request.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Refusal(pub StatusCode, pub &'static str);
 
 impl Refusal {
-    pub fn body(self) -> Bytes {
-        problem::document(self.0, self.1)
+    pub fn response(self) -> Response<Bytes> {
+        let mut response = Response::new(problem::document(self.0, self.1));
+        *response.status_mut() = self.0;
+        let headers = response.headers_mut();
+        problem::label(headers);
+        if matches!(self.0, StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE) {
+            headers.insert(RETRY_AFTER, 1.into());
+        }
+        response
     }
 
     /// The whole response, for where there is no request for hyper to answer.
     pub fn to_http1(self) -> Vec<u8> {
-        let (status, body) = (self.0, self.body());
-        let length = body.len();
-        let head = format!(
-            "HTTP/1.1 {status}\r\ncontent-type: {MEDIA_TYPE}\r\ncontent-length: {length}\r\n\
-             retry-after: 1\r\nconnection: close\r\n\r\n"
-        );
-        [head.as_bytes(), &body].concat()
+        let (head, body) = self.response().into_parts();
+        let mut bytes = format!("HTTP/1.1 {}\r\n", head.status).into_bytes();
+        for (name, value) in &head.headers {
+            bytes.extend([name.as_ref(), &b": "[..], value.as_bytes(), b"\r\n"].concat());
+        }
+        bytes.extend(format!("content-length: {}\r\nconnection: close\r\n\r\n", body.len()).bytes());
+        bytes.extend(body);
+        bytes
     }
 }
 

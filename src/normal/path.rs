@@ -1,6 +1,7 @@
 //! A path in its two forms: the one the upstream gets, and the one routes are matched against.
 
 use std::borrow::Cow;
+use std::ops::BitOr;
 
 use percent_encoding::percent_decode_str;
 
@@ -10,13 +11,12 @@ pub struct HiddenDotSegment;
 
 /// Whether `path` is its own resolved and matched form, but for a final slash.
 fn is_plain(path: &str) -> bool {
-    let mut previous = 0;
-    path.bytes().all(|byte| {
-        let odd = matches!(byte, b'%' | b';' | b'\\' | b'A'..=b'Z')
-            || (previous == b'/' && matches!(byte, b'/' | b'.'));
-        previous = byte;
-        !odd
-    })
+    // With no early exit, these compile to vector instructions.
+    let bytes = path.as_bytes();
+    let is_odd = |&byte: &u8| matches!(byte, b'%' | b';' | b'\\' | b'A'..=b'Z');
+    let starts_oddly = |&[a, b]: &[u8; 2]| (a == b'/') & matches!(b, b'/' | b'.');
+    !bytes.iter().map(is_odd).fold(false, bool::bitor)
+        && !bytes.array_windows().map(starts_oddly).fold(false, bool::bitor)
 }
 
 /// The path for the upstream: as it came, with dot segments resolved (RFC 3986, 5.2.4).

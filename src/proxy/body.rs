@@ -12,7 +12,7 @@ use crate::upstream::ResponseBody;
 
 pin_project! {
     /// A body passed on from `B`, or one of our own. Dropping it frees its concurrency slots.
-    pub struct Body<B = ResponseBody> {
+    pub struct Body<B = Box<ResponseBody>> {
         #[pin]
         passed: Option<B>,
         own: Bytes,
@@ -20,13 +20,15 @@ pin_project! {
     }
 }
 
-impl<B> Body<B> {
-    pub(crate) fn own(content: Bytes) -> Self {
-        Self { passed: None, own: content, permit: Permit::default() }
+impl<B> From<Bytes> for Body<B> {
+    fn from(own: Bytes) -> Self {
+        Self { passed: None, own, permit: Permit::default() }
     }
+}
 
+impl<B> Body<B> {
     pub(crate) fn passed(body: B) -> Self {
-        Self { passed: Some(body), ..Self::own(Bytes::new()) }
+        Self { passed: Some(body), ..Bytes::new().into() }
     }
 
     pub(crate) fn hold(&mut self, permit: Permit) {

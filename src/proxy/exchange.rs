@@ -101,7 +101,7 @@ impl Exchange {
 impl Answer {
     pub fn own(reply: Reply, audience: &Audience, outcome: Outcome, mut record: Record) -> Box<Self> {
         record.ends(reply.status(), outcome);
-        let response = audience.address(reply).map(Body::own);
+        let response = audience.address(reply).map(Body::from);
         Box::new(Self { response, record })
     }
 }

@@ -113,9 +113,7 @@ impl Reply {
     fn document(mut self, status: StatusCode, body: Bytes) -> Self {
         *self.response.status_mut() = status;
         *self.response.body_mut() = body;
-        let headers = self.response.headers_mut();
-        headers.insert(CONTENT_TYPE, const { text(problem::MEDIA_TYPE) });
-        headers.insert(CACHE_CONTROL, const { text("no-store") });
+        problem::label(self.response.headers_mut());
         self.is_problem = true;
         self
     }

@@ -4,7 +4,6 @@
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use serde::Serialize;
 use tokio::time::Instant;
 
 use super::upload::Upload;
@@ -14,8 +13,7 @@ use crate::config::{CircuitBreaker, Trip};
 const SLICES: usize = 10;
 const WAIT_FOR_PROBE: Duration = Duration::from_secs(1);
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum BreakerState {
     Closed,
     Open,

@@ -25,7 +25,7 @@ use hyper::client::conn::http1::{self, Parts, SendRequest};
 use hyper::rt::{Read, ReadBufCursor, Write};
 
 use super::dial::Socket;
-use super::sent_head::{Head, SentHead};
+use super::sent_head::SentHead;
 use super::upload::RequestBody;
 use super::watchdog::Watchdog;
 
@@ -37,6 +37,8 @@ pub struct Connection {
     sender: SendRequest<RequestBody>,
     driver: http1::Connection<ReadFirst, RequestBody>,
     finished: bool,
+    /// Nothing can have come of the last poll until hyper has had a turn.
+    is_due: bool,
     watchdog: Watchdog,
     relay: Arc<Relay>,
     waker: Waker,
@@ -79,6 +81,7 @@ impl Connection {
             sender,
             driver,
             finished: false,
+            is_due: false,
             watchdog: Watchdog::new(timeout),
             waker: relay.clone().into(),
             relay,
@@ -86,10 +89,10 @@ impl Connection {
         }))
     }
 
-    /// Starts writing `request`. The future makes progress only inside [`drive`](Self::drive).
+    /// Takes `request` and starts writing it. The future makes progress only inside [`drive`](Self::drive).
     pub fn send(
         &mut self,
-        mut request: Request<RequestBody>,
+        request: &mut Request<RequestBody>,
     ) -> impl Future<Output = Result<Response<Incoming>, TrySendError<Request<RequestBody>>>> + use<> {
         *request.version_mut() = Version::HTTP_11;
         if request.body().size_hint().exact().is_none() {
@@ -101,9 +104,8 @@ impl Connection {
         self.idle_sweeps = 0;
         self.relay.at_head.store(true, Relaxed);
         self.watchdog.feed();
-        let response = self.sender.try_send_request(request);
-        self.turn();
-        response
+        self.is_due = true;
+        self.sender.try_send_request(std::mem::take(request))
     }
 
     /// Moves bytes until `outcome`, which awaits something from this connection, is ready.
@@ -112,6 +114,9 @@ impl Connection {
         cx: &mut Context<'_>,
         mut outcome: impl FnMut(&mut Context<'_>, &mut Watchdog) -> Poll<T>,
     ) -> Poll<T> {
+        if std::mem::take(&mut self.is_due) {
+            self.turn();
+        }
         // A few turns let hyper act on wake-ups of its own making. More would be unfair to others.
         for _ in 0..4 {
             let polled = outcome(&mut Context::from_waker(&self.waker), &mut self.watchdog);
@@ -120,6 +125,7 @@ impl Connection {
             }
             if !self.relay.woken.load(Relaxed) {
                 self.relay.waiter.register(cx.waker());
+                self.is_due = true;
                 return Poll::Pending;
             }
             self.turn();
@@ -157,7 +163,7 @@ impl Connection {
     }
 
     /// The head of the request that this connection failed on.
-    pub fn into_sent_head(self) -> Option<Head> {
+    pub fn into_sent_head(self) -> Option<Request<RequestBody>> {
         let was_written = !self.relay.at_head.load(Relaxed);
         self.driver.into_parts().io.sent.parse().filter(|_| was_written)
     }

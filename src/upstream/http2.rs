@@ -106,17 +106,18 @@ impl Connection {
     }
 }
 
-/// Moves `Host` into the URI, where HTTP/2 carries it, unless an earlier attempt did.
-pub fn address(request: &mut Request<RequestBody>, tls: bool) -> Result<(), Error> {
-    let Some(host) = request.headers_mut().remove(HOST) else {
-        return Ok(());
-    };
-    let mut uri = std::mem::take(request.uri_mut()).into_parts();
+/// The request as HTTP/2 carries it, with `Host` in the URI. The body moves to the copy.
+pub fn copy_of(request: &mut Request<RequestBody>, tls: bool) -> Result<Request<RequestBody>, Error> {
+    let mut copy = Request::new(std::mem::take(request.body_mut()));
+    *copy.version_mut() = Version::HTTP_2;
+    copy.method_mut().clone_from(request.method());
+    copy.headers_mut().clone_from(request.headers());
+    let host = copy.headers_mut().remove(HOST);
+    let mut uri = request.uri().clone().into_parts();
     uri.scheme = Some(if tls { Scheme::HTTPS } else { Scheme::HTTP });
-    uri.authority = Authority::try_from(host.as_bytes()).ok();
-    *request.uri_mut() = Uri::from_parts(uri).map_err(|_| Error::BadRequest)?;
-    *request.version_mut() = Version::HTTP_2;
-    Ok(())
+    uri.authority = host.and_then(|host| Authority::try_from(host.as_bytes()).ok());
+    *copy.uri_mut() = Uri::from_parts(uri).map_err(|_| Error::BadRequest)?;
+    Ok(copy)
 }
 
 /// Whether the server promised that it did not act on the request (RFC 9113, section 8.7).

@@ -1,26 +1,19 @@
-//! One worker's connections to one endpoint, and a single attempt at a request over one of them.
+//! One worker's connections to one endpoint.
 
 use std::cell::{Cell, RefCell};
-use std::future::poll_fn;
 use std::io;
 use std::ops::Deref;
-use std::pin::pin;
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::task::{Context, Poll};
 use std::time::Duration;
 
-use futures_util::future::Either;
-use http::header::{CONTENT_LENGTH, HOST, TRANSFER_ENCODING};
-use http::{Request, Response, Version};
 use tokio::time::{sleep, timeout};
 
 use super::endpoint::Endpoint;
-use super::sent_head::Head;
-use super::upload::RequestBody;
+use super::link::Link;
 use super::watchdog::Watchdog;
-use super::{Error, ResponseBody, Upstream, http1, http2};
+use super::{Error, Upstream, http1, http2};
 use crate::config::Protocol;
 
 const SWEEP_EVERY: Duration = Duration::from_secs(1);
@@ -42,27 +35,6 @@ pub struct Lane {
 pub struct Lease {
     lane: Rc<Lane>,
     counted: bool,
-}
-
-/// A connection that is ready for a request.
-pub enum Link {
-    Http1(Box<http1::Connection>),
-    Http2(Rc<http2::Connection>, Watchdog),
-}
-
-pub struct Failure {
-    pub error: Error,
-    pub delivery: Delivery,
-}
-
-pub enum Delivery {
-    /// Not a byte was written, and here is the request.
-    Unsent(Box<Request<RequestBody>>),
-    /// The server says that it did not act on it.
-    TurnedAway,
-    /// An HTTP/1.1 connection failed after it was written to. Here is the head that it carried.
-    Unanswered(Box<Head>),
-    Unknown,
 }
 
 impl Lane {
@@ -158,78 +130,6 @@ impl Drop for Lease {
     fn drop(&mut self) {
         if self.counted {
             self.endpoint.load.fetch_sub(1, Relaxed);
-        }
-    }
-}
-
-impl Link {
-    /// Polls `outcome`, which awaits something from this link, and keeps the link moving for it.
-    pub fn drive<T>(
-        &mut self,
-        cx: &mut Context<'_>,
-        mut outcome: impl FnMut(&mut Context<'_>, &mut Watchdog) -> Poll<T>,
-    ) -> Poll<T> {
-        match self {
-            Self::Http1(connection) => connection.drive(cx, outcome),
-            Self::Http2(_, watchdog) => outcome(cx, watchdog),
-        }
-    }
-
-    /// The request is queued at once, so that the future does not have to hold it.
-    pub fn send(
-        mut self,
-        mut request: Request<RequestBody>,
-        lane: Lease,
-    ) -> impl Future<Output = Result<Response<ResponseBody>, Failure>> {
-        let upload = request.body().upload.clone();
-        if request.uri().authority().is_none() && !request.headers().contains_key(HOST) {
-            request.headers_mut().insert(HOST, lane.endpoint.host());
-        }
-        let queued = match &mut self {
-            Self::Http1(connection) => Ok(Either::Left(connection.send(request))),
-            Self::Http2(connection, _) => http2::address(&mut request, lane.endpoint.server.tls)
-                .map(|()| Either::Right(connection.send(request))),
-        };
-        async move {
-            let fail = |error, delivery| Failure { error: upload.blame(error), delivery };
-            let mut head = pin!(queued.map_err(|error| fail(error, Delivery::Unknown))?);
-            let mut await_head = |cx: &mut Context<'_>, watchdog: &mut Watchdog| {
-                if let Poll::Ready(head) = head.as_mut().poll(cx) {
-                    watchdog.feed();
-                    return Poll::Ready(Ok(head));
-                }
-                upload.poll_silence(cx, watchdog, lane.timeout(), false).map(Err)
-            };
-            let mut response = match poll_fn(|cx| self.drive(cx, &mut await_head)).await {
-                Ok(Ok(response)) => response,
-                Ok(Err(mut failed)) => {
-                    let delivery = match failed.take_message() {
-                        Some(request) => Delivery::Unsent(Box::new(request)),
-                        None if http2::was_turned_away(failed.error()) => Delivery::TurnedAway,
-                        None => match self {
-                            Self::Http1(connection) => connection
-                                .into_sent_head()
-                                .map_or(Delivery::Unknown, |head| Delivery::Unanswered(Box::new(head))),
-                            Self::Http2(..) => Delivery::Unknown,
-                        },
-                    };
-                    return Err(fail(Error::Broken(failed.into_error()), delivery));
-                }
-                Err(silence) => {
-                    // The whole connection may be dead, and nothing else would tell.
-                    if let (Self::Http2(connection, _), Error::TimedOut) = (&self, &silence) {
-                        connection.retire();
-                    }
-                    return Err(fail(silence, Delivery::Unknown));
-                }
-            };
-            // An HTTP/1.0 server must not cost the client its keep-alive.
-            *response.version_mut() = Version::HTTP_11;
-            let is_unsized = http_body::Body::size_hint(response.body()).exact().is_none();
-            if is_unsized && response.headers().contains_key(TRANSFER_ENCODING) {
-                response.headers_mut().remove(CONTENT_LENGTH);
-            }
-            Ok(response.map(|body| ResponseBody::new(body, self, lane, upload)))
         }
     }
 }

@@ -12,6 +12,7 @@ mod error;
 mod http1;
 mod http2;
 mod lane;
+mod link;
 mod pool;
 mod response;
 mod sent_head;
@@ -23,14 +24,11 @@ mod watchdog;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use serde::Serialize;
-
 use crate::config;
-use breaker::Breaker;
+use breaker::{Breaker, BreakerState};
 use dial::Dialer;
 use endpoint::Directory;
 
-pub use breaker::BreakerState;
 pub use error::{Error, SetupError};
 pub use pool::Pool;
 pub use response::ResponseBody;
@@ -46,18 +44,12 @@ pub struct Upstream {
     started: AtomicBool,
 }
 
-#[derive(Clone, Debug, Serialize)]
 pub struct Status {
-    pub name: String,
-    /// One for each address that the servers' names resolve to.
-    pub servers: Vec<ServerStatus>,
-    pub breaker: Option<BreakerState>,
-}
-
-#[derive(Clone, Debug, Serialize)]
-pub struct ServerStatus {
-    pub address: String,
-    pub healthy: bool,
+    /// The addresses that the servers' names resolve to.
+    pub servers: usize,
+    pub healthy: usize,
+    /// From when the breaker opens until a probe closes it.
+    pub breaker_open: bool,
 }
 
 impl Upstream {
@@ -84,14 +76,10 @@ impl Upstream {
 
     pub fn status(&self) -> Status {
         let endpoints = self.directory.endpoints();
-        let servers = endpoints.iter().map(|endpoint| ServerStatus {
-            address: endpoint.address.to_string(),
-            healthy: endpoint.is_healthy(),
-        });
         Status {
-            name: self.config.name.clone(),
-            servers: servers.collect(),
-            breaker: self.breaker.as_ref().map(Breaker::state),
+            servers: endpoints.len(),
+            healthy: endpoints.iter().filter(|endpoint| endpoint.is_healthy()).count(),
+            breaker_open: self.breaker.as_ref().is_some_and(|it| it.state() != BreakerState::Closed),
         }
     }
 }

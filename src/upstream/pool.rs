@@ -15,8 +15,8 @@ use http::{Request, Response, StatusCode};
 use hyper::body::Incoming;
 use hyper::upgrade::OnUpgrade;
 
-use super::lane::{Delivery, Failure, Lane, Lease};
-use super::sent_head::Head;
+use super::lane::{Lane, Lease};
+use super::link::{Delivery, Failure};
 use super::upload::{RequestBody, TrailerScreen, Upload};
 use super::{Error, ResponseBody, Upstream};
 use crate::config::Protocol;
@@ -40,8 +40,7 @@ struct Lanes {
 
 /// One request, across its attempts.
 struct Errand {
-    /// The next attempt's request. Once that has gone out, a copy if it may be needed again.
-    head: Option<Head>,
+    request: Request<RequestBody>,
     upload: Upload,
     upgrade: Option<OnUpgrade>,
     protocol: Protocol,
@@ -65,17 +64,18 @@ impl Pool {
         &self.0.upstream
     }
 
-    /// Sends a request that has an origin-form URI and no hop-by-hop fields.
+    /// Sends a request that has an origin-form URI and no hop-by-hop fields. Its body is cut off
+    /// once it passes `max_body`.
     pub fn send(
         &self,
         request: Request<Incoming>,
         max_body: Option<u64>,
         screen: &TrailerScreen,
-    ) -> impl Future<Output = Result<Response<ResponseBody>, Error>> {
+    ) -> impl Future<Output = Result<Response<Box<ResponseBody>>, Error>> {
         let Upstream { config, breaker, .. } = &*self.0.upstream;
         // Done before the future exists, which then need not have room for the request twice.
         let (mut pass, mut errand) = match breaker.as_ref().map(|it| it.admit(&config.name)).transpose() {
-            Ok(pass) => (pass, Errand::new(request, max_body, screen, config.protocol)),
+            Ok(pass) => (pass, Ok(Errand::new(request, max_body, screen, config.protocol))),
             Err(wait) => (None, Err(Error::BreakerOpen { wait, request: Box::new(request) })),
         };
         if let (Some(pass), Ok(errand)) = (&mut pass, &errand) {
@@ -97,7 +97,7 @@ impl Pool {
 }
 
 impl Lanes {
-    async fn run(&self, errand: &mut Errand) -> Result<Response<ResponseBody>, Error> {
+    async fn run(&self, errand: &mut Errand) -> Result<Response<Box<ResponseBody>>, Error> {
         self.credit.update(|credit| MOST_CREDIT.min(credit + 1));
         let mut lease = match self.choose(&[]) {
             Some(lease) => lease,
@@ -113,7 +113,7 @@ impl Lanes {
                 None => Box::pin(lane.connect(errand.protocol)).await,
             };
             let error = match link {
-                Ok(link) => match link.send(errand.next_request()?, lease).await {
+                Ok(link) => match link.send(errand.rewound()?, lease).await {
                     Ok(response) => {
                         lane.endpoint.answered();
                         return errand.finish(response);
@@ -148,32 +148,17 @@ impl Lanes {
             lane.endpoint.failed(&error);
         }
         let is_safe = match delivery {
-            Delivery::Unsent(request) => {
-                let (head, _) = request.into_parts();
-                errand.head = Some((head.method, head.uri, head.headers));
-                if was_pooled {
-                    return Ok(error);
-                }
-                true
+            Delivery::Unsent if was_pooled => return Ok(error),
+            Delivery::Unsent | Delivery::TurnedAway => true,
+            Delivery::Unanswered if was_stale => errand.is_idempotent,
+            Delivery::Unanswered if broke_off && errand.is_idempotent => {
+                errand.failed_on.push(lane);
+                self.pay_for_retry()
             }
-            Delivery::TurnedAway => true,
-            Delivery::Unanswered(_) | Delivery::Unknown if !(broke_off && errand.is_idempotent) => false,
-            delivery => {
-                if let Delivery::Unanswered(head) = delivery {
-                    errand.head = Some(*head);
-                }
-                if !was_stale {
-                    errand.failed_on.push(lane);
-                }
-                was_stale || self.pay_for_retry()
-            }
+            Delivery::Unanswered | Delivery::Lost => false,
         };
         errand.resends += 1;
-        if is_safe
-            && errand.head.is_some()
-            && errand.resends <= MOST_RESENDS
-            && errand.upload.rewind().is_some()
-        {
+        if is_safe && errand.resends <= MOST_RESENDS && errand.rewound().is_ok() {
             Ok(error)
         } else {
             Err(error)
@@ -235,7 +220,7 @@ impl Errand {
         max_body: Option<u64>,
         screen: &TrailerScreen,
         protocol: Protocol,
-    ) -> Result<Box<Self>, Error> {
+    ) -> Box<Self> {
         let (mut head, body) = request.into_parts();
         let upgrade = head.extensions.remove::<OnUpgrade>();
         let upgrade = upgrade.filter(|_| head.headers.contains_key(UPGRADE));
@@ -246,30 +231,27 @@ impl Errand {
             // The client gets its 100 from us, when the body is first read.
             head.headers.remove(EXPECT);
         }
-        Ok(Box::new(Self {
-            head: Some((head.method, head.uri, head.headers)),
-            upload: Upload::new(body, max_body, screen, is_idempotent || protocol == Protocol::Http2)?,
+        Box::new(Self {
+            request: Request::from_parts(head, RequestBody::default()),
+            upload: Upload::new(body, max_body, screen, is_idempotent || protocol == Protocol::Http2),
             upgrade,
             protocol,
             is_idempotent,
             failed_on: Vec::new(),
             resends: 0,
-        }))
+        })
     }
 
-    fn next_request(&mut self) -> Result<Request<RequestBody>, Error> {
-        // An HTTP/1.1 connection keeps the head that it wrote. HTTP/2 needs a copy.
-        let copy = if self.protocol == Protocol::Http2 { self.head.clone() } else { None };
-        let head = std::mem::replace(&mut self.head, copy);
-        let ((method, uri, headers), body) = head.zip(self.upload.rewind()).ok_or(Error::BadRequest)?;
-        let mut request = Request::new(body);
-        *request.method_mut() = method;
-        *request.uri_mut() = uri;
-        *request.headers_mut() = headers;
-        Ok(request)
+    /// The request with its body from the first byte, if that is still to be had.
+    fn rewound(&mut self) -> Result<&mut Request<RequestBody>, Error> {
+        *self.request.body_mut() = self.upload.rewind().ok_or(Error::BadRequest)?;
+        Ok(&mut self.request)
     }
 
-    fn finish(&mut self, mut response: Response<ResponseBody>) -> Result<Response<ResponseBody>, Error> {
+    fn finish(
+        &mut self,
+        mut response: Response<Box<ResponseBody>>,
+    ) -> Result<Response<Box<ResponseBody>>, Error> {
         if response.status() == StatusCode::SWITCHING_PROTOCOLS {
             response.body_mut().upgrade = Some(self.upgrade.take().ok_or(Error::UnaskedUpgrade)?);
         }

@@ -9,7 +9,8 @@ use hyper::body::Incoming;
 use hyper::upgrade::OnUpgrade;
 
 use super::Error;
-use super::lane::{Lease, Link};
+use super::lane::Lease;
+use super::link::Link;
 use super::upload::Upload;
 
 pub struct ResponseBody {
@@ -22,8 +23,9 @@ pub struct ResponseBody {
 }
 
 impl ResponseBody {
-    pub(super) fn new(source: Incoming, link: Link, lane: Lease, upload: Upload) -> Self {
-        Self { source, upload, carrier: Some((link, lane)), upgrade: None }
+    /// Boxed, since a response is moved many times on its way out.
+    pub(super) fn new(source: Incoming, link: Link, lane: Lease, upload: Upload) -> Box<Self> {
+        Box::new(Self { source, upload, carrier: Some((link, lane)), upgrade: None })
     }
 }
 

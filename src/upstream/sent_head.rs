@@ -3,9 +3,7 @@
 //! hyper consumes a request as it writes it. Copying every request's header map against a rare
 //! retry costs far more than keeping the bytes and parsing them when that retry comes.
 
-use http::{HeaderMap, HeaderName, HeaderValue, Method, Uri};
-
-pub type Head = (Method, Uri, HeaderMap);
+use http::Request;
 
 #[derive(Default)]
 pub struct SentHead(Vec<u8>);
@@ -22,20 +20,21 @@ impl SentHead {
         self.0.extend_from_slice(&written[..length]);
     }
 
-    pub fn parse(&self) -> Option<Head> {
+    pub fn parse<B: Default>(&self) -> Option<Request<B>> {
         let mut fields = vec![httparse::EMPTY_HEADER; memchr::memchr_iter(b'\n', &self.0).count()];
-        let mut request = httparse::Request::new(&mut fields);
-        request.parse(&self.0).ok().filter(httparse::Status::is_complete)?;
-        let field = |field: &httparse::Header<'_>| {
-            Some((HeaderName::try_from(field.name).ok()?, HeaderValue::from_bytes(field.value).ok()?))
-        };
-        let headers = request.headers.iter().map(field).collect::<Option<_>>()?;
-        Some((request.method?.parse().ok()?, request.path?.parse().ok()?, headers))
+        let mut parsed = httparse::Request::new(&mut fields);
+        parsed.parse(&self.0).ok().filter(httparse::Status::is_complete)?;
+        let start = Request::builder().method(parsed.method?).uri(parsed.path?);
+        let head = parsed.headers.iter().fold(start, |head, field| head.header(field.name, field.value));
+        head.body(B::default()).ok()
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use http::Method;
+    use http::request::Parts;
+
     use super::*;
 
     #[test]
@@ -46,7 +45,7 @@ mod tests {
                 &[&b"PUT /a%2Fb?c HTTP/1.1\r\nx: 1\r\nx: \xff\r\nempty: \r\n\r\n"[..], body.as_bytes()]
                     .concat(),
             );
-            let (method, uri, headers) = sent.parse().unwrap();
+            let (Parts { method, uri, headers, .. }, ()) = sent.parse().unwrap().into_parts();
             let fields: Vec<_> =
                 headers.iter().map(|(name, value)| (name.as_str(), value.as_bytes())).collect();
             assert_eq!((method, uri.to_string().as_str()), (Method::PUT, "/a%2Fb?c"));

@@ -13,7 +13,7 @@ use tokio_util::io::InspectReader;
 
 use super::ResponseBody;
 use super::dial::Socket;
-use super::lane::Link;
+use super::link::Link;
 use super::watchdog::Watchdog;
 
 /// Given the body of a 101, joins the client to the server and holds `guard` until they part.

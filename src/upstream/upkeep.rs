@@ -91,7 +91,7 @@ impl Upstream {
         let lane = Lane::new(self.clone(), endpoint.clone()).lease(false);
         let exchange = async {
             let link = lane.connect(self.config.protocol).await?;
-            let sent = link.send(request, lane).await;
+            let sent = link.send(&mut request, lane).await;
             sent.map_err(|failure| failure.error)
         };
         let limit = check.interval.max(LEAST_CHECK_TIMEOUT);

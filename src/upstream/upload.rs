@@ -54,23 +54,14 @@ pub struct RequestBody {
 }
 
 impl Upload {
-    pub fn new(
-        source: Incoming,
-        max_body: Option<u64>,
-        screen: &TrailerScreen,
-        keeps: bool,
-    ) -> Result<Self, Error> {
+    pub fn new(source: Incoming, max_body: Option<u64>, screen: &TrailerScreen, keeps: bool) -> Self {
         if source.is_end_stream() {
-            return Ok(Self(None));
+            return Self(None);
         }
-        let max_body = max_body.unwrap_or(u64::MAX);
-        if source.size_hint().lower() > max_body {
-            return Err(Error::BodyTooLarge);
-        }
-        Ok(Self(Some(Rc::new(RefCell::new(Progress {
+        Self(Some(Rc::new(RefCell::new(Progress {
             source,
             screen: screen.clone(),
-            max_body,
+            max_body: max_body.unwrap_or(u64::MAX),
             received: 0,
             kept: Some(Vec::new()),
             keeps,
@@ -79,7 +70,7 @@ impl Upload {
             awaits_client: false,
             heard_at: None,
             fault: None,
-        })))))
+        }))))
     }
 
     /// The body from its first byte, if that is still to be had. Earlier views stop working.

@@ -2,9 +2,8 @@
 
 use std::time::Instant;
 
-use http::header::{CONNECTION, CONTENT_LENGTH, UPGRADE, VIA};
+use http::header::{CONNECTION, UPGRADE, VIA};
 use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode, Uri, Version};
-use http_body::Body as _;
 
 use super::Answered;
 use crate::config::{HeaderEdits, Route, Target};
@@ -119,11 +118,8 @@ fn chained(headers: &HeaderMap, name: &HeaderName, ours: &HeaderValue) -> Option
 }
 
 /// Turns the upstream's response into the client's.
-fn clean(response: &mut Response<ResponseBody>) {
-    // A length sent beside chunks was not the one that framed the body.
-    let has_length = response.body().size_hint().exact().is_some();
-    let keep = |name: &str, _: &_| has_length || name != CONTENT_LENGTH;
-    let upgrade = hop_by_hop::strip(response.headers_mut(), &[], keep);
+fn clean(response: &mut Response<Box<ResponseBody>>) {
+    let upgrade = hop_by_hop::strip(response.headers_mut(), &[], |_, _| true);
     if response.status() == StatusCode::SWITCHING_PROTOCOLS {
         restore_upgrade(upgrade, response.headers_mut());
     }
@@ -137,6 +133,9 @@ fn restore_upgrade(protocol: Option<HeaderValue>, headers: &mut HeaderMap) {
 }
 
 pub fn edit_headers(edits: &HeaderEdits, headers: &mut HeaderMap) {
+    if edits.remove.is_empty() && edits.set.is_empty() {
+        return;
+    }
     for name in edits.remove.iter().chain(edits.set.keys()) {
         headers.remove(name);
     }
