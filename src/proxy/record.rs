@@ -46,7 +46,7 @@ impl Record {
         let rulebook = self.view.rulebook();
         line.address("ip", address);
         line.text("method", head.method.as_str());
-        line.text("host", head.host);
+        line.text("host", &rulebook.loggable_host(route, head));
         line.text("path", &rulebook.loggable_path(route, head, address));
         if let Some(route) = route {
             line.text("route", &rulebook.config().routes[route].name);

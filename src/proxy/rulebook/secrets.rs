@@ -1,4 +1,4 @@
-//! A key may travel in a path, and the access log holds paths.
+//! A key may travel in a path or a host, and the access log holds both.
 //!
 //! A key is as secret on a route that does not count it, or on none, as on one that does. So what
 //! to hide is gathered from the whole configuration.
@@ -11,7 +11,7 @@ use percent_encoding::percent_decode_str;
 use smallvec::SmallVec;
 
 use super::{CompiledLimit, Head, Rulebook};
-use crate::config::{Charge, KeyPart, PathPattern, Route, Segment};
+use crate::config::{Charge, HostPattern, KeyPart, PathPattern, Route, Segment};
 use crate::identity::Ambiguous;
 use crate::normal::path;
 use crate::route::Router;
@@ -24,6 +24,7 @@ pub(super) struct Secrets {
     parts: Vec<KeyPart>,
     /// The routes whose path is itself a hidden key, for every method. `None` if there are none.
     keyed_paths: Option<Router>,
+    host_is_hidden: bool,
 }
 
 impl Secrets {
@@ -36,17 +37,30 @@ impl Secrets {
                 }
             }
         }
-        let hides_path = |charge: &Charge| {
-            let limit = &limits[charge.limit];
-            limit.config.key.contains(&KeyPart::Path) && limit.hides(&KeyPart::Path)
-        };
+        let is_hidden_key =
+            |limit: &CompiledLimit, part| limit.config.key.contains(part) && limit.hides(part);
+        let hides_path = |charge: &Charge| is_hidden_key(&limits[charge.limit], &KeyPart::Path);
         let keyed = routes.iter().filter(|route| route.limits.iter().any(hides_path));
         let keyed = Vec::from_iter(keyed.map(|route| Route { methods: Vec::new(), ..route.clone() }));
-        Ok(Self { parts, keyed_paths: (!keyed.is_empty()).then(|| Router::new(&keyed)).transpose()? })
+        Ok(Self {
+            parts,
+            keyed_paths: (!keyed.is_empty()).then(|| Router::new(&keyed)).transpose()?,
+            host_is_hidden: limits.iter().any(|limit| is_hidden_key(limit, &KeyPart::Host)),
+        })
     }
 }
 
 impl Rulebook {
+    /// The host or, if that is a hidden key, as much of it as its route spells out.
+    pub(crate) fn loggable_host<'a>(&'a self, route: Option<usize>, head: &Head<'a>) -> Cow<'a, str> {
+        match route.map(|route| &self.config.routes[route].host) {
+            _ if !self.secrets.host_is_hidden => head.host.into(),
+            Some(HostPattern::Exact(host)) => host.as_str().into(),
+            Some(HostPattern::SubdomainsOf(parent)) => format!("*.{parent}").into(),
+            Some(HostPattern::Any) | None => "*".into(),
+        }
+    }
+
     /// The path without its parameters, where session ids travel, and with `*` for each segment
     /// that may hold a hidden key.
     pub(crate) fn loggable_path<'a>(

@@ -78,6 +78,20 @@ async fn a_key_is_kept_out_where_no_limit_counts_it() {
 }
 
 #[tokio::test]
+async fn a_host_that_is_a_hidden_key_is_kept_out() {
+    let routes = "{host: '*.a.test', upstream: app, limits: l}, {host: b.test, upstream: app}";
+    for (reveal, logged) in [(false, ["*.a.test", "b.test", "*"]), (true, ["t.a.test", "b.test", "t.c.test"])]
+    {
+        let site =
+            logging(config(&format!("l: {{key: host, rate: 9/s, reveal_keys: {reveal}}}"), routes)).await;
+        for host in ["t.a.test", "b.test", "t.c.test"] {
+            site.get("/").header("host", host).await;
+        }
+        assert_eq!(Vec::from_iter(lines(&site, 3).await.iter().map(|line| line["host"].clone())), logged);
+    }
+}
+
+#[tokio::test]
 async fn the_log_follows_a_rotation_and_is_whole_at_exit() {
     let mut site = logging(one_limit("rate: 9/s")).await;
     site.get("/old").await;
