@@ -64,7 +64,7 @@ pub async fn serve<H: Handler>(
     on_refusal: OnRefusal,
     handler_for: impl FnOnce(Peer) -> H,
 ) {
-    let (stream, peer, ticket) = match Box::pin(greet(arrival)).await {
+    let (stream, peer, ticket) = match Box::pin(greet(arrival, &on_refusal)).await {
         Ok(greeted) => greeted,
         Err(cause) => return tracing::debug!(%cause, "a connection ended before its first request"),
     };
@@ -89,7 +89,7 @@ pub async fn serve<H: Handler>(
 }
 
 /// Reads the PROXY header and completes TLS, where the listener has them.
-async fn greet(arrival: Arrival) -> io::Result<(Stream, Peer, Ticket)> {
+async fn greet(arrival: Arrival, on_refusal: &OnRefusal) -> io::Result<(Stream, Peer, Ticket)> {
     let Arrival { mut socket, mut address, entrance, mut ticket } = arrival;
     let rules = ticket.rules();
     let entrance = &rules.entrances[entrance];
@@ -98,6 +98,7 @@ async fn greet(arrival: Arrival) -> io::Result<(Stream, Peer, Ticket)> {
         if entrance.proxy_protocol {
             address = proxy_protocol::read(&mut socket).await?.unwrap_or(address);
             if let Err(refusal) = ticket.count_client(address) {
+                on_refusal(refusal.0);
                 socket::turn_away(socket, refusal, tls).await;
                 return Err(io::Error::other(refusal.1));
             }

@@ -40,7 +40,7 @@ where
     type Body = B;
 }
 
-/// Hears the status of each request that is answered without its [`Handler`].
+/// Hears the status of each request or connection that is answered without its [`Handler`].
 pub type OnRefusal = Rc<dyn Fn(StatusCode)>;
 
 /// What the requests on one connection share.

@@ -11,7 +11,7 @@ use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::head::Refusal;
-use super::{Arrival, Gate, wire};
+use super::{Arrival, Gate, OnRefusal, wire};
 
 /// The kernel lowers this to `net.core.somaxconn`.
 const BACKLOG: u32 = 65_535;
@@ -48,7 +48,7 @@ impl Listener {
     }
 
     /// The next connection that `gate` lets in by `entrance`, this listener's place in its rules.
-    pub async fn accept(&mut self, gate: &Arc<Gate>, entrance: usize) -> Arrival {
+    pub async fn accept(&mut self, gate: &Arc<Gate>, entrance: usize, on_refusal: &OnRefusal) -> Arrival {
         loop {
             let (socket, address) = match self.socket.accept().await {
                 Ok((socket, peer)) => (socket, peer.ip().to_canonical()),
@@ -63,6 +63,7 @@ impl Listener {
             match gate.admit(entrance, address) {
                 Ok(ticket) => return Arrival { socket, address, entrance, ticket },
                 Err(refusal) => {
+                    on_refusal(refusal.0);
                     self.warn("turning connections away", &refusal.1);
                     tokio::task::spawn_local(turn_away(socket, refusal, gate.is_tls(entrance)));
                 }

@@ -51,7 +51,7 @@ impl Worker {
     }
 
     /// Counts a request that was answered before it reached any service.
-    pub fn count_malformed(&self, status: StatusCode) {
+    pub fn count_unrouted(&self, status: StatusCode) {
         self.0.borrow().view.route_meter(None).count(status.as_u16(), Outcome::Error);
     }
 

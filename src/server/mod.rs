@@ -76,7 +76,7 @@ async fn serve(config: Config, file: Option<PathBuf>, on_ready: impl FnOnce(&Bou
         let (gate, workers) = (gate.clone(), workers.clone());
         accepting.spawn_local(async move {
             loop {
-                workers.assign(listener.accept(&gate, entrance).await);
+                workers.assign(listener.accept(&gate, entrance, workers.on_refusal()).await);
             }
         });
     }

@@ -74,6 +74,11 @@ impl Workers {
         }
     }
 
+    /// Counts a connection that is turned away before it has a worker.
+    pub fn on_refusal(&self) -> &OnRefusal {
+        &self.own.on_refusal
+    }
+
     /// Has each connection close once it has nothing in flight.
     pub fn drain(&self) {
         self.draining.cancel();
@@ -100,7 +105,7 @@ impl Worker {
     fn new(shared: Arc<Shared>, draining: CancellationToken) -> Self {
         let proxy = proxy::Worker::new(shared);
         let counter = proxy.clone();
-        let on_refusal = Rc::new(move |status| counter.count_malformed(status));
+        let on_refusal = Rc::new(move |status| counter.count_unrouted(status));
         Self { proxy, on_refusal, pulse: Pulse::start(draining.cancelled_owned()) }
     }
 

@@ -22,8 +22,22 @@ async fn max_connections_turns_the_next_one_away_until_one_closes() {
     let [first, second, third] =
         [served(&proxy, "").await, served(&proxy, "").await, served(&proxy, "").await];
     assert_eq!([first.1, second.1, third.1], [200, 200, 503].map(Some));
+    let labels = [("route", "(none)"), ("status", "503")];
+    assert_eq!(proxy.metric("tidegate_requests_total", &labels).await, 1.0);
     drop(first);
     eventually("there is room", async || served(&proxy, "").await.1 == Some(200)).await;
+}
+
+#[tokio::test]
+async fn a_connection_that_is_turned_away_is_told_when_to_return_and_not_to_cache_that() {
+    let (_echo, proxy) = echo_behind_proxy("max_connections: 1").await;
+    let _first = served(&proxy, "").await;
+    let refusal = proxy.get("/").await;
+    assert_eq!(
+        (refusal.header("retry-after"), refusal.header("cache-control")),
+        (Some("1"), Some("no-store"))
+    );
+    assert_eq!(refusal.json()["status"], 503);
 }
 
 #[tokio::test]
