@@ -57,7 +57,7 @@ impl<B: http_body::Body<Data = Bytes>> http_body::Body for Body<B> {
     }
 
     fn is_end_stream(&self) -> bool {
-        (self.passed.as_ref()).map_or(self.own.is_empty(), B::is_end_stream)
+        self.passed.as_ref().map_or(self.own.is_empty(), B::is_end_stream)
     }
 
     fn size_hint(&self) -> SizeHint {

@@ -12,6 +12,7 @@ pub(crate) mod quota;
 mod record;
 pub(crate) mod reply;
 mod rulebook;
+mod ruling;
 mod screen;
 mod shared;
 mod worker;

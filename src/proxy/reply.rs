@@ -55,18 +55,18 @@ impl Reply {
     }
 
     pub fn refusal(self, body: Bytes, wait: Micros) -> Self {
-        (self.document(StatusCode::TOO_MANY_REQUESTS, body)).retry_after(wait)
+        self.document(StatusCode::TOO_MANY_REQUESTS, body).retry_after(wait)
     }
 
     pub fn store_unavailable(self) -> Self {
         let detail = "the rate limit store is not answering";
-        (self.problem(StatusCode::SERVICE_UNAVAILABLE, detail)).retry_after(1000 * MILLISECOND)
+        self.problem(StatusCode::SERVICE_UNAVAILABLE, detail).retry_after(1000 * MILLISECOND)
     }
 
     pub fn rejection(mut self, why: &Rejection) -> Self {
         if let Rejection::MissingKey(part) = why {
             let scheme = if *part == KeyPart::Bearer { "Bearer" } else { "ApiKey" };
-            (self.response.headers_mut()).insert(header::WWW_AUTHENTICATE, text(scheme));
+            self.response.headers_mut().insert(header::WWW_AUTHENTICATE, text(scheme));
         }
         self.problem(why.status(), &why.to_string())
     }
@@ -120,7 +120,7 @@ impl Reply {
 
     fn retry_after(mut self, wait: Micros) -> Self {
         let wait_ms = wait.max(1).unsigned_abs().div_ceil(1000);
-        (self.response.headers_mut()).insert(RETRY_AFTER, number(wait_ms.div_ceil(1000)));
+        self.response.headers_mut().insert(RETRY_AFTER, number(wait_ms.div_ceil(1000)));
         self.wait_ms = Some(wait_ms);
         self
     }
@@ -213,7 +213,7 @@ impl Audience {
 fn allow_origin(origin: &HeaderValue, headers: &mut HeaderMap) {
     const EXPOSED: &str = "retry-after, x-ratelimit-limit, x-ratelimit-remaining, \
         x-ratelimit-reset, ratelimit, ratelimit-policy, grpc-status, grpc-message";
-    (headers.entry(header::ACCESS_CONTROL_ALLOW_ORIGIN)).or_insert_with(|| origin.clone());
+    headers.entry(header::ACCESS_CONTROL_ALLOW_ORIGIN).or_insert_with(|| origin.clone());
     headers.append(header::ACCESS_CONTROL_EXPOSE_HEADERS, text(EXPOSED));
     headers.append(header::VARY, text("origin"));
     if origin != "*" {

@@ -23,10 +23,11 @@ pub struct Snapshot {
 impl Snapshot {
     /// An upstream that has not changed since `previous` keeps its health and its connections.
     fn build(config: Config, previous: Option<&Self>) -> anyhow::Result<Self> {
-        let known: HashMap<_, _> = (previous.into_iter().flat_map(|old| &old.upstreams))
-            .map(|upstream| (&upstream.config().name, upstream))
-            .collect();
-        let upstreams = (config.upstreams.iter())
+        let old = previous.into_iter().flat_map(|old| &old.upstreams);
+        let known: HashMap<_, _> = old.map(|upstream| (&upstream.config().name, upstream)).collect();
+        let upstreams = config
+            .upstreams
+            .iter()
             .map(|upstream| Upstream::new(upstream, known.get(&upstream.name).copied()))
             .collect::<Result<_, _>>()?;
         let rulebook = Rulebook::new(config).context("the path_regex patterns are too large")?;

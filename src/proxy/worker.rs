@@ -120,8 +120,7 @@ pub(super) struct LimitView {
 
 impl View {
     fn new(snapshot: Arc<Snapshot>, tools: Rc<Tools>, old_pools: &[Pool]) -> Rc<Self> {
-        let kept: HashMap<_, _> =
-            (old_pools.iter()).map(|pool| (Arc::as_ptr(pool.upstream()), pool)).collect();
+        let kept: HashMap<_, _> = old_pools.iter().map(|pool| (Arc::as_ptr(pool.upstream()), pool)).collect();
         let pools = snapshot.upstreams.iter().map(|upstream| {
             let kept = kept.get(&Arc::as_ptr(upstream));
             kept.map_or_else(|| Pool::new(upstream.clone()), |&pool| pool.clone())

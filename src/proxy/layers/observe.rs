@@ -18,7 +18,7 @@ pub fn observe(
     let (view, peer) = (exchange.view(), exchange.connection.peer);
     let config = view.config();
     let headers = exchange.request.headers_mut();
-    let seen = (view.rulebook().screen).clean(headers, config.clients.trusts(peer));
+    let seen = view.rulebook().screen.clean(headers, config.clients.trusts(peer));
     if seen.forwarding {
         exchange.address = client_address(&config.clients, peer, headers);
     }

@@ -67,7 +67,7 @@ impl CompiledLimit {
         let plan = |name, budget| Plan { name, rule: Rule::new(&limit.name, budget, limit.policy) };
         let overrides = limit.overrides.iter();
         let mut plans = vec![plan(None, &limit.budget)];
-        plans.extend((overrides.clone()).map(|each| plan(Some(each.name.clone()), &each.budget)));
+        plans.extend(overrides.clone().map(|each| plan(Some(each.name.clone()), &each.budget)));
         let members = overrides.map(|each| &each.members);
         let mut lists = members.clone().chain([&limit.exempt]);
         Self {

@@ -144,7 +144,7 @@ impl Rulebook {
 
     pub fn route<'a>(&self, head: &Head<'a>) -> Result<Routed<'a>, Rejection> {
         let path = path::resolved(head.path).map_err(|_| Rejection::HiddenDotSegment)?;
-        let route = (self.router).find(head.method, head.host, &path::matched(&path));
+        let route = self.router.find(head.method, head.host, &path::matched(&path));
         let route = route.ok_or(Rejection::NoRoute)?;
         Ok(Routed { route, path })
     }
