@@ -210,3 +210,49 @@ impl Body for RequestBody {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::convert::Infallible;
+    use std::future::{pending, poll_fn};
+
+    use http::{Request, Response};
+    use http_body_util::BodyExt;
+    use hyper::server::conn::http1;
+    use hyper::service::service_fn;
+    use hyper_util::rt::TokioIo;
+    use tokio::io::{AsyncWriteExt, DuplexStream};
+    use tokio::sync::mpsc;
+
+    use super::*;
+
+    /// The body of a request that has sent one byte of two, and its client's connection.
+    async fn half_sent() -> (Incoming, DuplexStream) {
+        let (mut client, server) = tokio::io::duplex(1024);
+        client.write_all(b"PUT / HTTP/1.1\r\nContent-Length: 2\r\n\r\na").await.unwrap();
+        let (hand_over, mut bodies) = mpsc::unbounded_channel();
+        let service = service_fn(move |request: Request<Incoming>| {
+            hand_over.send(request.into_body()).unwrap();
+            pending::<Result<Response<String>, Infallible>>()
+        });
+        tokio::spawn(http1::Builder::new().serve_connection(TokioIo::new(server), service));
+        (bodies.recv().await.unwrap(), client)
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_body_that_stalls_gets_a_minute_and_is_not_blamed_on_the_server() {
+        let (source, _client) = half_sent().await;
+        let screen: TrailerScreen = Rc::new(|_| {});
+        let (upload, timeout) = (Upload::new(source, None, &screen, false), Duration::from_secs(2));
+        let mut body = upload.rewind().unwrap();
+        body.frame().await.unwrap().unwrap();
+
+        let (mut watchdog, started) = (Watchdog::new(timeout), Instant::now());
+        let error = poll_fn(|cx| {
+            assert!(Pin::new(&mut body).poll_frame(cx).is_pending());
+            upload.poll_silence(cx, &mut watchdog, timeout, false)
+        });
+        assert!(matches!(error.await, Error::BodyStalled));
+        assert_eq!(started.elapsed().as_secs(), 60);
+    }
+}
