@@ -2,6 +2,9 @@
 -- returns. The member is the charge's ticket, so permits taken in the same instant stay apart.
 local log = {}
 
+-- A slot may come free at any moment, so nobody asks when it would lapse.
+local SLOTS = 6
+
 local function returns_at(s, rank)
   rank = string.format('%d', rank)
   return tonumber(redis.call('ZRANGE', s.set, rank, rank, 'WITHSCORES')[2]) or 0
@@ -37,11 +40,11 @@ function log.add(s, _, permits, returns, ticket)
   s.ends = math.max(s.ends, returns)
 end
 
-function log.give_back(s, _, permits, _, _, ticket)
+function log.give_back(s, terms, permits, _, _, ticket)
   for permit = 1, permits do
     s.used = s.used - redis.call('ZREM', s.set, struct.pack('<dI4', ticket, permit))
   end
-  if permits > 0 and s.used > 0 then
+  if permits > 0 and s.used > 0 and terms.code ~= SLOTS then
     s.ends = returns_at(s, -1)
   end
 end
@@ -49,7 +52,7 @@ end
 -- In place of the whole set: how many permits must return before `cost` fits, and when they have.
 -- If it fits now, the oldest permit.
 function log.digest(s, terms, cost)
-  if s.used == 0 then
+  if s.used == 0 or terms.code == SLOTS then
     return ''
   end
   local needed = math.max(math.min(s.used + cost - terms.capacity, s.used), 1)

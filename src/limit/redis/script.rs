@@ -22,31 +22,37 @@ pub struct Script {
 
 impl Script {
     fn new(clock: &str, body: &str) -> Self {
-        let source = format!("local now = (function()\n{clock}\nend)()\n{body}");
+        let source = format!("local now = {}\n{body}", evaluated(clock));
         Self { sha: fred::util::sha1_hash(&source).into(), source: source.into() }
     }
 
-    /// A shape is only built when a batch uses it, since Redis runs the whole text on each call.
+    /// Redis runs the whole text on each call, so a shape is only built when a batch uses it.
     pub fn limit(clock: &str) -> Self {
-        let modules = [
-            ("window", include_str!("../../../lua/shapes/window.lua")),
-            ("counter", include_str!("../../../lua/shapes/counter.lua")),
-            ("slices", include_str!("../../../lua/shapes/slices.lua")),
-            ("log", include_str!("../../../lua/shapes/log.lua")),
-            ("bucket", include_str!("../../../lua/shapes/bucket.lua")),
+        let window = include_str!("../../../lua/shapes/window.lua");
+        let bucket = include_str!("../../../lua/shapes/bucket.lua");
+        let [counter, slices, log] = [
+            include_str!("../../../lua/shapes/counter.lua"),
+            include_str!("../../../lua/shapes/slices.lua"),
+            include_str!("../../../lua/shapes/log.lua"),
+        ]
+        .map(|shape| format!("return window()({})", evaluated(shape)));
+        let shapes: [(&[Shape], &str); 4] = [
+            (&[Shape::Bucket], bucket),
+            (&[Shape::Counter, Shape::Calendar], &counter),
+            (&[Shape::Slices], &slices),
+            (&[Shape::Log, Shape::Slots], &log),
         ];
-        let shapes = [
-            (Shape::Counter, "window()(counter())"),
-            (Shape::Calendar, "window()(counter())"),
-            (Shape::Bucket, "bucket()"),
-            (Shape::Slices, "window()(slices())"),
-            (Shape::Log, "window()(log())"),
-            (Shape::Slots, "window()(log())"),
-        ];
-        let modules = modules.map(|(name, text)| format!("local function {name}()\n{text}\nend\n")).concat();
-        let shapes =
-            shapes.map(|(shape, build)| format!("if code == {} then return {build} end\n", shape as u8));
+        let branches = shapes.map(|(shapes, build)| {
+            let tests = Vec::from_iter(shapes.iter().map(|&shape| format!("code == {}", shape as u8)));
+            format!("if {} then\n{build}\nend\n", tests.join(" or "))
+        });
+        let shape_of = format!("local function window()\n{window}\nend\n{}", branches.concat());
         let main = include_str!("../../../lua/limit.lua");
-        Self::new(clock, &format!("{modules}local function shape_of(code)\n{}end\n{main}", shapes.concat()))
+        Self::new(clock, &format!("local function shape_of(code)\n{shape_of}end\n{main}"))
     }
+}
+
+/// An expression for what a file returns.
+fn evaluated(file: &str) -> String {
+    format!("(function()\n{file}\nend)()")
 }
