@@ -88,6 +88,12 @@ SHAPES = {
     "skewed": Scenario(WITH_REDIS, Traffic(keys=100_000, skewed=True)),
     "at-limit": Scenario(WITH_REDIS, Traffic(keys=1), permits=10_000, window=1, refuses=True),
     "1-connection": Scenario(WITH_REDIS, Traffic(connections=1)),
+    "spread-1-connection": replace(
+        SPREAD, contenders=WITH_REDIS, traffic=Traffic(keys=100_000, connections=1)
+    ),
+    "spread-8-connections": replace(
+        SPREAD, contenders=WITH_REDIS, traffic=Traffic(keys=100_000, connections=8)
+    ),
     "2000-connections": Scenario(WITH_REDIS, Traffic(connections=2000)),
     "no-keep-alive": Scenario(WITH_REDIS, Traffic(keep_alive=False)),
     "two-workers": Scenario(WITH_REDIS, workers=2),
