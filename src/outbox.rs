@@ -5,7 +5,7 @@
 //! are ready have run, and are then sent back to back. There is no timer: on an idle worker the
 //! outbox is next in line.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::io::{self, ErrorKind, IoSlice};
 use std::net::Shutdown;
 use std::pin::Pin;
@@ -27,6 +27,12 @@ const PATIENCE: Duration = Duration::from_secs(60);
 
 thread_local! {
     static OUTBOX: RefCell<[Vec<Arc<Sender>>; 2]> = RefCell::default();
+    static TIMES_EMPTIED: Cell<u64> = const { Cell::new(0) };
+}
+
+/// Stands still while this thread serves nobody.
+pub fn times_emptied() -> u64 {
+    TIMES_EMPTIED.get()
 }
 
 /// Each side's writes are sent in a run of their own, so that its peers stay awake through it.
@@ -134,6 +140,7 @@ fn post(sender: Arc<Sender>, side: Side) {
 }
 
 fn empty_outbox() {
+    TIMES_EMPTIED.set(times_emptied() + 1);
     for sender in OUTBOX.take().into_iter().flatten().filter(|sender| sender.is_blocked()) {
         tokio::spawn(sender.send_when_there_is_room());
     }

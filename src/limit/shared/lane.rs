@@ -19,11 +19,10 @@ use tokio::time::Instant;
 use super::call::{Batch, Call, Then};
 use super::{Op, Store};
 use crate::limit::limiter::Core;
+use crate::outbox;
 
 const MAX_CALLS: usize = 4;
 const MAX_GATHER: Duration = Duration::from_millis(1);
-/// A turn of the runtime that is over this soon served nobody.
-const IDLE_TURN: Duration = Duration::from_micros(15);
 /// Keeps one script short, so that Redis's other clients never wait long.
 const MAX_BATCH_TARGETS: usize = 256;
 /// Give-backs past this many are forfeited while the store is away.
@@ -129,16 +128,15 @@ impl Lane {
     /// answer. An idle worker waits one turn.
     async fn gather(&self) {
         self.wake.notified().await;
-        let (started, mut backlog) = (Instant::now(), self.backlog());
-        let mut turn_began = started;
+        let progress = || (self.backlog(), outbox::times_emptied());
+        let (started, mut before) = (Instant::now(), progress());
         loop {
             tokio::task::yield_now().await;
-            let (now, gathered) = (Instant::now(), self.backlog());
-            let is_idle = gathered == backlog && now - turn_began < IDLE_TURN;
-            if is_idle || now - started >= MAX_GATHER || gathered >= MAX_BATCH_TARGETS / 2 {
+            let after @ (backlog, _) = progress();
+            if after == before || backlog >= MAX_BATCH_TARGETS / 2 || started.elapsed() >= MAX_GATHER {
                 return;
             }
-            (turn_began, backlog) = (now, gathered);
+            before = after;
         }
     }
 
