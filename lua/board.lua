@@ -1,7 +1,7 @@
 -- A board holds one expiring note for each replica.
 -- With ARGV = replica, note, milliseconds: posts the note and returns how many there are.
 -- With no ARGV: returns replica, note, replica, note...
-local board, deadlines, now_ms = KEYS[1], KEYS[2], math.floor(now / 1000)
+local board, deadlines, now_ms = KEYS[1], KEYS[2], math.floor(require('clock') / 1000)
 
 -- A key of another type is dropped, or the board would stay broken until someone noticed.
 if type(redis.pcall('HDEL', board, '')) == 'table' or type(redis.pcall('ZCARD', deadlines)) == 'table' then

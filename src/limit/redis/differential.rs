@@ -12,7 +12,7 @@ use jiff::tz::TimeZone;
 
 use super::connection::{Connection, Endpoint};
 use super::layout::Layout;
-use super::script::Script;
+use super::script::{LIMIT_SOURCE, Script};
 use super::wire;
 use crate::clock::{MILLISECOND, Micros, SECOND};
 use crate::config::{self, Budget, Period, Policy, Rate};
@@ -39,7 +39,8 @@ impl Lua {
         let server = server::Redis::start();
         let endpoint = Endpoint::new(&config::Redis::at(server.url())).unwrap();
         let connection = endpoint.connect(&endpoint.seeds[0]).await.unwrap();
-        Self { server, connection, script: Script::limit("return tonumber(ARGV[2])") }
+        let script = Script::new(&LIMIT_SOURCE.replace("require('clock')", "tonumber(ARGV[2])"));
+        Self { server, connection, script }
     }
 
     async fn run(&self, ops: &[Op], now: Micros) -> Vec<Seen> {

@@ -45,7 +45,7 @@ pub struct Op {
     pub targets: SmallVec<[Target; 1]>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug)]
 pub enum Action {
     /// Judges every target and, if `charge` is set and none refuses, charges their amounts.
     Take {

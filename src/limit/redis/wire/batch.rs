@@ -1,5 +1,5 @@
-//! What the script is asked. A batch is one argument, since Redis and Lua pay for each: a count of
-//! terms and of states, the terms, then the records.
+//! What the script is asked. A batch is one argument, since Redis and Lua pay for each: the number
+//! of states, where the records start, the terms that they share, then the records.
 
 use bytes::{BufMut, Bytes, BytesMut};
 use foldhash::{HashMap, HashMapExt};
@@ -16,13 +16,29 @@ pub struct Request {
     pub batch: Bytes,
 }
 
+/// The script's name for what it does to a state.
+#[derive(Clone, Copy, PartialEq)]
+enum Step {
+    /// For each target of a take but the last.
+    Judge = 1,
+    /// For the last target of a take that charges nothing.
+    Peek,
+    Take,
+    /// Charges a target that was judged, if the take went through. It has no reply.
+    Confirm,
+    Settle,
+    Backfill,
+    Ban,
+    Reset,
+}
+
 /// One step for each of `count` states that follow each other in `KEYS`. Places count from 1.
 #[derive(Clone, Copy, PartialEq)]
 struct Record {
-    action: Action,
-    /// It ends its op.
-    is_last: bool,
-    terms: u16,
+    step: Step,
+    /// A span and a receipt, for any step that is not part of a take.
+    details: Option<(Micros, Receipt)>,
+    terms_at: u16,
     first_state: u16,
     count: u16,
     /// Among the sorted sets.
@@ -40,20 +56,28 @@ struct Keys<'a> {
     sets: Vec<Bytes>,
 }
 
+/// The start of a batch, with the terms of each rule and purpose written once.
+struct Terms<'a, N> {
+    batch: Vec<u8>,
+    written: Vec<(Ask<'a>, u16)>,
+    now: N,
+}
+
 /// `now` is a guess at Redis's time, for calendars. It may be off by up to a period.
 pub fn encode(layout: &Layout, ops: &[Op], now: impl Fn() -> Micros) -> Request {
     let mut keys = Keys::with_capacity(layout, ops.len());
-    let mut terms: Vec<Ask<'_>> = Vec::new();
+    let mut terms = Terms::new(now);
     let mut records: Vec<Record> = Vec::new();
     let mut was_lone_take = false;
     for op in ops {
-        let is_lone_take = op.targets.len() == 1 && matches!(op.action, Action::Take { .. });
+        let (last_step, details) = describe(op.action);
+        let (first, is_lone_take) = (records.len(), op.targets.len() == 1 && last_step == Step::Take);
         for (position, target) in op.targets.iter().enumerate() {
             let (first_state, set) = keys.place(target);
             let record = Record {
-                action: op.action,
-                is_last: position + 1 == op.targets.len(),
-                terms: place_terms(&mut terms, op.ask(target)),
+                step: if position + 1 < op.targets.len() { Step::Judge } else { last_step },
+                details,
+                terms_at: terms.place(op.ask(target)),
                 first_state,
                 count: 1,
                 set,
@@ -65,14 +89,16 @@ pub fn encode(layout: &Layout, ops: &[Op], now: impl Fn() -> Micros) -> Request 
                 _ => records.push(record),
             }
         }
+        if last_step == Step::Take {
+            for judged in first..first + op.targets.len().saturating_sub(1) {
+                records.push(Record { step: Step::Confirm, ..records[judged] });
+            }
+        }
         was_lone_take = is_lone_take;
     }
 
     let states = keys.states.len() as u16;
-    let mut batch = Vec::with_capacity(4 + terms.len() * 90 + records.len() * 58);
-    batch.put_u16_le(terms.len() as u16);
-    batch.put_u16_le(states);
-    terms.into_iter().for_each(|ask| put_terms(&mut batch, ask, &now));
+    let mut batch = terms.finish(states);
     records.into_iter().for_each(|record| record.put(&mut batch, states));
     keys.states.append(&mut keys.sets);
     Request { keys: keys.states, batch: batch.into() }
@@ -112,52 +138,75 @@ impl Record {
 
     /// Sorted sets follow the `states` in `KEYS`.
     fn put(self, batch: &mut Vec<u8>, states: u16) {
-        let (code, details) = describe(self.action);
-        batch.put_slice(&[code, self.is_last.into()]);
-        for number in [self.terms, self.first_state, self.count, self.set.map_or(0, |set| states + set)] {
+        batch.put_u8(self.step as u8);
+        for number in [self.terms_at, self.first_state, self.count, self.set.map_or(0, |set| states + set)] {
             batch.put_u16_le(number);
         }
         put_numbers(batch, [self.amount as i64, self.ticket.0 as i64]);
-        if let Some((span, Receipt { born, mark, held })) = details {
+        if let Some((span, Receipt { born, mark, held })) = self.details {
             put_numbers(batch, [span, born, mark, held as i64]);
         }
     }
 }
 
-fn place_terms<'a>(terms: &mut Vec<Ask<'a>>, ask: Ask<'a>) -> u16 {
-    let is_same = |known: &Ask<'_>| std::ptr::eq(known.rule, ask.rule) && known.purpose == ask.purpose;
-    let index = terms.iter().position(is_same).unwrap_or_else(|| {
-        terms.push(ask);
-        terms.len() - 1
-    });
-    index as u16 + 1
-}
+impl<'a, N: Fn() -> Micros> Terms<'a, N> {
+    fn new(now: N) -> Self {
+        let mut batch = Vec::with_capacity(256);
+        // For `finish` to fill in.
+        batch.put_u32_le(0);
+        Self { batch, written: Vec::new(), now }
+    }
 
-fn describe(action: Action) -> (u8, Option<(Micros, Receipt)>) {
-    match action {
-        Action::Take { charge: true, .. } => (1, None),
-        Action::Take { charge: false, .. } => (2, None),
-        Action::Settle(receipt) => (3, Some((0, receipt))),
-        Action::Backfill(span) => (4, Some((span, Receipt::default()))),
-        Action::Restore { lasts, used } => (4, Some((lasts, Receipt { held: used, ..Receipt::default() }))),
-        Action::Ban(span) => (5, Some((span, Receipt::default()))),
-        Action::Reset => (6, Some((0, Receipt::default()))),
+    fn place(&mut self, ask: Ask<'a>) -> u16 {
+        let is_same = |known: Ask<'_>| std::ptr::eq(known.rule, ask.rule) && known.purpose == ask.purpose;
+        if let Some(&(_, place)) = self.written.iter().find(|(known, _)| is_same(*known)) {
+            return place;
+        }
+        let place = self.next_place();
+        self.put(ask);
+        self.written.push((ask, place));
+        place
+    }
+
+    fn put(&mut self, ask: Ask<'_>) {
+        let (rule, batch) = (ask.rule, &mut self.batch);
+        batch.put_slice(&[rule.shape as u8, rule.policy().shadow.into()]);
+        let span = rule.window + ask.lead();
+        put_numbers(batch, [ask.capacity() as i64, rule.window, span, ask.ban(), ask.hold()]);
+        if let Budget::Calendar { period, timezone, .. } = rule.budget() {
+            let current = calendar::period_at((self.now)(), *period, timezone);
+            put_numbers(batch, [current.start, current.end, rule.window_end(current.end)]);
+        } else if rule.shape == Shape::Bucket {
+            // What drains in a microsecond, in `max_wait` and in `warmup`.
+            for span in [1, ask.max_wait(), rule.warmup] {
+                batch.put_f64_le(span as f64 * rule.refill as f64);
+            }
+        }
+    }
+
+    fn next_place(&self) -> u16 {
+        self.batch.len() as u16 + 1
+    }
+
+    fn finish(mut self, states: u16) -> Vec<u8> {
+        let head = [states, self.next_place()].map(u16::to_le_bytes);
+        self.batch[..4].copy_from_slice(head.as_flattened());
+        self.batch
     }
 }
 
-fn put_terms(batch: &mut Vec<u8>, ask: Ask<'_>, now: impl Fn() -> Micros) {
-    let rule = ask.rule;
-    batch.put_slice(&[rule.shape as u8, u8::from(rule.policy().shadow)]);
-    put_numbers(batch, [ask.capacity() as i64, rule.refill as i64, rule.window, rule.warmup]);
-    put_numbers(batch, [ask.max_wait(), ask.ban(), ask.hold(), ask.lead()]);
-    let bounds = match rule.budget() {
-        Budget::Calendar { period, timezone, .. } => {
-            let current = calendar::period_at(now(), *period, timezone);
-            [current.start, current.end, rule.window_end(current.end)]
-        }
-        _ => [0; 3],
-    };
-    put_numbers(batch, bounds);
+/// The step for an op's last target.
+fn describe(action: Action) -> (Step, Option<(Micros, Receipt)>) {
+    let nothing = Receipt::default();
+    match action {
+        Action::Take { charge: true, .. } => (Step::Take, None),
+        Action::Take { charge: false, .. } => (Step::Peek, None),
+        Action::Settle(receipt) => (Step::Settle, Some((0, receipt))),
+        Action::Backfill(span) => (Step::Backfill, Some((span, nothing))),
+        Action::Restore { lasts, used } => (Step::Backfill, Some((lasts, Receipt { held: used, ..nothing }))),
+        Action::Ban(span) => (Step::Ban, Some((span, nothing))),
+        Action::Reset => (Step::Reset, Some((0, nothing))),
+    }
 }
 
 fn put_numbers<const N: usize>(bytes: &mut Vec<u8>, numbers: [i64; N]) {
