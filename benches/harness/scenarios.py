@@ -103,6 +103,7 @@ SHAPES = {
 
 PROTOCOLS = {
     "tls": Scenario(WITH_NGINX, tls=True),
+    "tls-handshakes": Scenario(WITH_NGINX, Traffic(keep_alive=False), tls=True),
     "http2": Scenario(WITH_NGINX, Traffic(keys=1), "http2", tls=True),
     "websocket": Scenario(("tidegate", "nginx"), Traffic(keys=1), "websocket"),
 }
