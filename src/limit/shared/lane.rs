@@ -10,8 +10,9 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use futures_util::StreamExt;
+use futures_util::future::FusedFuture;
 use futures_util::stream::FuturesOrdered;
+use futures_util::{FutureExt, StreamExt};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::Instant;
@@ -107,19 +108,19 @@ impl Lane {
 
     pub async fn drive(self: Arc<Self>, index: usize, store: Arc<dyn Store>, core: Weak<Core>) {
         let Some(clock) = core.upgrade().map(|core| core.clock.clone()) else { return };
-        let (mut calls, mut gathering) = (FuturesOrdered::new(), pin!(self.gather()));
+        let (mut calls, mut gathering) = (FuturesOrdered::new(), pin!(self.gather().fuse()));
         loop {
-            let has_room = calls.len() < MAX_CALLS;
+            if gathering.is_terminated() && calls.len() < MAX_CALLS {
+                calls.extend(self.next_batch().map(|batch| batch.send(&*store, index, &clock)));
+                gathering.set(self.gather().fuse());
+            }
             tokio::select! {
                 biased;
                 Some(call) = calls.next() => {
                     let Some(core) = core.upgrade() else { return };
                     self.conclude(&core, call);
                 }
-                () = &mut gathering, if has_room => {
-                    gathering.set(self.gather());
-                    calls.extend(self.next_batch().map(|batch| batch.send(&*store, index, &clock)));
-                }
+                () = &mut gathering => {}
             }
         }
     }
