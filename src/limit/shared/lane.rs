@@ -1,7 +1,7 @@
-//! Batching. While calls are out, steps gather, and the next call takes them all.
+//! Batching. While the worker is busy, steps gather, and the next call takes them all.
 //!
-//! There is no timer, so on an idle worker a request waits one round trip. A few calls may be out at once, so
-//! that distance to the store does not cap throughput.
+//! There is no timer, so on an idle worker a request waits one round trip. A few calls may be out at
+//! once, so that distance to the store does not cap throughput.
 
 use std::collections::VecDeque;
 use std::num::NonZeroUsize;
