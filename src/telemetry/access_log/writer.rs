@@ -16,6 +16,9 @@ use crate::config;
 use crate::telemetry::Metrics;
 
 const FLUSH_EVERY: Duration = Duration::from_millis(100);
+/// After a flush of this size the next comes sooner, so that batches fit the processor's cache.
+const BUSY_BYTES: usize = 32 << 10;
+const FLUSH_EVERY_WHILE_BUSY: Duration = Duration::from_millis(10);
 /// How long a shutdown waits for a destination that has stalled.
 const PATIENCE: Duration = Duration::from_secs(1);
 
@@ -86,13 +89,14 @@ impl AccessLog {
         }
     }
 
-    fn flush(&self) {
+    /// Returns how many bytes were waiting.
+    fn flush(&self) -> usize {
         let output = &mut *self.output.lock();
         if let Some(next) = self.next.lock().take() {
             output.sink = Some(next);
         }
-        let Some(sink) = &mut output.sink else { return };
-        let buffers = self.buffers.lock().clone();
+        let Some(sink) = &mut output.sink else { return 0 };
+        let (buffers, mut collected) = (self.buffers.lock().clone(), 0);
         for pending in buffers {
             mem::swap(&mut *pending.lock(), &mut output.batch);
             if output.batch.is_empty() {
@@ -108,15 +112,17 @@ impl AccessLog {
                 }
             }
             output.failing = written.is_err();
+            collected += output.batch.len();
             output.batch.clear();
         }
+        collected
     }
 }
 
 fn write_until_dropped(log: &Weak<AccessLog>) {
     while let Some(log) = log.upgrade() {
-        log.flush();
-        thread::sleep(FLUSH_EVERY);
+        let is_busy = log.flush() >= BUSY_BYTES;
+        thread::sleep(if is_busy { FLUSH_EVERY_WHILE_BUSY } else { FLUSH_EVERY });
     }
 }
 
