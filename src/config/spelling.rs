@@ -68,6 +68,16 @@ impl Display for Server {
     }
 }
 
+impl Display for HostPattern {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Any => f.write_str("*"),
+            Self::Exact(host) => f.write_str(host),
+            Self::SubdomainsOf(parent) => write!(f, "*.{parent}"),
+        }
+    }
+}
+
 impl Route {
     /// What it matches, such as `GET,POST api.example.com/users/*`.
     pub fn pattern(&self) -> impl Display {
@@ -76,10 +86,8 @@ impl Route {
                 let methods: Vec<_> = self.methods.iter().map(http::Method::as_str).collect();
                 write!(f, "{} ", methods.join(","))?;
             }
-            match &self.host {
-                HostPattern::Any => {}
-                HostPattern::Exact(host) => f.write_str(host)?,
-                HostPattern::SubdomainsOf(parent) => write!(f, "*.{parent}")?,
+            if !matches!(self.host, HostPattern::Any) {
+                self.host.fmt(f)?;
             }
             match &self.path {
                 PathPattern::Prefix(segments) => write_path(f, segments),

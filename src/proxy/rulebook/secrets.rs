@@ -52,13 +52,11 @@ impl Secrets {
 
 impl Rulebook {
     /// The host or, if that is a hidden key, as much of it as its route spells out.
-    pub(crate) fn loggable_host<'a>(&'a self, route: Option<usize>, head: &Head<'a>) -> Cow<'a, str> {
-        match route.map(|route| &self.config.routes[route].host) {
-            _ if !self.secrets.host_is_hidden => head.host.into(),
-            Some(HostPattern::Exact(host)) => host.as_str().into(),
-            Some(HostPattern::SubdomainsOf(parent)) => format!("*.{parent}").into(),
-            Some(HostPattern::Any) | None => "*".into(),
+    pub(crate) fn loggable_host<'a>(&self, route: Option<usize>, head: &Head<'a>) -> Cow<'a, str> {
+        if !self.secrets.host_is_hidden {
+            return head.host.into();
         }
+        route.map_or(&HostPattern::Any, |route| &self.config.routes[route].host).to_string().into()
     }
 
     /// The path without its parameters, where session ids travel, and with `*` for each segment
