@@ -1,6 +1,5 @@
 //! A listener's certificates, chosen by the name that the client asks for.
 
-use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, ensure};
@@ -12,7 +11,7 @@ use rustls::server::{ClientHello, ParsedCertificate, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
 use tokio_rustls::TlsAcceptor;
 
-use crate::config::{Certificate, crypto_provider};
+use crate::config::{Certificate, crypto_provider, read_pem};
 
 pub fn acceptor(certificates: &[Certificate]) -> anyhow::Result<TlsAcceptor> {
     let provider = crypto_provider();
@@ -32,16 +31,13 @@ pub fn acceptor(certificates: &[Certificate]) -> anyhow::Result<TlsAcceptor> {
 }
 
 fn load(files: &Certificate, provider: &CryptoProvider) -> anyhow::Result<Arc<CertifiedKey>> {
-    let chain = CertificateDer::pem_slice_iter(&read(&files.cert)?).collect::<Result<Vec<_>, _>>()?;
+    let chain =
+        CertificateDer::pem_slice_iter(read_pem(&files.cert)?.as_bytes()).collect::<Result<Vec<_>, _>>()?;
     ensure!(!chain.is_empty(), "the first holds no PEM certificate");
-    let key = PrivateKeyDer::from_pem_slice(&read(&files.key)?)
+    let key = PrivateKeyDer::from_pem_slice(read_pem(&files.key)?.as_bytes())
         .ok()
         .context("the second holds no unencrypted PEM private key")?;
     Ok(Arc::new(CertifiedKey::from_der(chain, key, provider)?))
-}
-
-fn read(file: &Path) -> std::io::Result<Vec<u8>> {
-    Ok(std::fs::read_to_string(file)?.trim_start_matches('\u{feff}').into())
 }
 
 #[derive(Debug)]
