@@ -120,9 +120,10 @@ where
                     own(&request, Reply::default().refusal(gate.refusal.clone(), reading.wait))
                 }
                 Outcome::Unavailable => return Ok(own(&request, Reply::default().store_unavailable())),
+                Outcome::Busy => return Ok(own(&request, Reply::default().store_busy())),
             };
             gate.quota.write(&reading, response.headers_mut());
-            response.body_mut().hold(decision.permit);
+            response.body_mut().hold(decision.charges);
             Ok(response)
         })
     }

@@ -7,7 +7,7 @@ use super::Budget;
 use crate::clock::duration;
 use crate::config::MAX_LOG_COST;
 use crate::fingerprint::Fingerprint;
-use crate::limit::{Claim, Decision, Limiter, Outcome, Permit, Rule};
+use crate::limit::{Charges, Claim, Decision, Limiter, Outcome, Rule};
 
 /// The hash of a client's key, made from any text or bytes. Hashing is a good part of an in-memory
 /// check, so keep the `Key` of a client that you ask about often.
@@ -36,7 +36,7 @@ pub struct Admitted {
     pub remaining: u64,
     /// Until its whole budget is back.
     pub reset: Duration,
-    _permit: Permit,
+    _charges: Charges,
 }
 
 /// Why nothing was spent.
@@ -78,10 +78,11 @@ impl Limit {
             Outcome::Admitted => Ok(Admitted {
                 remaining: reading.remaining,
                 reset: duration(reading.reset),
-                _permit: decision.permit,
+                _charges: decision.charges,
             }),
             Outcome::Refused => Err(Denied::Limited { retry_after: duration(reading.wait) }),
             Outcome::Unavailable => Err(Denied::StoreUnavailable),
+            Outcome::Busy => Err(Denied::Limited { retry_after: Duration::from_secs(1) }),
         }
     }
 

@@ -16,7 +16,7 @@ use super::memory::Item;
 use super::permit::{Source, Stake};
 use super::rule::{Claim, Shape};
 use super::shared::{Failure, Fleet, Recall};
-use super::{Decision, Outcome, Permit, Reading, Verdict};
+use super::{Charges, Decision, Outcome, Reading, Verdict};
 use crate::clock::{Micros, SECOND};
 
 pub(super) struct Attempt<'a> {
@@ -250,7 +250,7 @@ impl<'a> Attempt<'a> {
                 (reading.verdict, reading.wait) = (Verdict::Allowed, 0);
             }
         }
-        Decision { outcome, readings: self.readings, permit: Permit::new(self.stakes) }
+        Decision { outcome, readings: self.readings, charges: Charges::new(self.stakes) }
     }
 }
 

@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use super::Permit;
+use super::Charges;
 use crate::clock::{Micros, SECOND};
 
 #[derive(Debug)]
@@ -10,7 +10,7 @@ pub struct Decision {
     pub outcome: Outcome,
     /// One for each claim, in order.
     pub readings: SmallVec<[Reading; 2]>,
-    pub permit: Permit,
+    pub charges: Charges,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,6 +19,8 @@ pub enum Outcome {
     Refused,
     /// Redis did not answer, and a rule says to deny.
     Unavailable,
+    /// Checks arrive faster than Redis answers them, and this one was left out. Nobody is charged.
+    Busy,
 }
 
 /// One rule's view of a request. If another rule refused it, this one was not charged.
@@ -47,7 +49,7 @@ pub enum Verdict {
 impl Decision {
     pub(super) fn of_one(reading: Reading) -> Self {
         let outcome = if reading.refuses() { Outcome::Refused } else { Outcome::Admitted };
-        Self { outcome, readings: SmallVec::from_buf_and_len([reading; 2], 1), permit: Permit::default() }
+        Self { outcome, readings: SmallVec::from_buf_and_len([reading; 2], 1), charges: Charges::default() }
     }
 
     /// The longest wait among the rules that refused, and at least 1.

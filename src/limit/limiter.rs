@@ -31,6 +31,13 @@ pub(super) struct Core {
     pub shared: Option<Shared>,
 }
 
+/// Who sent a request, and when. Queues are shared out by address.
+#[derive(Clone, Copy, Debug)]
+pub struct Caller {
+    pub address: Option<std::net::IpAddr>,
+    pub arrived: Instant,
+}
+
 /// What an operator can do to one client.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Adjustment {
@@ -82,11 +89,12 @@ impl Limiter {
     /// # Panics
     /// With more than [`MAX_LIMITS_PER_ROUTE`] claims.
     pub async fn acquire(&self, claims: &[Claim<'_>]) -> Decision {
-        self.acquire_at(claims, Instant::now()).await
+        self.acquire_for(claims, Caller { address: None, arrived: Instant::now() }).await
     }
 
-    /// The same, for a caller that has just read the clock.
-    pub(crate) async fn acquire_at(&self, claims: &[Claim<'_>], now: Instant) -> Decision {
+    /// The same, for a request whose sender is known.
+    pub async fn acquire_for(&self, claims: &[Claim<'_>], caller: Caller) -> Decision {
+        let now = caller.arrived;
         assert!(claims.len() <= MAX_LIMITS_PER_ROUTE, "too many claims for one request");
         // The slow paths are boxed, so that every request does not carry their state.
         match claims {

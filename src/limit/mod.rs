@@ -18,7 +18,7 @@ mod shared;
 mod table;
 
 pub use decision::{Decision, Outcome, Reading, Verdict};
-pub use limiter::{Adjustment, Limiter};
-pub use permit::Permit;
+pub use limiter::{Adjustment, Caller, Limiter};
+pub use permit::Charges;
 pub use redis::{ReplicaId, SetupError, StoreError};
 pub use rule::{Claim, Rule};

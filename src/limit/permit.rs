@@ -11,7 +11,7 @@ use crate::fingerprint::Fingerprint;
 
 /// What an admitted request still holds. Dropping it frees its slots and lets its charges stand.
 #[derive(Default)]
-pub struct Permit(Option<Box<Stakes>>);
+pub struct Charges(Option<Box<Stakes>>);
 
 /// Behind a thin pointer, since a permit rides on every response body and is nearly always empty.
 struct Stakes(Vec<(usize, Stake)>);
@@ -45,13 +45,18 @@ pub(super) enum Source {
     },
 }
 
-impl Permit {
+impl Charges {
     pub(super) fn new(stakes: Vec<(usize, Stake)>) -> Self {
         Self((!stakes.is_empty()).then(|| Box::new(Stakes(stakes))))
     }
 
     pub fn is_empty(&self) -> bool {
         self.0.is_none()
+    }
+
+    /// Whether one of these is a concurrency slot.
+    pub fn holds_slot(&self) -> bool {
+        self.0.iter().flat_map(|stakes| &stakes.0).any(|(_, stake)| stake.rule.shape == Shape::Slots)
     }
 
     /// Settles the refundable charges: `counts` says, for a claim's index, whether its charge stands.
@@ -70,9 +75,9 @@ impl Permit {
     }
 }
 
-impl fmt::Debug for Permit {
+impl fmt::Debug for Charges {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Permit({} held)", self.0.as_ref().map_or(0, |stakes| stakes.0.len()))
+        write!(f, "Charges({} held)", self.0.as_ref().map_or(0, |stakes| stakes.0.len()))
     }
 }
 

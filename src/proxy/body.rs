@@ -1,4 +1,4 @@
-//! A response's body, and the permit that lasts as long as it does.
+//! A response's body, and the charges that last as long as it does.
 
 use std::pin::Pin;
 use std::task::{Context, Poll};
@@ -7,7 +7,7 @@ use bytes::Bytes;
 use http_body::{Frame, SizeHint};
 use pin_project_lite::pin_project;
 
-use crate::limit::Permit;
+use crate::limit::Charges;
 use crate::upstream::ResponseBody;
 
 pin_project! {
@@ -16,13 +16,13 @@ pin_project! {
         #[pin]
         passed: Option<B>,
         own: Bytes,
-        permit: Permit,
+        charges: Charges,
     }
 }
 
 impl<B> From<Bytes> for Body<B> {
     fn from(own: Bytes) -> Self {
-        Self { passed: None, own, permit: Permit::default() }
+        Self { passed: None, own, charges: Charges::default() }
     }
 }
 
@@ -31,8 +31,8 @@ impl<B> Body<B> {
         Self { passed: Some(body), ..Bytes::new().into() }
     }
 
-    pub(crate) fn hold(&mut self, permit: Permit) {
-        self.permit = permit;
+    pub(crate) fn hold(&mut self, charges: Charges) {
+        self.charges = charges;
     }
 
     pub(super) fn passed_mut(&mut self) -> Option<&mut B> {

@@ -63,6 +63,11 @@ impl Reply {
         self.problem(StatusCode::SERVICE_UNAVAILABLE, detail).retry_after(1000 * MILLISECOND)
     }
 
+    pub fn store_busy(self) -> Self {
+        let detail = "too many rate limit checks are waiting";
+        self.problem(StatusCode::SERVICE_UNAVAILABLE, detail).retry_after(1000 * MILLISECOND)
+    }
+
     pub fn rejection(mut self, why: &Rejection) -> Self {
         if let Rejection::MissingKey(part) = why {
             let scheme = if *part == KeyPart::Bearer { "Bearer" } else { "ApiKey" };

@@ -67,7 +67,7 @@ impl<'a> Judge<'a> {
         };
         let claims: SmallVec<[_; 4]> = event.accounts.iter().map(|account| rulebook.claim(account)).collect();
         let mut decision = self.limiter.decide_in_memory(&claims);
-        decision.permit.decide(|claim| counts(&event.accounts[claim]));
+        decision.charges.decide(|claim| counts(&event.accounts[claim]));
 
         self.refused += u64::from(decision.outcome == Outcome::Refused);
         self.delayed +=

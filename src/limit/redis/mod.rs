@@ -7,17 +7,17 @@ mod differential;
 mod layout;
 mod node;
 mod script;
+mod store;
 mod topology;
 mod wire;
 
 use std::hash::{BuildHasher, RandomState};
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use prometheus_client::encoding::{EncodeMetric, MetricEncoder};
 use prometheus_client::metrics::MetricType;
@@ -31,9 +31,8 @@ use layout::Layout;
 use script::Script;
 use topology::Topology;
 
-use super::shared::{Failure, Op, Seen, Store, by_deadline};
+use super::shared::{Failure, by_deadline};
 use crate::config;
-use crate::fingerprint::Fingerprint;
 
 /// The pause before a redirected call is sent to its new server.
 const REDIRECT_PAUSE: Duration = Duration::from_millis(2);
@@ -175,49 +174,6 @@ impl Redis {
             }
             sleep(REDIRECT_PAUSE).await;
         }
-    }
-}
-
-impl Store for Redis {
-    fn lanes(&self) -> usize {
-        self.topology.lanes()
-    }
-
-    fn lane_of(&self, client: Fingerprint) -> usize {
-        layout::tag_of(client) % self.lanes()
-    }
-
-    fn is_up(&self, lane: usize) -> bool {
-        self.topology.is_usable(lane)
-    }
-
-    fn data_losses(&self) -> u64 {
-        self.site.data_losses.load(Relaxed)
-    }
-
-    fn timeout(&self) -> Duration {
-        self.site.timeout
-    }
-
-    fn replicas(&self) -> u64 {
-        self.replicas.load(Relaxed)
-    }
-
-    fn run<'a>(
-        &'a self,
-        lane: usize,
-        ops: &'a [Op],
-        deadline: Instant,
-    ) -> BoxFuture<'a, Result<Vec<Seen>, Failure>> {
-        Box::pin(async move {
-            let started = Instant::now();
-            let request = wire::encode(&self.site.layout, ops, || {
-                self.topology.node(lane).map_or(0, |node| node.now())
-            });
-            let reply = self.eval(lane, &script::LIMIT, &request.keys, &[request.batch], deadline).await?;
-            self.durations.observe(started.elapsed().as_secs_f64());
-            reply.as_bytes().and_then(|reply| wire::decode(reply, ops)).ok_or(Failure::InDoubt)
-        })
     }
 }
 
