@@ -8,7 +8,7 @@ use anyhow::Context;
 use http::header::HOST;
 use http::{HeaderName, HeaderValue, Method, Request, Uri};
 
-use crate::config::{Charge, Config, HostPattern, KeyPart, PathPattern, Route, Target};
+use crate::config::{Config, HostPattern, KeyPart, PathPattern, Route, RouteLimit, Target};
 use crate::identity::client_address;
 use crate::normal::path;
 use crate::proxy::{Head, Rejection, Rulebook, Standing};
@@ -137,7 +137,7 @@ impl Explanation<'_> {
         &self,
         f: &mut fmt::Formatter,
         route: usize,
-        charge: Charge,
+        charge: RouteLimit,
         forwarded_path: &str,
     ) -> fmt::Result {
         let Self { rulebook, head, address, .. } = self;

@@ -49,6 +49,13 @@ impl Description<'_> {
             )?,
             None => writeln!(f, "With no Redis, each replica counts on its own, in memory.")?,
         }
+        if let Some(redis) = &config.redis {
+            for (what, file) in [("client certificate", &redis.cert), ("password", &redis.password_file)] {
+                if let Some(file) = file {
+                    writeln!(f, "The {what} for Redis is read from {}.", file.display())?;
+                }
+            }
+        }
         if let Some(workers) = config.workers {
             writeln!(f, "Runs {}.", counted(workers, "worker"))?;
         }
@@ -77,6 +84,11 @@ impl Description<'_> {
                 "A client's address is read from {header} when the peer is in {}",
                 joined(&clients.trusted_proxies, ", ")
             )?;
+            match clients.client_ip_skip {
+                0 => {}
+                1 => write!(f, ", passing over the last entry")?,
+                entries => write!(f, ", passing over the last {entries} entries")?,
+            }
         }
         writeln!(f, "; an IPv6 /{} is one client.", clients.ipv6_prefix)?;
         for (cap, whose) in
@@ -85,6 +97,10 @@ impl Description<'_> {
             if let Some(cap) = cap {
                 writeln!(f, "Each replica takes at most {} {whose}.", counted(cap, "connection"))?;
             }
+        }
+        writeln!(f, "A client's connection closes after {} with no request.", Span(config.idle_timeout))?;
+        if config.preserve_header_case {
+            writeln!(f, "HTTP/1 field names keep their letter case.")?;
         }
         if !config.cors_origins.is_empty() {
             writeln!(f, "Pages from {} can read a refusal (CORS).", config.cors_origins.join(", "))?;
@@ -150,9 +166,9 @@ impl Description<'_> {
             _ if self.0.redis.is_none() => Ok(()),
             (Scope::Local, _) => say("Each replica counts on its own"),
             (_, OnStoreFailure::Local) => say("While Redis is away, each replica enforces the full limit"),
-            (_, OnStoreFailure::Share) => {
-                say("While Redis is away, each replica enforces its share of the limit")
-            }
+            (_, OnStoreFailure::Share) => say(
+                "While Redis is away, each replica admits its share of what the client had left, by where that client's requests went",
+            ),
             (_, OnStoreFailure::Allow) => say("While Redis is away, every request is allowed"),
             (_, OnStoreFailure::Deny) => say("While Redis is away, every request gets 503"),
         }

@@ -59,7 +59,8 @@ pub static TOP: Section = Section {
         admin: Any(&[Text, Off, Map(&ADMIN)]), "Health, metrics, dashboard. Default 127.0.0.1:4290.";
         redis: Any(&[Text, Off, Map(&REDIS)]), "Where replicas share counts. Default: in memory.";
         trusted_proxies: List(&Text), "Addresses or networks whose forwarding headers are believed.";
-        client_ip_header: Text, "Read in place of X-Forwarded-For.";
+        client_ip_header: Text, "Read in place of X-Forwarded-For. May be forwarded or cloudfront-viewer-address.";
+        client_ip_skip: Number, "Entries that a balancer adds after the client's address. Default 0.";
         ipv6_prefix: Number, "The leading bits of an IPv6 address that make one client. Default 64.";
         workers: Number, "Threads. Default: one for each usable CPU.";
         max_local_keys: Number, "Client budgets kept in memory. Default 1000000.";
@@ -67,6 +68,8 @@ pub static TOP: Section = Section {
         cors_origins: List(&Text), "Browser origins that may read a refusal, or *.";
         max_connections: Any(&[Number, Off]), "Open client connections on each replica.";
         max_connections_per_ip: Any(&[Number, Off]), "Open connections from one client on each replica.";
+        idle_timeout: Text, "How long a client's connection may stay open between requests. Default 75s.";
+        preserve_header_case: Flag, "Keeps HTTP/1 field names as they were written.";
         shutdown: Map(&SHUTDOWN), "How to stop.";
         access_log: Any(&[Text, Off]), "off, stdout or a file.";
     }
@@ -93,6 +96,9 @@ pub static REDIS: Section = section! {
     prefix: Text, "Starts every key. Default tidegate:.";
     timeout: Text, "The longest that a request waits on Redis. Default 250ms.";
     ca_file: Text, "A PEM file of authorities to trust for TLS.";
+    cert: Text, "A PEM file with a client certificate and its chain, for TLS.";
+    key: Text, "A PEM file with the private key of cert.";
+    password_file: Text, "A file with the password, read again on reconnecting.";
 };
 
 pub static SHUTDOWN: Section = section! {
@@ -152,7 +158,7 @@ pub static LIMIT: Section = section! {
     on_missing_key: Choice(&["ip", "reject", "skip"]), "When a part of the key is absent. Default ip.";
     all_routes: Flag, "Applies to every route.";
     scope: Choice(&["shared", "local"]), "Counted across replicas (default), or by each.";
-    on_store_failure: Choice(&["local", "share", "allow", "deny"]), "While Redis is away. Default local.";
+    on_store_failure: Choice(&["local", "share", "allow", "deny"]), "While Redis is away. Default share.";
     overrides: List(&Map(&OVERRIDE)), "Plans with other budgets. The first match wins.";
     exempt: Map(&EXEMPT), "Clients that are neither counted nor refused.";
     shadow: Flag, "Counts and reports, but never delays or refuses.";

@@ -8,7 +8,7 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 
 use super::line::{Request, Rest, quoted};
 use crate::clock::Micros;
-use crate::config::{Budget, Charge, HostPattern, KeyPart, Limit};
+use crate::config::{Budget, HostPattern, KeyPart, Limit, RouteLimit};
 use crate::identity::client_address;
 use crate::proxy::{Account, Accounts, Head, Rulebook, Standing};
 
@@ -143,7 +143,7 @@ impl<'a> Interpreter<'a> {
         LOGGED_HEADERS.len()
     }
 
-    fn by_fingerprint(&self, request: &Request<'_>, charge: Charge, address: IpAddr) -> Option<Standing> {
+    fn by_fingerprint(&self, request: &Request<'_>, charge: RouteLimit, address: IpAddr) -> Option<Standing> {
         let Rest::Fingerprints(clients) = &request.rest else { return None };
         let client = self.same_key[charge.limit].iter().find_map(|name| clients.get(*name))?.parse().ok()?;
         let plan = self.rulebook.limits()[charge.limit].plan_by_fingerprint(client, Some(address));

@@ -44,6 +44,10 @@ pub struct Config {
     pub cors_origins: Vec<String>,
     pub max_connections: Option<usize>,
     pub max_connections_per_ip: Option<usize>,
+    /// How long a client's connection may stay open between requests.
+    pub idle_timeout: Duration,
+    /// HTTP/1 field names are passed on as they were written, not in lower case.
+    pub preserve_header_case: bool,
     pub shutdown: Shutdown,
     pub access_log: Option<AccessLog>,
     /// The file itself and every file it names as input. A change to any of them reloads.
@@ -74,8 +78,10 @@ pub struct Admin {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Clients {
     pub trusted_proxies: Vec<IpNet>,
-    /// Read in place of `X-Forwarded-For`.
+    /// Read in place of `X-Forwarded-For`. `forwarded` and `cloudfront-viewer-address` have their own syntax.
     pub client_ip_header: Option<HeaderName>,
+    /// How many entries a balancer adds to that header after the client's.
+    pub client_ip_skip: usize,
     pub ipv6_prefix: u8,
 }
 

@@ -28,8 +28,10 @@ pub enum Scope {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum OnStoreFailure {
-    #[default]
     Local,
+    /// While Redis is away, each replica admits its share of what the client had left, by where that
+    /// client's requests went.
+    #[default]
     Share,
     Allow,
     Deny,

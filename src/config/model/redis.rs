@@ -12,6 +12,7 @@ pub(crate) const NOT_A_REDIS_URL: &str = "not a Redis URL; write redis://[user:p
                                           percent-encoding any / ? # or @ in the password";
 /// Completes "has no effect".
 pub(crate) const NEEDS_TLS: &str = "without TLS; start the URL with rediss";
+pub(crate) const TWO_PASSWORDS: &str = "cannot stand beside a password in the URL; keep one";
 
 /// A field of [`Redis`] that cannot be used as it is. It holds no part of the URL.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -29,6 +30,12 @@ pub struct Redis {
     pub prefix: String,
     pub timeout: Duration,
     pub ca_file: Option<PathBuf>,
+    /// A client certificate and its chain, in PEM. It needs TLS and `key`.
+    pub cert: Option<PathBuf>,
+    /// The private key of `cert`, in PEM.
+    pub key: Option<PathBuf>,
+    /// Holds the password, in place of one in the URL.
+    pub password_file: Option<PathBuf>,
 }
 
 impl Redis {
@@ -39,6 +46,9 @@ impl Redis {
             prefix: "tidegate:".into(),
             timeout: Duration::from_millis(250),
             ca_file: None,
+            cert: None,
+            key: None,
+            password_file: None,
         }
     }
 
@@ -48,10 +58,19 @@ impl Redis {
         let url = parse_redis_url(&self.url.0).map_err(|why| invalid("url", why))?;
         check_redis_prefix(&self.prefix).map_err(|why| invalid("prefix", why))?;
         check_span(self.timeout).map_err(|why| invalid("timeout", &why))?;
-        if self.ca_file.is_some() && !is_redis_tls(&url) {
-            return Err(invalid("ca_file", &format!("has no effect {NEEDS_TLS}")));
+        for (setting, file) in [("ca_file", &self.ca_file), ("cert", &self.cert), ("key", &self.key)] {
+            if file.is_some() && !is_redis_tls(&url) {
+                return Err(invalid(setting, &format!("has no effect {NEEDS_TLS}")));
+            }
         }
-        Ok(())
+        if self.password_file.is_some() && url.password().is_some() {
+            return Err(invalid("password_file", TWO_PASSWORDS));
+        }
+        match (&self.cert, &self.key) {
+            (Some(_), None) => Err(invalid("cert", "needs `key`")),
+            (None, Some(_)) => Err(invalid("key", "needs `cert`")),
+            _ => Ok(()),
+        }
     }
 }
 

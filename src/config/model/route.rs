@@ -14,7 +14,7 @@ pub struct Route {
     pub methods: Vec<Method>,
     pub target: Target,
     /// The route's own limits and those with `all_routes`, each once.
-    pub limits: Vec<Charge>,
+    pub limits: Vec<RouteLimit>,
     /// Drop the segments that `path` matched before forwarding.
     pub strip_prefix: bool,
     pub request_headers: HeaderEdits,
@@ -47,9 +47,9 @@ pub enum Segment {
     Literal(Vec<u8>),
 }
 
-/// What a request on a route costs under one limit.
+/// A route's use of a limit, and what each request costs under it.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Charge {
+pub struct RouteLimit {
     /// An index into [`Config::limits`](super::Config::limits).
     pub limit: usize,
     /// At least 1, and exactly 1 for a concurrency limit.

@@ -10,8 +10,7 @@ use rustls::sign::CertifiedKey;
 
 use crate::config::error::Result;
 use crate::config::tls::{self, MAX_PEM_MIB};
-use crate::config::vocabulary::CERTIFICATE;
-use crate::config::yaml::Node;
+use crate::config::yaml::{Fields, Node};
 use crate::config::{Certificate, text_file};
 
 pub struct Files {
@@ -49,8 +48,8 @@ impl Files {
         Ok(text)
     }
 
-    pub fn certificate(&mut self, node: &Node) -> Result<Certificate> {
-        let fields = node.fields(&CERTIFICATE)?;
+    /// The `cert` and `key` among `fields`.
+    pub fn certificate(&mut self, fields: Fields<'_>) -> Result<Certificate> {
         let (cert, key) = (fields.require("cert")?, fields.require("key")?);
         let chain = tls::certificates(&self.text(cert, MAX_PEM_MIB)?).map_err(|why| cert.error(why))?;
         let secret = PrivateKeyDer::from_pem_slice(self.text(key, MAX_PEM_MIB)?.as_bytes())
@@ -60,7 +59,7 @@ impl Files {
             Err(rustls::Error::InconsistentKeys(_)) => {
                 Err(key.error("this is not the key of the first certificate in `cert`"))
             }
-            Err(why) => Err(node.error(format!("cannot serve with this certificate and key: {why}"))),
+            Err(why) => Err(fields.node.error(format!("cannot serve with this certificate and key: {why}"))),
         }
     }
 

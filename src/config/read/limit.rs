@@ -81,7 +81,7 @@ fn policy(fields: Fields<'_>, budget: &Budget, max_wait: Duration) -> Result<Pol
         scope: fields.or("scope", Scope::Shared, |node| {
             node.choice(&[("shared", Scope::Shared), ("local", Scope::Local)])
         })?,
-        on_store_failure: fields.or("on_store_failure", Local, |node| {
+        on_store_failure: fields.or("on_store_failure", OnStoreFailure::default(), |node| {
             node.choice(&[("local", Local), ("share", Share), ("allow", Allow), ("deny", Deny)])
         })?,
         max_wait,

@@ -1,7 +1,6 @@
 //! From the YAML tree to the model. Whatever makes no sense, or would have no effect, stops here.
 
 mod budget;
-mod charges;
 mod files;
 mod limit;
 mod members;
@@ -11,6 +10,7 @@ mod pattern;
 mod redis;
 mod response;
 mod route;
+mod route_limits;
 mod upstream;
 
 use std::path::Path;
@@ -66,6 +66,8 @@ pub(super) fn config(root: &Node, origin: &Path) -> Result<Loaded> {
         cors_origins: top.list("cors_origins", network::origin)?,
         max_connections: top.read_enabled("max_connections", count)?,
         max_connections_per_ip: top.read_enabled("max_connections_per_ip", count)?,
+        idle_timeout: top.or("idle_timeout", Duration::from_secs(75), Node::duration)?,
+        preserve_header_case: top.flag("preserve_header_case")?,
         shutdown: shutdown(top)?,
         access_log: top.read_enabled("access_log", |node| access_log(node, &files))?,
         sources: files.into_sources(),

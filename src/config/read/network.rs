@@ -9,21 +9,26 @@ use url::Url;
 use super::files::Files;
 use super::response::header_name;
 use crate::config::error::{Mistake, Result};
-use crate::config::vocabulary::{ADMIN, LISTENER};
+use crate::config::vocabulary::{ADMIN, CERTIFICATE, LISTENER};
 use crate::config::yaml::{Fields, Node};
 use crate::config::{Admin, Clients, Listener, Secret};
 
 const DEFAULT_LISTEN: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 8080);
 const DEFAULT_ADMIN: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 4290);
+const MAX_CLIENT_IP_SKIP: u64 = 16;
 
 pub fn clients(top: Fields<'_>) -> Result<Clients> {
     let trusted_proxies = top.list("trusted_proxies", network)?;
     if trusted_proxies.is_empty() {
-        top.forbid(&["client_ip_header"], "without `trusted_proxies`; list the proxies that set it")?;
+        top.forbid(
+            &["client_ip_header", "client_ip_skip"],
+            "without `trusted_proxies`; list the proxies that set it",
+        )?;
     }
     Ok(Clients {
         trusted_proxies,
         client_ip_header: top.read("client_ip_header", header_name)?,
+        client_ip_skip: top.or("client_ip_skip", 0, |node| node.number(0, MAX_CLIENT_IP_SKIP))?,
         ipv6_prefix: top.or("ipv6_prefix", 64, |node| node.number(1, 128))?,
     })
 }
@@ -73,7 +78,8 @@ fn listener(node: &Node, clients: &Clients, files: &mut Files) -> Result<Listene
         fields
             .forbid(&["proxy_protocol"], "without `trusted_proxies`; list the load balancers that send it")?;
     }
-    let tls = fields.read_enabled("tls", |list| list.one_or_more(|node| files.certificate(node)))?;
+    let tls = fields
+        .read_enabled("tls", |list| list.one_or_more(|node| files.certificate(node.fields(&CERTIFICATE)?)))?;
     Ok(Listener {
         address: fields.or("address", DEFAULT_LISTEN, address)?,
         tls: tls.unwrap_or_default(),

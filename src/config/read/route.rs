@@ -8,7 +8,7 @@ use super::limit::Limits;
 use super::names;
 use super::response::header_edits;
 use super::upstream::Upstreams;
-use super::{charges, pattern};
+use super::{pattern, route_limits};
 use crate::config::error::Result;
 use crate::config::units::parse_size;
 use crate::config::vocabulary::ROUTE;
@@ -31,7 +31,7 @@ fn route(fields: Fields<'_>, limits: &mut Limits<'_>, upstreams: &mut Upstreams<
         path: pattern::path(fields)?,
         methods: fields.or("methods", Vec::new(), |list| list.one_or_more(pattern::method))?,
         target: upstreams.target(fields, StatusCode::OK)?,
-        limits: charges::read(fields, limits)?,
+        limits: route_limits::read(fields, limits)?,
         strip_prefix: fields.flag("strip_prefix")?,
         request_headers: fields.or("request_headers", HeaderEdits::default(), header_edits)?,
         response_headers: fields.or("response_headers", HeaderEdits::default(), header_edits)?,

@@ -18,7 +18,7 @@ use smallvec::SmallVec;
 
 use self::secrets::Secrets;
 use super::screen::Screen;
-use crate::config::{Charge, Config, KeyPart};
+use crate::config::{Config, KeyPart, RouteLimit};
 use crate::fingerprint::Fingerprint;
 use crate::identity::Facts;
 use crate::limit::Claim;
@@ -164,7 +164,7 @@ impl Rulebook {
     }
 
     /// How one of its route's limits treats a request.
-    pub fn standing(&self, route: usize, charge: Charge, head: &Head, address: IpAddr) -> Standing {
+    pub fn standing(&self, route: usize, charge: RouteLimit, head: &Head, address: IpAddr) -> Standing {
         self.limits[charge.limit].standing(&self.facts(route, head, address), charge.cost)
     }
 

@@ -11,7 +11,7 @@ use percent_encoding::percent_decode_str;
 use smallvec::SmallVec;
 
 use super::{CompiledLimit, Head, Rulebook};
-use crate::config::{Charge, HostPattern, KeyPart, PathPattern, Route, Segment};
+use crate::config::{HostPattern, KeyPart, PathPattern, Route, RouteLimit, Segment};
 use crate::identity::Ambiguous;
 use crate::normal::path;
 use crate::route::Router;
@@ -39,7 +39,7 @@ impl Secrets {
         }
         let is_hidden_key =
             |limit: &CompiledLimit, part| limit.config.key.contains(part) && limit.hides(part);
-        let hides_path = |charge: &Charge| is_hidden_key(&limits[charge.limit], &KeyPart::Path);
+        let hides_path = |charge: &RouteLimit| is_hidden_key(&limits[charge.limit], &KeyPart::Path);
         let keyed = routes.iter().filter(|route| route.limits.iter().any(hides_path));
         let keyed = Vec::from_iter(keyed.map(|route| Route { methods: Vec::new(), ..route.clone() }));
         Ok(Self {

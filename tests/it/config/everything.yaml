@@ -3,6 +3,7 @@ admin: {address: 0.0.0.0:4290, token: SECRET}
 redis: {url: "redis://:SECRET@redis:6379", prefix: "shop:", timeout: 100ms}
 trusted_proxies: [10.0.0.0/8]
 client_ip_header: CF-Connecting-IP
+client_ip_skip: 1
 ipv6_prefix: 56
 workers: 2
 max_local_keys: 5000
@@ -10,6 +11,8 @@ rate_limit_headers: [x-ratelimit, ietf]
 cors_origins: https://App.example.com/
 max_connections: 1000
 max_connections_per_ip: 10
+idle_timeout: 10min
+preserve_header_case: true
 shutdown: {delay: 5s, timeout: 1min}
 access_log: stdout
 
@@ -28,7 +31,7 @@ limits:
     key: [bearer, route]
     rate: 100/min
     on_missing_key: reject
-    on_store_failure: share
+    on_store_failure: local
     overrides: [{name: pro, keys: [SECRET], rate: 1000/min}]
     exempt: {ips: 10.1.0.0/16}
   logins: {rate: 5/h, algorithm: sliding_log, count_status: [401, 5xx], ban: 1d, on_store_failure: deny}

@@ -25,6 +25,7 @@ fn certificates_are_tried_out() {
         ("a.pem", &first.cert.pem()),
         ("a.key", &first.signing_key.serialize_pem()),
         ("b.key", &second.signing_key.serialize_pem()),
+        ("blank", "\n"),
         ("junk.pem", "-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----\n"),
     ]);
     let verdict =
@@ -39,6 +40,10 @@ fn certificates_are_tried_out() {
         ("listen: {tls: {cert: a.pem, key: a.pem}}", "no private key"),
         ("listen: {tls: {cert: junk.pem, key: a.key}}", "cannot serve"),
         ("redis: {url: 'rediss://a', ca_file: a.pem}", "2 sources"),
+        ("redis: {url: 'rediss://a', cert: a.pem, key: a.key}", "3 sources"),
+        ("redis: {url: 'rediss://a', cert: a.pem, key: b.key}", "not the key of"),
+        ("redis: {url: 'redis://user@a', password_file: a.key}", "2 sources"),
+        ("redis: {url: 'redis://a', password_file: blank}", "empty"),
         ("upstreams: {u: {servers: 'https://a', ca_file: junk.pem}}", "unusable certificate"),
     ] {
         assert!(verdict(keys).contains(words), "{keys}: {}", verdict(keys));

@@ -15,7 +15,9 @@ fn the_smallest_file_has_safe_defaults() {
     assert_eq!(config.admin.unwrap().address.to_string(), "127.0.0.1:4290");
     assert_eq!((config.redis, config.access_log, config.clients.trusted_proxies), (None, None, vec![]));
     assert_eq!(config.upstreams[0].timeout, Duration::from_secs(60));
+    assert_eq!((config.idle_timeout, config.preserve_header_case), (Duration::from_secs(75), false));
     let limit = limit("rate: 5/s");
+    assert_eq!(limit.policy.on_store_failure, OnStoreFailure::Share);
     assert_eq!((limit.key, limit.policy), (vec![KeyPart::Ip], Policy::default()));
 }
 

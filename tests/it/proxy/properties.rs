@@ -95,6 +95,7 @@ proptest! {
         let clients = Clients {
             trusted_proxies: vec!["10.0.0.0/8".parse().unwrap()],
             client_ip_header: None,
+            client_ip_skip: 0,
             ipv6_prefix: 64,
         };
         let client = IpAddr::from([203, client[0], client[1], client[2]]);

@@ -5,9 +5,9 @@ use std::collections::HashSet;
 use super::limit::Limits;
 use crate::config::error::Result;
 use crate::config::yaml::{Fields, Node};
-use crate::config::{Budget, Charge, Limit, MAX_LIMITS_PER_ROUTE, MAX_LOG_COST, MAX_PERMITS};
+use crate::config::{Budget, Limit, MAX_LIMITS_PER_ROUTE, MAX_LOG_COST, MAX_PERMITS, RouteLimit};
 
-pub fn read(route: Fields<'_>, limits: &mut Limits<'_>) -> Result<Vec<Charge>> {
+pub fn read(route: Fields<'_>, limits: &mut Limits<'_>) -> Result<Vec<RouteLimit>> {
     let mut listed = HashSet::new();
     let mut indices = route.list("limits", |node| {
         let name = node.text().map_err(|_| {
@@ -36,7 +36,7 @@ pub fn read(route: Fields<'_>, limits: &mut Limits<'_>) -> Result<Vec<Charge>> {
             first.name, second.name
         )));
     }
-    let mut charges: Vec<_> = indices.into_iter().map(|limit| Charge { limit, cost: 1 }).collect();
+    let mut charges: Vec<_> = indices.into_iter().map(|limit| RouteLimit { limit, cost: 1 }).collect();
     route.read("cost", |node| set_costs(node, &mut charges, limits))?;
     Ok(charges)
 }
@@ -45,7 +45,7 @@ fn is_rate(limit: &Limit) -> bool {
     !matches!(limit.budget, Budget::Concurrency(_))
 }
 
-fn set_costs(node: &Node, charges: &mut [Charge], limits: &mut Limits<'_>) -> Result<()> {
+fn set_costs(node: &Node, charges: &mut [RouteLimit], limits: &mut Limits<'_>) -> Result<()> {
     if !node.is_map() {
         let mut priced = charges.iter_mut().filter(|charge| is_rate(&limits.all[charge.limit])).peekable();
         if priced.peek().is_none() {
