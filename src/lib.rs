@@ -20,9 +20,11 @@ pub mod listen;
 pub mod route;
 pub mod upstream;
 
+mod capacity;
 pub mod clock;
 pub mod config;
 pub mod fingerprint;
+mod grpc;
 pub mod normal;
 mod outbox;
 mod problem;

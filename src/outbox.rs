@@ -18,6 +18,8 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
 
+use crate::capacity::files::OpenFile;
+
 /// Past this, copying costs more than it saves, and the writer feels the peer's pace again.
 const MOST_QUEUED: usize = 4096;
 /// A connection keeps its buffer between writes of up to this size.
@@ -53,6 +55,7 @@ struct Sender {
     /// Only `None` while it is dropped.
     half: Option<OwnedWriteHalf>,
     queue: Mutex<Queue>,
+    _file: OpenFile,
 }
 
 #[derive(Default)]
@@ -63,9 +66,13 @@ struct Queue {
 }
 
 impl Socket {
-    pub fn new(stream: TcpStream, side: Side) -> Self {
+    pub fn new(stream: TcpStream, file: OpenFile, side: Side) -> Self {
         let (reader, half) = stream.into_split();
-        Self { reader, sender: Arc::new(Sender { half: Some(half), queue: Mutex::default() }), side }
+        Self {
+            reader,
+            sender: Arc::new(Sender { half: Some(half), queue: Mutex::default(), _file: file }),
+            side,
+        }
     }
 
     pub fn tcp(&self) -> &TcpStream {
@@ -204,7 +211,7 @@ mod tests {
     async fn pair() -> (Socket, TcpStream) {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let near = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
-        (Socket::new(near, Side::Client), listener.accept().await.unwrap().0)
+        (Socket::new(near, OpenFile::count(), Side::Client), listener.accept().await.unwrap().0)
     }
 
     #[tokio::test]

@@ -27,6 +27,7 @@ use super::gate::Ticket;
 use super::head::Refusal;
 use super::wire::{Stream, Wire};
 use super::{Handler, OnRefusal, Peer, Pulse, limits, proxy_protocol, socket};
+use crate::capacity::files::OpenFile;
 use crate::outbox::{Side, Socket};
 
 const SLOW_HEAD: Refusal = Refusal(StatusCode::REQUEST_TIMEOUT, "The request's head took over 10 s.");
@@ -103,7 +104,7 @@ async fn greet(arrival: Arrival, on_refusal: &OnRefusal) -> io::Result<(Stream, 
                 return Err(io::Error::other(refusal.1));
             }
         }
-        let socket = Socket::new(socket, Side::Client);
+        let socket = Socket::new(socket, OpenFile::count(), Side::Client);
         Ok(match &entrance.tls {
             Some(acceptor) => Either::Right(Box::new(Box::pin(acceptor.accept(socket)).await?)),
             None => Either::Left(socket),

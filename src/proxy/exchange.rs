@@ -15,17 +15,24 @@ use super::worker::View;
 use super::{Accounts, Body, Rejection};
 use crate::listen::Peer;
 use crate::telemetry::Outcome;
+use crate::upstream::ClientConnection;
 
 /// What is the same for every request on a connection.
 pub struct Connection {
     pub peer: IpAddr,
     pub tls: bool,
+    pub upstream: ClientConnection,
     peer_text: OnceCell<HeaderValue>,
 }
 
 impl Connection {
     pub fn new(peer: Peer) -> Self {
-        Self { peer: peer.address.to_canonical(), tls: peer.tls, peer_text: OnceCell::new() }
+        Self {
+            peer: peer.address.to_canonical(),
+            tls: peer.tls,
+            upstream: ClientConnection::new(peer.address),
+            peer_text: OnceCell::new(),
+        }
     }
 
     pub fn peer_text(&self) -> &HeaderValue {

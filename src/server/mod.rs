@@ -19,6 +19,7 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::task::{JoinSet, spawn_local};
 use tokio::time::{sleep, timeout};
 
+use crate::capacity::files;
 use crate::clock::Clock;
 use crate::config::Config;
 use crate::limit::Limiter;
@@ -71,6 +72,7 @@ async fn serve(config: Config, file: Option<PathBuf>, on_ready: impl FnOnce(&Bou
     let _ = shared.limiter.ready().await;
 
     let workers = Rc::new(Workers::start(worker_count, &shared)?);
+    files::count_those_open();
     let mut accepting = JoinSet::new();
     for (entrance, mut listener) in listeners.into_iter().enumerate() {
         let (gate, workers) = (gate.clone(), workers.clone());

@@ -1,6 +1,7 @@
 //! A failing upstream recovers sooner when left alone, and its clients prefer a quick answer to a
 //! slow error. The breaker opens on too many bad responses, and after a rest one probe decides.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -21,6 +22,8 @@ pub enum BreakerState {
 }
 
 pub struct Breaker {
+    /// The upstream's, for the log.
+    name: String,
     config: CircuitBreaker,
     phase: Mutex<Phase>,
 }
@@ -47,9 +50,8 @@ struct Slice {
 }
 
 /// Leave to send one request. Dropped unsettled, it counts only if it was already slow.
-pub struct Pass<'a> {
-    breaker: &'a Breaker,
-    name: &'a str,
+pub struct Pass {
+    breaker: Arc<Breaker>,
     issued: Instant,
     is_probe: bool,
     failed: Option<bool>,
@@ -57,8 +59,8 @@ pub struct Pass<'a> {
 }
 
 impl Breaker {
-    pub fn new(config: CircuitBreaker) -> Self {
-        Self { config, phase: Mutex::new(Phase::closed(Instant::now())) }
+    pub fn new(name: &str, config: CircuitBreaker) -> Self {
+        Self { name: name.into(), config, phase: Mutex::new(Phase::closed(Instant::now())) }
     }
 
     pub fn state(&self) -> BreakerState {
@@ -69,8 +71,8 @@ impl Breaker {
         }
     }
 
-    /// Refuses with the time until a request may next pass. `name` is for the log.
-    pub fn admit<'a>(&'a self, name: &'a str) -> Result<Pass<'a>, Duration> {
+    /// Refuses with the time until a request may next pass.
+    pub fn admit(self: &Arc<Self>) -> Result<Pass, Duration> {
         let mut phase = self.phase.lock();
         let now = Instant::now();
         let is_probe = match &mut *phase {
@@ -88,7 +90,7 @@ impl Breaker {
                 true
             }
         };
-        Ok(Pass { breaker: self, name, issued: now, is_probe, failed: None, upload: Upload::default() })
+        Ok(Pass { breaker: self.clone(), issued: now, is_probe, failed: None, upload: Upload::default() })
     }
 
     fn trips(&self, all: u64, bad: u64) -> bool {
@@ -128,7 +130,7 @@ impl Window {
     }
 }
 
-impl Pass<'_> {
+impl Pass {
     /// Leaves the time that the client takes over `upload` out of the upstream's.
     pub fn allow_for(&mut self, upload: &Upload) {
         if matches!(self.breaker.config.trip, Trip::SlowRatio { .. }) {
@@ -138,6 +140,16 @@ impl Pass<'_> {
 
     pub fn settle(mut self, failed: bool) {
         self.failed = Some(failed);
+    }
+
+    /// Settles as a success, but returns the pass if a failure later in the stream would count.
+    pub fn settle_for_now(mut self) -> Option<Self> {
+        self.failed = Some(false);
+        (!matches!(self.breaker.config.trip, Trip::SlowRatio { .. })).then_some(self)
+    }
+
+    pub fn is_probe(&self) -> bool {
+        self.is_probe
     }
 
     fn was_bad(&self, now: Instant) -> Option<bool> {
@@ -150,7 +162,7 @@ impl Pass<'_> {
     }
 }
 
-impl Drop for Pass<'_> {
+impl Drop for Pass {
     fn drop(&mut self) {
         let mut phase = self.breaker.phase.lock();
         let now = Instant::now();
@@ -161,7 +173,7 @@ impl Drop for Pass<'_> {
                     None => *probe = probe.filter(|&latest| latest != self.issued),
                     Some(true) => *phase = open,
                     Some(false) => {
-                        tracing::info!(upstream = self.name, "circuit breaker closed");
+                        tracing::info!(upstream = self.breaker.name, "circuit breaker closed");
                         *phase = Phase::closed(now);
                     }
                 }
@@ -170,7 +182,7 @@ impl Drop for Pass<'_> {
             (Phase::Closed(window), Some(bad)) if self.issued >= window.start => {
                 let (all, bad) = window.record(now, self.breaker.config.window, bad);
                 if self.breaker.trips(all, bad) {
-                    tracing::warn!(upstream = self.name, all, bad, "circuit breaker opened");
+                    tracing::warn!(upstream = self.breaker.name, all, bad, "circuit breaker opened");
                     *phase = open;
                 }
             }
@@ -187,18 +199,15 @@ mod tests {
 
     const SECOND: Duration = Duration::from_secs(1);
 
-    fn breaker(trip: Trip, min_requests: u64) -> Breaker {
-        Breaker::new(CircuitBreaker {
-            trip,
-            min_requests,
-            window: 60 * SECOND,
-            open_for: 5 * SECOND,
-            fallback: None,
-        })
+    fn breaker(trip: Trip, min_requests: u64) -> Arc<Breaker> {
+        Arc::new(Breaker::new(
+            "u",
+            CircuitBreaker { trip, min_requests, window: 60 * SECOND, open_for: 5 * SECOND, fallback: None },
+        ))
     }
 
-    fn answer(breaker: &Breaker, times: usize, failed: bool) -> BreakerState {
-        (0..times).for_each(|_| breaker.admit("u").unwrap().settle(failed));
+    fn answer(breaker: &Arc<Breaker>, times: usize, failed: bool) -> BreakerState {
+        (0..times).for_each(|_| breaker.admit().unwrap().settle(failed));
         breaker.state()
     }
 
@@ -209,7 +218,7 @@ mod tests {
         answer(&breaker, 3, false);
         for slow in 1..=13 {
             assert_eq!(breaker.state(), Closed, "before slow call {slow}");
-            let pass = breaker.admit("u").unwrap();
+            let pass = breaker.admit().unwrap();
             advance(SECOND).await;
             pass.settle(false);
         }
@@ -237,9 +246,9 @@ mod tests {
         let breaker = breaker(Trip::ErrorCount(0), 1);
         answer(&breaker, 1, true);
         advance(5 * SECOND).await;
-        let dragging = breaker.admit("u").unwrap();
+        let dragging = breaker.admit().unwrap();
         advance(4 * SECOND).await;
-        assert!(breaker.admit("u").is_err());
+        assert!(breaker.admit().is_err());
         advance(SECOND).await;
         assert_eq!(answer(&breaker, 1, true), Open);
         dragging.settle(false);
@@ -251,10 +260,10 @@ mod tests {
         let breaker = breaker(Trip::ErrorCount(0), 1);
         answer(&breaker, 1, true);
         advance(2 * SECOND).await;
-        assert_eq!(breaker.admit("u").err(), Some(3 * SECOND));
+        assert_eq!(breaker.admit().err(), Some(3 * SECOND));
         advance(3 * SECOND).await;
-        let abandoned = breaker.admit("u").unwrap();
-        assert!(breaker.admit("u").is_err());
+        let abandoned = breaker.admit().unwrap();
+        assert!(breaker.admit().is_err());
         drop(abandoned);
         assert_eq!(breaker.state(), HalfOpen);
         assert_eq!(answer(&breaker, 1, true), Open);

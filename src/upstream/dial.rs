@@ -1,6 +1,7 @@
 //! Opening a connection to a server, verified when it is TLS.
 
-use std::io;
+use std::io::{self, ErrorKind};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
 use std::sync::{Arc, LazyLock};
 
 use hyper_util::rt::TokioIo;
@@ -11,8 +12,9 @@ use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 use tokio_util::either::Either;
 
-use super::SetupError;
 use super::endpoint::Endpoint;
+use super::error::{Error, SetupError};
+use crate::capacity::files;
 use crate::config::{self, Protocol, crypto_provider, read_roots};
 use crate::outbox::{self, Side};
 
@@ -27,12 +29,13 @@ static SYSTEM_ROOTS: LazyLock<Arc<RootCertStore>> = LazyLock::new(|| {
 pub struct Dialer {
     /// `None` when every server is clear text.
     tls: Option<(Arc<RootCertStore>, TlsConnector)>,
+    sockets: files::Group,
 }
 
 impl Dialer {
     pub fn new(config: &config::Upstream) -> Result<Self, SetupError> {
         if !config.servers.iter().any(|server| server.tls) {
-            return Ok(Self { tls: None });
+            return Ok(Self { tls: None, sockets: files::Group::default() });
         }
         let error = |problem| SetupError { name: config.name.clone(), problem };
         let roots = match &config.ca_file {
@@ -46,7 +49,7 @@ impl Dialer {
             .map_err(|cause| error(cause.to_string()))?
             .with_root_certificates(roots.clone())
             .with_no_client_auth();
-        Ok(Self { tls: Some((roots, Arc::new(tls).into())) })
+        Ok(Self { tls: Some((roots, Arc::new(tls).into())), sockets: files::Group::default() })
     }
 
     pub fn trusts_as(&self, other: &Self) -> bool {
@@ -54,10 +57,12 @@ impl Dialer {
         ours == theirs
     }
 
-    pub async fn dial(&self, endpoint: &Endpoint, protocol: Protocol) -> io::Result<Socket> {
-        let tcp = TcpStream::connect(endpoint.address).await?;
+    pub async fn dial(&self, endpoint: &Endpoint, protocol: Protocol) -> Result<Socket, Error> {
+        let file = self.sockets.open().ok_or(Error::AtCapacity)?;
+        let tcp =
+            TcpStream::connect(endpoint.address).await.map_err(|cause| blame(cause, endpoint.address))?;
         tcp.set_nodelay(true)?;
-        let tcp = outbox::Socket::new(tcp, Side::Upstream);
+        let tcp = outbox::Socket::new(tcp, file, Side::Upstream);
         let Some((_, tls)) = self.tls.as_ref().filter(|_| endpoint.server.tls) else {
             return Ok(TokioIo::new(Either::Left(tcp)));
         };
@@ -68,5 +73,35 @@ impl Dialer {
         };
         let stream = tls.with_alpn(vec![alpn]).connect(name, tcp).await?;
         Ok(TokioIo::new(Either::Right(Box::new(stream))))
+    }
+}
+
+fn blame(cause: io::Error, server: SocketAddr) -> Error {
+    let is_ours = match cause.kind() {
+        // Either the local ports are used up, or this machine has no address of the server's kind.
+        ErrorKind::AddrNotAvailable => has_route_to(server),
+        ErrorKind::AddrInUse => true,
+        _ => files::ran_out(&cause),
+    };
+    if is_ours { Error::AtCapacity } else { Error::Unreachable(cause) }
+}
+
+/// Connecting a UDP socket sends nothing, and needs no TCP port.
+fn has_route_to(server: SocketAddr) -> bool {
+    let any: IpAddr =
+        if server.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
+    UdpSocket::bind((any, 0)).and_then(|socket| socket.connect(server)).is_ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_shortage_of_files_or_ports_is_ours_and_a_refusal_is_the_servers() {
+        let is_servers = |cause| blame(cause, ([127, 0, 0, 1], 1).into()).is_servers_fault();
+        assert!(!is_servers(io::Error::from_raw_os_error(24)));
+        assert!(!is_servers(ErrorKind::AddrNotAvailable.into()));
+        assert!(is_servers(ErrorKind::ConnectionRefused.into()));
     }
 }

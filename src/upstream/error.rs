@@ -10,7 +10,10 @@ use hyper::body::Incoming;
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("cannot connect: {0}")]
-    Unreachable(io::Error),
+    Unreachable(#[from] io::Error),
+    /// The shortage is ours, and says nothing about the server.
+    #[error("the proxy has no connection to spare")]
+    AtCapacity,
     #[error("the exchange broke off: {0}")]
     Broken(hyper::Error),
     #[error("the server switched protocols unasked")]
@@ -22,7 +25,7 @@ pub enum Error {
     BreakerOpen { wait: Duration, request: Box<Request<Incoming>> },
     #[error("the request is malformed, or its body was cut short")]
     BadRequest,
-    #[error("the request body stopped arriving")]
+    #[error("the request body is arriving too slowly")]
     BodyStalled,
     #[error("the request body is larger than max_body")]
     BodyTooLarge,
@@ -31,6 +34,10 @@ pub enum Error {
 impl Error {
     pub fn is_clients_fault(&self) -> bool {
         matches!(self, Self::BadRequest | Self::BodyStalled | Self::BodyTooLarge)
+    }
+
+    pub fn is_servers_fault(&self) -> bool {
+        !self.is_clients_fault() && !matches!(self, Self::AtCapacity)
     }
 }
 

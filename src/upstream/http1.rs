@@ -44,6 +44,8 @@ pub struct Connection {
     waker: Waker,
     /// How many sweeps have found it in the pool since its last use.
     pub idle_sweeps: u32,
+    /// The `preserve_header_case` that it was opened under.
+    pub keeps_case: bool,
 }
 
 #[derive(Default)]
@@ -68,10 +70,14 @@ impl Wake for Relay {
 }
 
 impl Connection {
-    pub async fn open(socket: Socket, timeout: Duration) -> io::Result<Box<Self>> {
+    pub async fn open(socket: Socket, timeout: Duration, keeps_case: bool) -> io::Result<Box<Self>> {
         let relay = Arc::<Relay>::default();
         let (sender, driver) = http1::Builder::new()
             .writev(false)
+            .preserve_header_case(keeps_case)
+            // A proxy repairs both of these in a response (RFC 9112, sections 5.1 and 5.2).
+            .allow_spaces_after_header_name_in_responses(true)
+            .allow_obsolete_multiline_headers_in_responses(true)
             .max_buf_size(BUFFER)
             .max_header_size(MAX_HEAD)
             .handshake(ReadFirst { socket, sent: SentHead::default(), relay: relay.clone() })
@@ -86,6 +92,7 @@ impl Connection {
             waker: relay.clone().into(),
             relay,
             idle_sweeps: 0,
+            keeps_case,
         }))
     }
 

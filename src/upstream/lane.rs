@@ -14,6 +14,7 @@ use super::endpoint::Endpoint;
 use super::link::Link;
 use super::watchdog::Watchdog;
 use super::{Error, Upstream, http1, http2};
+use crate::capacity::Held;
 use crate::config::Protocol;
 
 const SWEEP_EVERY: Duration = Duration::from_secs(1);
@@ -35,6 +36,8 @@ pub struct Lane {
 pub struct Lease {
     lane: Rc<Lane>,
     counted: bool,
+    /// Counts the connection against the client's address.
+    pub charge: Option<Held>,
 }
 
 impl Lane {
@@ -53,16 +56,18 @@ impl Lane {
         if counted {
             self.endpoint.load.fetch_add(1, Relaxed);
         }
-        Lease { lane: self, counted }
+        Lease { lane: self, counted, charge: None }
     }
 
     pub fn timeout(&self) -> Duration {
         self.upstream.config.timeout
     }
 
-    pub fn reuse(&self, protocol: Protocol) -> Option<Link> {
+    pub fn reuse(&self, protocol: Protocol, keeps_case: bool) -> Option<Link> {
         match protocol {
-            Protocol::Http1 => self.idle.borrow_mut().pop().map(Link::Http1),
+            Protocol::Http1 => {
+                self.idle.borrow_mut().pop().filter(|it| it.keeps_case == keeps_case).map(Link::Http1)
+            }
             Protocol::Http2 => {
                 let shared = self.shared.borrow();
                 let connection = shared.iter().find(|it| it.has_room())?.clone();
@@ -71,28 +76,32 @@ impl Lane {
         }
     }
 
+    pub fn has_idle(&self) -> bool {
+        !self.idle.borrow().is_empty()
+    }
+
     pub fn give_back(&self, mut connection: Box<http1::Connection>) {
         if connection.is_reusable() {
             self.idle.borrow_mut().push(connection);
         }
     }
 
-    pub async fn connect(self: &Rc<Self>, protocol: Protocol) -> Result<Link, Error> {
+    pub async fn connect(self: &Rc<Self>, protocol: Protocol, keeps_case: bool) -> Result<Link, Error> {
         if !self.is_swept.replace(true) {
             tokio::task::spawn_local(sweep(Rc::downgrade(self)));
         }
-        let opened = timeout(self.upstream.config.connect_timeout, self.open(protocol)).await;
-        opened.unwrap_or_else(|late| Err(late.into())).map_err(Error::Unreachable)
+        let opened = timeout(self.upstream.config.connect_timeout, self.open(protocol, keeps_case)).await;
+        opened.unwrap_or_else(|late| Err(io::Error::from(late).into()))
     }
 
-    async fn open(&self, protocol: Protocol) -> io::Result<Link> {
+    async fn open(&self, protocol: Protocol, keeps_case: bool) -> Result<Link, Error> {
         let dial = self.upstream.dialer.dial(&self.endpoint, protocol);
         if protocol == Protocol::Http1 {
-            let connection = http1::Connection::open(dial.await?, self.timeout()).await?;
+            let connection = http1::Connection::open(dial.await?, self.timeout(), keeps_case).await?;
             return Ok(Link::Http1(connection));
         }
         let _opening = self.opening.lock().await;
-        if let Some(link) = self.reuse(protocol) {
+        if let Some(link) = self.reuse(protocol, keeps_case) {
             return Ok(link);
         }
         let connection = http2::Connection::open(dial.await?).await?;
@@ -115,6 +124,13 @@ async fn sweep(lane: Weak<Lane>) {
             connection.idle_sweeps.update(|sweeps| if is_idle { sweeps + 1 } else { 0 });
             connection.idle_sweeps.get() <= MOST_IDLE_SWEEPS && connection.is_open()
         });
+    }
+}
+
+impl Lease {
+    /// The same server, by connections that no other request has used.
+    pub fn into_private(self) -> Self {
+        Lane::new(self.upstream.clone(), self.endpoint.clone()).lease(self.counted)
     }
 }
 

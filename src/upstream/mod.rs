@@ -7,6 +7,7 @@
 
 mod breaker;
 mod dial;
+mod downstream;
 mod endpoint;
 mod error;
 mod http1;
@@ -29,6 +30,7 @@ use breaker::{Breaker, BreakerState};
 use dial::Dialer;
 use endpoint::Directory;
 
+pub use downstream::{ClientConnection, Downstream};
 pub use error::{Error, SetupError};
 pub use pool::Pool;
 pub use response::ResponseBody;
@@ -40,7 +42,7 @@ pub struct Upstream {
     config: config::Upstream,
     dialer: Dialer,
     directory: Directory,
-    breaker: Option<Breaker>,
+    breaker: Option<Arc<Breaker>>,
     started: AtomicBool,
 }
 
@@ -65,7 +67,7 @@ impl Upstream {
             config: config.clone(),
             dialer,
             directory: Directory::new(&config.servers),
-            breaker: config.circuit_breaker.clone().map(Breaker::new),
+            breaker: config.circuit_breaker.clone().map(|it| Arc::new(Breaker::new(&config.name, it))),
             started: AtomicBool::new(false),
         }))
     }

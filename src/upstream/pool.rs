@@ -10,21 +10,27 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use http::header::{EXPECT, UPGRADE};
-use http::{Request, Response, StatusCode};
+use http::header::{CONTENT_TYPE, EXPECT, UPGRADE};
+use http::{Request, Response, StatusCode, Version};
 use hyper::body::Incoming;
 use hyper::upgrade::OnUpgrade;
 
+use super::breaker::Pass;
+use super::downstream::{Downstream, signs_in_connection};
 use super::lane::{Lane, Lease};
 use super::link::{Delivery, Failure};
 use super::upload::{RequestBody, TrailerScreen, Upload};
 use super::{Error, ResponseBody, Upstream};
+use crate::capacity::files;
 use crate::config::Protocol;
+use crate::grpc;
 
 /// Each request earns one credit, so retries are at most a fifth of the traffic.
 const RETRY_PRICE: u32 = 5;
 const MOST_CREDIT: u32 = 100 * RETRY_PRICE;
 const MOST_RESENDS: u8 = 3;
+/// With more requests than this at one server, even a pooled connection is charged to its client.
+const CROWDED: usize = 128;
 
 /// One worker's way to an [`Upstream`]. Clones share their connections.
 #[derive(Clone)]
@@ -44,6 +50,8 @@ struct Errand {
     upload: Upload,
     upgrade: Option<OnUpgrade>,
     protocol: Protocol,
+    /// The one that the client spoke.
+    version: Version,
     is_idempotent: bool,
     failed_on: Vec<Rc<Lane>>,
     resends: u8,
@@ -71,10 +79,11 @@ impl Pool {
         request: Request<Incoming>,
         max_body: Option<u64>,
         screen: &TrailerScreen,
+        downstream: Downstream<'_>,
     ) -> impl Future<Output = Result<Response<Box<ResponseBody>>, Error>> {
         let Upstream { config, breaker, .. } = &*self.0.upstream;
         // Done before the future exists, which then need not have room for the request twice.
-        let (mut pass, mut errand) = match breaker.as_ref().map(|it| it.admit(&config.name)).transpose() {
+        let (mut pass, mut errand) = match breaker.as_ref().map(|it| it.admit()).transpose() {
             Ok(pass) => (pass, Ok(Errand::new(request, max_body, screen, config.protocol))),
             Err(wait) => (None, Err(Error::BreakerOpen { wait, request: Box::new(request) })),
         };
@@ -82,13 +91,13 @@ impl Pool {
             pass.allow_for(&errand.upload);
         }
         async move {
-            let result = match errand {
-                Ok(ref mut errand) => self.0.run(errand).await,
+            let mut result = match errand {
+                Ok(ref mut errand) => self.0.run(errand, downstream).await,
                 Err(error) => return Err(error),
             };
-            match (pass, &result) {
-                (Some(pass), Ok(response)) => pass.settle(response.status().is_server_error()),
-                (Some(pass), Err(error)) if !error.is_clients_fault() => pass.settle(true),
+            match (pass, &mut result) {
+                (Some(pass), Ok(response)) => report(pass, response),
+                (Some(pass), Err(error)) if error.is_servers_fault() => pass.settle(true),
                 _ => {}
             }
             result
@@ -96,38 +105,79 @@ impl Pool {
     }
 }
 
+/// Tells the breaker how `response` went, or leaves that to its body if it is a gRPC stream.
+fn report(pass: Pass, response: &mut Response<Box<ResponseBody>>) {
+    let (status, headers) = (response.status(), response.headers());
+    let is_call = status == StatusCode::OK && headers.get(CONTENT_TYPE).is_some_and(grpc::is_grpc);
+    match if is_call { grpc::http_status(headers) } else { Some(status) } {
+        Some(status) => pass.settle(status.is_server_error()),
+        None => response.body_mut().pass = pass.settle_for_now(),
+    }
+}
+
 impl Lanes {
-    async fn run(&self, errand: &mut Errand) -> Result<Response<Box<ResponseBody>>, Error> {
+    async fn run(
+        &self,
+        errand: &mut Errand,
+        downstream: Downstream<'_>,
+    ) -> Result<Response<Box<ResponseBody>>, Error> {
         self.credit.update(|credit| MOST_CREDIT.min(credit + 1));
-        let mut lease = match self.choose(&[]) {
+        let keeps_case = downstream.config.preserve_header_case;
+        let signs_in = signs_in_connection(errand.request.headers());
+        let mut kept = downstream.take_private(&self.upstream, errand.version, signs_in);
+        kept.take_if(|lane| !self.is_in_service(lane));
+        let is_private = signs_in || kept.is_some();
+        let own = |lease: Lease| if is_private { lease.into_private() } else { lease };
+        let mut lease = match kept.map(|lane| lane.lease(true)).or_else(|| self.choose(&[]).map(own)) {
             Some(lease) => lease,
-            None => Box::pin(self.await_addresses()).await?,
+            None => own(Box::pin(self.await_addresses()).await?),
         };
         loop {
             let lane = Rc::clone(&lease);
+            let is_crowded = Rc::strong_count(&lane) > CROWDED;
+            // A stream on a shared HTTP/2 connection takes no file of its own.
+            let takes_file = errand.protocol == Protocol::Http1 || is_private;
+            if takes_file
+                && (is_crowded || !lane.has_idle())
+                && let Some(network) = downstream.network()
+            {
+                lease.charge = Some(files::charge(network).ok_or(Error::AtCapacity)?);
+            }
             // After one stale connection, the others in the pool are likely to be stale too.
-            let pooled = (errand.resends == 0).then(|| lane.reuse(errand.protocol)).flatten();
+            let pooled = (errand.resends == 0).then(|| lane.reuse(errand.protocol, keeps_case)).flatten();
             let was_pooled = pooled.is_some();
             let link = match pooled {
                 Some(link) => Ok(link),
-                None => Box::pin(lane.connect(errand.protocol)).await,
+                None => Box::pin(lane.connect(errand.protocol, keeps_case)).await,
             };
             let error = match link {
                 Ok(link) => match link.send(errand.rewound()?, lease).await {
                     Ok(response) => {
                         lane.endpoint.answered();
+                        if is_private {
+                            downstream.keep_private(lane, errand.version, response.status());
+                        }
                         return errand.finish(response);
                     }
                     Err(failure) => self.recover(errand, lane, failure, was_pooled)?,
                 },
                 Err(error) => {
-                    lane.endpoint.unreachable(&error);
+                    if error.is_servers_fault() {
+                        lane.endpoint.unreachable(&error);
+                    }
                     errand.failed_on.push(lane);
                     error
                 }
             };
-            lease = self.choose(&errand.failed_on).ok_or(error)?;
+            lease = self.choose(&errand.failed_on).map(own).ok_or(error)?;
         }
+    }
+
+    /// Whether a private pool's server is still healthy, and still one of the upstream's.
+    fn is_in_service(&self, private: &Lane) -> bool {
+        self.follow_directory();
+        let is_listed = self.lanes.borrow().iter().any(|it| Arc::ptr_eq(&it.endpoint, &private.endpoint));
+        is_listed && private.endpoint.is_healthy()
     }
 
     /// Readies `errand` for another attempt and returns `Ok`, if there may be one.
@@ -178,7 +228,8 @@ impl Lanes {
         if let ([only], []) = (lanes.as_slice(), excluded) {
             return Some(only.clone().lease(false));
         }
-        let mut candidates = lanes.iter().filter(|lane| !excluded.iter().any(|it| Rc::ptr_eq(it, lane)));
+        let mut candidates =
+            lanes.iter().filter(|lane| !excluded.iter().any(|it| Arc::ptr_eq(&it.endpoint, &lane.endpoint)));
         let rank = |lane: &&Rc<Lane>| (!lane.endpoint.is_healthy(), lane.endpoint.load.load(Relaxed));
         let chosen = candidates.clone().find(|lane| lane.endpoint.claim_trial()).or_else(|| {
             let best = candidates.clone().map(|lane| rank(&lane)).min()?;
@@ -232,6 +283,7 @@ impl Errand {
             head.headers.remove(EXPECT);
         }
         Box::new(Self {
+            version: head.version,
             request: Request::from_parts(head, RequestBody::default()),
             upload: Upload::new(body, max_body, screen, is_idempotent || protocol == Protocol::Http2),
             upgrade,

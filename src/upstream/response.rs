@@ -1,5 +1,6 @@
 //! A response body that keeps its connection moving, and returns it to the pool at the end.
 
+use std::net::SocketAddr;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
@@ -9,9 +10,12 @@ use hyper::body::Incoming;
 use hyper::upgrade::OnUpgrade;
 
 use super::Error;
+use super::breaker::Pass;
 use super::lane::Lease;
 use super::link::Link;
 use super::upload::Upload;
+use crate::config::Server;
+use crate::grpc;
 
 pub struct ResponseBody {
     source: Incoming,
@@ -20,12 +24,19 @@ pub struct ResponseBody {
     pub(super) carrier: Option<(Link, Lease)>,
     /// The client's side of a 101.
     pub(super) upgrade: Option<OnUpgrade>,
+    /// The breaker's, while a gRPC call has yet to give its status.
+    pub(super) pass: Option<Pass>,
 }
 
 impl ResponseBody {
     /// Boxed, since a response is moved many times on its way out.
     pub(super) fn new(source: Incoming, link: Link, lane: Lease, upload: Upload) -> Box<Self> {
-        Box::new(Self { source, upload, carrier: Some((link, lane)), upgrade: None })
+        Box::new(Self { source, upload, carrier: Some((link, lane)), upgrade: None, pass: None })
+    }
+
+    /// The server that answered, as configured and as resolved. `None` once a tunnel has begun.
+    pub fn server(&self) -> Option<(&Server, SocketAddr)> {
+        self.carrier.as_ref().map(|(_, lane)| (&lane.endpoint.server, lane.endpoint.address))
     }
 }
 
@@ -34,13 +45,20 @@ impl Body for ResponseBody {
     type Error = Error;
 
     fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Error>>> {
-        let Self { source, upload, carrier: Some((link, lane)), .. } = self.get_mut() else {
+        let Self { source, upload, pass, carrier: Some((link, lane)), .. } = self.get_mut() else {
             return Poll::Ready(None);
         };
         link.drive(cx, |cx, watchdog| {
             if let Poll::Ready(frame) = Pin::new(&mut *source).poll_frame(cx) {
                 watchdog.feed();
-                return Poll::Ready(frame).map_err(|error| upload.blame(Error::Broken(error)));
+                let frame = frame.map(|it| it.map_err(|error| upload.blame(Error::Broken(error))));
+                if let (Some(undecided), Some(frame)) = (&pass, &frame)
+                    && let Some(failed) = call_failed(frame, undecided.is_probe())
+                    && let Some(pass) = pass.take()
+                {
+                    pass.settle(failed);
+                }
+                return Poll::Ready(frame);
             }
             let silence = upload.poll_silence(cx, watchdog, lane.timeout(), true);
             silence.map(|error| Some(Err(error)))
@@ -53,6 +71,16 @@ impl Body for ResponseBody {
 
     fn size_hint(&self) -> SizeHint {
         self.source.size_hint()
+    }
+}
+
+/// What `frame` shows of a gRPC call's result, if anything. A stream may never end, so a probe
+/// succeeds with its first message.
+fn call_failed(frame: &Result<Frame<Bytes>, Error>, is_probe: bool) -> Option<bool> {
+    match frame.as_ref().map(Frame::trailers_ref) {
+        Ok(Some(trailers)) => Some(grpc::http_status(trailers).is_some_and(|it| it.is_server_error())),
+        Ok(None) => is_probe.then_some(false),
+        Err(error) => Some(error.is_servers_fault()),
     }
 }
 

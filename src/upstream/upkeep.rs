@@ -14,6 +14,7 @@ use tokio::time::{sleep, timeout};
 
 use super::Upstream;
 use super::endpoint::Endpoint;
+use super::error::Error;
 use super::lane::Lane;
 use super::upload::RequestBody;
 use crate::config::{HealthCheck, Server};
@@ -90,7 +91,7 @@ impl Upstream {
         // A lane of its own, so that each check also proves that the server accepts connections.
         let lane = Lane::new(self.clone(), endpoint.clone()).lease(false);
         let exchange = async {
-            let link = lane.connect(self.config.protocol).await?;
+            let link = lane.connect(self.config.protocol, false).await?;
             let sent = link.send(&mut request, lane).await;
             sent.map_err(|failure| failure.error)
         };
@@ -98,6 +99,7 @@ impl Upstream {
         endpoint.checked(match timeout(limit, exchange).await {
             Ok(Ok(response)) if response.status().as_u16() < 400 => Ok(()),
             Ok(Ok(response)) => Err(format!("status {}", response.status())),
+            Ok(Err(Error::AtCapacity)) => return,
             Ok(Err(error)) => Err(error.to_string()),
             Err(_) => Err(format!("no answer in {limit:?}")),
         });

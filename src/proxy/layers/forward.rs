@@ -13,7 +13,7 @@ use crate::proxy::reply::Reply;
 use crate::proxy::{Body, hop_by_hop};
 use crate::route::stripped_path;
 use crate::telemetry::Outcome;
-use crate::upstream::{Error, ResponseBody};
+use crate::upstream::{Downstream, Error, ResponseBody};
 
 const X_FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
 const X_FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
@@ -38,7 +38,11 @@ pub async fn forward(mut exchange: Box<Exchange>) -> Answered {
     // Fallbacks may name each other, so the way ends once it could have passed every upstream.
     let mut detours = 0..config.upstreams.len();
     let result = loop {
-        let result = view.pools[upstream].send(exchange.request, route.max_body, &view.trailer_screen).await;
+        let downstream =
+            Downstream { connection: &exchange.connection.upstream, address: exchange.address, config };
+        let result = view.pools[upstream]
+            .send(exchange.request, route.max_body, &view.trailer_screen, downstream)
+            .await;
         match (result, fallback(upstream)) {
             (Err(Error::BreakerOpen { request, .. }), Some(&Target::Upstream(other)))
                 if detours.next().is_some() =>

@@ -1,0 +1,42 @@
+//! Counting how many of something each client address holds, across all workers.
+
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+
+use ipnet::IpNet;
+use parking_lot::Mutex;
+
+pub struct ByAddress(Mutex<BTreeMap<IpNet, usize>>);
+
+/// Counts as one until it is dropped.
+pub struct Held {
+    counts: &'static ByAddress,
+    address: IpNet,
+}
+
+impl ByAddress {
+    pub const fn new() -> Self {
+        Self(Mutex::new(BTreeMap::new()))
+    }
+
+    /// One more for `address`, unless it holds `most` already.
+    pub fn take(&'static self, address: IpNet, most: usize) -> Option<Held> {
+        let mut counts = self.0.lock();
+        if counts.get(&address).copied().unwrap_or(0) >= most {
+            return None;
+        }
+        *counts.entry(address).or_default() += 1;
+        Some(Held { counts: self, address })
+    }
+}
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        if let Entry::Occupied(mut count) = self.counts.0.lock().entry(self.address) {
+            *count.get_mut() -= 1;
+            if *count.get() == 0 {
+                count.remove();
+            }
+        }
+    }
+}
