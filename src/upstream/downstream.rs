@@ -31,6 +31,8 @@ pub struct Downstream<'a> {
     /// The client's address, behind any trusted proxies.
     pub address: IpAddr,
     pub config: &'a Config,
+    /// Asked before each attempt, so that no work is started for a client that has gone.
+    pub has_left: &'a dyn Fn() -> bool,
 }
 
 /// What one client connection owns on the upstream side. Drop it when that connection ends.

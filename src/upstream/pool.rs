@@ -151,6 +151,7 @@ impl Lanes {
                 None => Box::pin(lane.connect(errand.protocol, keeps_case)).await,
             };
             let error = match link {
+                Ok(_) if (downstream.has_left)() => return Err(Error::BadRequest),
                 Ok(link) => match link.send(errand.rewound()?, lease).await {
                     Ok(response) => {
                         lane.endpoint.answered();

@@ -38,8 +38,12 @@ pub async fn forward(mut exchange: Box<Exchange>) -> Answered {
     // Fallbacks may name each other, so the way ends once it could have passed every upstream.
     let mut detours = 0..config.upstreams.len();
     let result = loop {
-        let downstream =
-            Downstream { connection: &exchange.connection.upstream, address: exchange.address, config };
+        let downstream = Downstream {
+            connection: &exchange.connection.upstream,
+            address: exchange.address,
+            config,
+            has_left: &|| false,
+        };
         let result = view.pools[upstream]
             .send(exchange.request, route.max_body, &view.trailer_screen, downstream)
             .await;
