@@ -3,15 +3,20 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::MERGE_KEY;
 use crate::config::check_span;
 use crate::config::error::{Mistake, Result, nearest, quoted, suggest};
 use crate::config::units::{parse_count, parse_duration};
 use crate::config::vocabulary::Section;
 
-pub struct Node {
-    pub(super) place: Rc<Place>,
-    pub(super) value: Value,
+pub(super) const MERGE_KEY: &str = "<<";
+
+/// Cheap to clone.
+#[derive(Clone)]
+pub struct Node(Rc<Placed>);
+
+struct Placed {
+    place: Place,
+    value: Value,
 }
 
 pub(super) enum Value {
@@ -22,19 +27,25 @@ pub(super) enum Value {
     Map(Vec<Node>),
 }
 
+#[derive(Clone)]
 pub(super) struct Place {
     pub parent: Option<Rc<Place>>,
     pub step: Step,
     pub line: usize,
 }
 
+#[derive(Clone)]
 pub(super) enum Step {
-    None,
+    Root,
     Key(String),
     Index(usize),
 }
 
 impl Place {
+    pub fn error(&self, message: impl Into<String>) -> Mistake {
+        Mistake { key: self.path(), ..Mistake::on_line(self.line, message) }
+    }
+
     fn path(&self) -> String {
         let above = self.parent.as_ref().map(|parent| parent.path()).unwrap_or_default();
         match &self.step {
@@ -52,24 +63,28 @@ impl Place {
 }
 
 impl Node {
+    pub(super) fn new(place: Place, value: Value) -> Self {
+        Self(Rc::new(Placed { place, value }))
+    }
+
     pub fn error(&self, message: impl Into<String>) -> Mistake {
-        Mistake { key: self.place.path(), ..Mistake::on_line(self.line(), message) }
+        self.0.place.error(message)
     }
 
     pub fn line(&self) -> usize {
-        self.place.line
+        self.0.place.line
     }
 
     /// The key that this is the value of.
     pub fn key(&self) -> &str {
-        match &self.place.step {
+        match &self.0.place.step {
             Step::Key(key) => key,
             _ => "",
         }
     }
 
     pub fn is_map(&self) -> bool {
-        matches!(self.value, Value::Map(_))
+        matches!(self.0.value, Value::Map(_))
     }
 
     pub fn is_off(&self) -> bool {
@@ -77,7 +92,7 @@ impl Node {
     }
 
     fn expected(&self, wanted: &str) -> Mistake {
-        let found = match self.value {
+        let found = match self.0.value {
             Value::Nothing => "nothing; give it a value or remove it",
             Value::Text(_) => "a single value",
             Value::List(_) => "a list",
@@ -87,7 +102,7 @@ impl Node {
     }
 
     pub fn text(&self) -> Result<&str> {
-        match &self.value {
+        match &self.0.value {
             Value::Text(text) => Ok(text),
             _ => Err(self.expected("a single value")),
         }
@@ -95,7 +110,7 @@ impl Node {
 
     /// A list's items. One bare value is a list of one.
     pub fn items(&self) -> &[Node] {
-        match &self.value {
+        match &self.0.value {
             Value::List(items) => items,
             _ => std::slice::from_ref(self),
         }
@@ -115,7 +130,7 @@ impl Node {
 
     /// The values of a mapping whose keys the user chooses.
     pub fn entries(&self) -> Result<&[Node]> {
-        match &self.value {
+        match &self.0.value {
             Value::Map(entries) => Ok(entries),
             Value::Nothing => Ok(&[]),
             _ => Err(self.expected("a mapping of `name: value`")),
@@ -124,7 +139,7 @@ impl Node {
 
     /// A mapping that holds only the keys of `section`.
     pub fn fields(&self, section: &'static Section) -> Result<Fields<'_>> {
-        let Value::Map(entries) = &self.value else {
+        let Value::Map(entries) = &self.0.value else {
             let example = section.names().next().unwrap_or_default();
             return Err(self.expected(&format!("a mapping such as {{{example}: ...}}")));
         };
@@ -132,7 +147,7 @@ impl Node {
             return Ok(Fields { node: self, entries, section });
         };
         let key = unknown.key();
-        if matches!(unknown.value, Value::Nothing) && nearest(key, section.names()).is_none() {
+        if matches!(unknown.0.value, Value::Nothing) && nearest(key, section.names()).is_none() {
             // Most likely the tail of a value, perhaps a secret, that a comma cut in two.
             let message = "holds a stray word; write `key: value`, and quote a value that has a comma";
             return Err(Mistake { line: Some(unknown.line()), ..self.error(message) });

@@ -1,94 +1,105 @@
-//! The line and shape of every node, which `serde_yaml` does not tell.
+//! The line and nesting of every node, from `saphyr_parser`, which no other file uses.
 //!
 //! A few lines of aliases can stand for billions of nodes, so size is judged here, before any is built.
 
-use std::collections::HashMap;
-use std::ops::Range;
-
+use foldhash::HashMap;
 use saphyr_parser::{Event, Parser, ScanError};
 
 use crate::config::error::{Mistake, Result};
 
+/// All with every alias written out.
 const MAX_DEPTH: usize = 32;
-/// Both with every alias written out.
 const MAX_NODES: usize = 2_000_000;
 const MAX_TEXT_MIB: usize = 64;
 
-#[derive(Clone, Copy)]
-pub struct Mark {
+pub struct Token {
     pub line: usize,
-    pub shape: Shape,
-    text_bytes: usize,
+    pub kind: Kind,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Shape {
-    Scalar,
+pub enum Kind {
+    /// `None` until its text is read, and for a null.
+    Scalar(Option<String>),
     List,
     Map,
+    /// Closes the innermost list or mapping.
+    End,
+    /// The position of its anchor's token.
+    Alias(usize),
 }
 
-/// Every key and value of `text` in reading order, with aliases written out.
-pub fn of(text: &str) -> Result<Vec<Mark>> {
+/// The tokens of `text` in reading order. They are one whole node.
+pub fn of(text: &str) -> Result<Vec<Token>> {
     let mut outline = Outline::default();
     for event in Parser::new_from_str(text) {
         let (event, span) = event.map_err(|error| syntax_error(&error, text))?;
         let line = span.start.line();
         outline.read(event, line).map_err(|why| Mistake::on_line(line, why))?;
     }
-    if outline.marks.is_empty() {
+    if outline.tokens.is_empty() {
         return Err(Mistake::on_line(1, "the file is empty; it needs at least `routes`"));
     }
-    Ok(outline.marks)
+    Ok(outline.tokens)
+}
+
+/// Where a node starts, and its size with every alias written out.
+#[derive(Clone, Copy, Default)]
+struct Extent {
+    start: usize,
+    nodes: usize,
+    text_bytes: usize,
+    depth: usize,
 }
 
 #[derive(Default)]
 struct Outline {
-    marks: Vec<Mark>,
-    text_bytes: usize,
-    /// The anchor and first mark of each collection that has not ended.
-    open: Vec<(usize, usize)>,
-    anchors: HashMap<usize, Range<usize>>,
+    tokens: Vec<Token>,
+    /// Each list or mapping that has not ended, with its anchor.
+    open: Vec<(usize, Extent)>,
+    anchors: HashMap<usize, Extent>,
 }
 
 impl Outline {
     fn read(&mut self, event: Event<'_>, line: usize) -> std::result::Result<(), String> {
-        let here = self.marks.len();
-        let (shape, text_bytes, anchor, tag) = match event {
-            Event::Scalar(text, _, anchor, tag) => (Shape::Scalar, text.len(), anchor, tag),
-            Event::SequenceStart(anchor, tag) => (Shape::List, 0, anchor, tag),
-            Event::MappingStart(anchor, tag) => (Shape::Map, 0, anchor, tag),
-            Event::SequenceEnd | Event::MappingEnd => {
-                self.anchors.extend(self.open.pop().map(|(anchor, first)| (anchor, first..here)));
-                return Ok(());
+        let leaf = Extent { start: self.tokens.len(), nodes: 1, ..Extent::default() };
+        if let Event::Scalar(.., Some(tag))
+        | Event::SequenceStart(_, Some(tag))
+        | Event::MappingStart(_, Some(tag)) = &event
+            && !tag.is_yaml_core_schema()
+        {
+            return Err("YAML tags are not read; put quotes around a value that starts with `!`".into());
+        }
+        let (kind, (anchor, extent)) = match event {
+            Event::Scalar(text, _, anchor, _) => {
+                (Kind::Scalar(None), (anchor, Extent { text_bytes: text.len(), ..leaf }))
             }
+            Event::SequenceStart(anchor, _) => (Kind::List, (anchor, Extent { depth: 1, ..leaf })),
+            Event::MappingStart(anchor, _) => (Kind::Map, (anchor, Extent { depth: 1, ..leaf })),
+            Event::SequenceEnd | Event::MappingEnd => (Kind::End, self.open.pop().unwrap_or_default()),
             Event::Alias(anchor) => {
-                let mut marks =
-                    self.anchors.get(&anchor).cloned().ok_or("this alias is inside its own anchor")?;
-                return marks.try_for_each(|at| self.push(self.marks[at]));
+                let extent = *self.anchors.get(&anchor).ok_or("this alias is inside its own anchor")?;
+                (Kind::Alias(extent.start), (anchor, extent))
             }
-            Event::DocumentStart(_) if here > 0 => {
+            Event::DocumentStart(_) if !self.tokens.is_empty() => {
                 return Err("a second YAML document starts here; remove the `---`".into());
             }
             _ => return Ok(()),
         };
-        if tag.is_some_and(|tag| !tag.is_yaml_core_schema()) {
-            return Err("YAML tags are not read; put quotes around a value that starts with `!`".into());
-        }
-        if shape == Shape::Scalar {
-            self.anchors.insert(anchor, here..here + 1);
-        } else if self.open.len() < MAX_DEPTH {
-            self.open.push((anchor, here));
-        } else {
+        if self.open.len() + extent.depth > MAX_DEPTH {
             return Err(format!("nested more than {MAX_DEPTH} levels deep"));
         }
-        self.push(Mark { line, shape, text_bytes })
-    }
-
-    fn push(&mut self, mark: Mark) -> std::result::Result<(), String> {
-        self.marks.push(mark);
-        self.text_bytes += mark.text_bytes;
-        if self.marks.len() > MAX_NODES || self.text_bytes > MAX_TEXT_MIB << 20 {
+        let opens = matches!(kind, Kind::List | Kind::Map);
+        self.tokens.push(Token { line, kind });
+        if opens {
+            self.open.push((anchor, extent));
+            return Ok(());
+        }
+        self.anchors.insert(anchor, extent);
+        let Some((_, parent)) = self.open.last_mut() else { return Ok(()) };
+        parent.nodes += extent.nodes;
+        parent.text_bytes += extent.text_bytes;
+        parent.depth = parent.depth.max(extent.depth + 1);
+        if parent.nodes > MAX_NODES || parent.text_bytes > MAX_TEXT_MIB << 20 {
             return Err(format!(
                 "too large: with its aliases written out, the file passes {MAX_NODES} values or {MAX_TEXT_MIB} MiB"
             ));

@@ -2,12 +2,9 @@
 
 use std::env::VarError;
 
-pub fn expand(text: &mut String, lookup: impl Fn(&str) -> Result<String, VarError>) -> Result<(), String> {
-    if !text.contains('$') {
-        return Ok(());
-    }
+pub fn expand(text: &str, lookup: impl Fn(&str) -> Result<String, VarError>) -> Result<String, String> {
     let mut expanded = String::new();
-    let mut rest = text.as_str();
+    let mut rest = text;
     while let Some((before, after)) = rest.split_once('$') {
         expanded.push_str(before);
         if let Some(inside) = after.strip_prefix('{') {
@@ -19,8 +16,7 @@ pub fn expand(text: &mut String, lookup: impl Fn(&str) -> Result<String, VarErro
             rest = after.strip_prefix('$').unwrap_or(after);
         }
     }
-    *text = expanded + rest;
-    Ok(())
+    Ok(expanded + rest)
 }
 
 const MALFORMED: &str = "a variable is written ${NAME} or ${NAME:-default}; write $$ for a dollar sign";
@@ -48,13 +44,12 @@ mod tests {
     use super::*;
 
     fn expanded(text: &str) -> Result<String, String> {
-        let mut text = text.to_owned();
         let lookup = |name: &str| match name {
             "SET" => Ok("${OTHER}".into()),
             "EMPTY" => Ok(String::new()),
             _ => Err(VarError::NotPresent),
         };
-        expand(&mut text, lookup).map(|()| text)
+        expand(text, lookup)
     }
 
     #[test]

@@ -85,6 +85,13 @@ fn own_keys_win_over_merged_ones_and_earlier_over_later() {
 }
 
 #[test]
+fn an_alias_stands_for_the_latest_anchor_of_its_name() {
+    let anchors = "x-a: &rate 1/s\nx-b: &rate 2/s\nx-c: &other 3000/s\nx-d: &key rate\n";
+    let config = valid(&(anchors.to_owned() + &super::with_limit("*key : *rate")));
+    assert_eq!(config.limits[0].budget.capacity(), 2);
+}
+
+#[test]
 fn a_route_is_charged_once_for_each_limit() {
     let config = valid(
         "limits: {all: {rate: 9/s, all_routes: true}, slots: {concurrency: 1}, closed: {rate: 0/s}}

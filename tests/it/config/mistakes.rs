@@ -81,6 +81,9 @@ fn a_file_past_a_stated_bound_is_refused() {
     let aliases = format!("x-0: &a0 x\n{}", levels.collect::<String>());
     assert!(message(&aliases).contains("too large"));
 
+    let chain: String = (1..2000).map(|n| format!("x-{n}: &a{n} [*a{}]\n", n - 1)).collect();
+    assert!(message(&format!("x-0: &a0 x\n{chain}")).contains("32 levels"));
+
     let long_text = format!("x-0: &a {}\nx-1: [{}]", "x".repeat(100_000), "*a,".repeat(1000));
     assert!(message(&long_text).contains("too large"));
 
