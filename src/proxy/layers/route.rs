@@ -10,13 +10,14 @@ use crate::proxy::exchange::Exchange;
 use crate::proxy::{Head, Rejection, Routed};
 
 pub async fn route(mut exchange: Box<Exchange>, mut next: impl Next) -> Answered {
-    if let Err(why) = assign(&mut exchange) {
-        return Ok(exchange.reject(&why));
+    let Ok(mut answer) = match assign(&mut exchange) {
+        Ok(()) => next.call(exchange).await,
+        Err(why) => Ok(exchange.reject(&why)),
+    };
+    if let Some(route) = answer.record.route {
+        let edits = &answer.record.view.config().routes[route].response_headers;
+        edit_headers(edits, answer.response.headers_mut());
     }
-    let route = exchange.route;
-    let Ok(mut answer) = next.call(exchange).await;
-    let edits = &answer.record.view.config().routes[route].response_headers;
-    edit_headers(edits, answer.response.headers_mut());
     Ok(answer)
 }
 

@@ -94,3 +94,18 @@ async fn a_limit_that_denies_without_redis_answers_503() {
     assert_eq!((reply.status, reply.header("retry-after")), (503, Some("1")));
     assert_eq!(site.metric("tidegate_store_fallbacks_total", &[("limit", "l")]).await, 1.0);
 }
+
+#[tokio::test]
+async fn a_routes_response_headers_are_on_every_response_of_ours() {
+    let (address, _reserved) = closed_port();
+    let limit = "l: {key: 'header:x-api-key', rate: 1/day, on_missing_key: reject}";
+    let route = format!(
+        "{{upstream: 'http://{address}', limits: l, max_body: 1, response_headers: {{set: {{x-a: b}}}}}}"
+    );
+    let site = Site::start(&config(limit, &route)).await;
+    let calls = [site.get("/"), site.keyed("k").body("long"), site.keyed("k"), site.keyed("k")];
+    for (call, status) in calls.into_iter().zip([401, 413, 502, 429]) {
+        let reply = call.await;
+        assert_eq!((reply.status, reply.header("x-a")), (status, Some("b")));
+    }
+}
