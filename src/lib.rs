@@ -14,18 +14,23 @@ pub mod replay;
 
 pub mod proxy;
 
-pub mod identity;
+mod body;
+pub mod replica;
+
+pub mod admission;
+
 pub mod limit;
 pub mod listen;
 pub mod route;
 pub mod upstream;
 
+pub mod canonical;
 mod capacity;
 pub mod clock;
 pub mod config;
 pub mod fingerprint;
 mod grpc;
-pub mod normal;
+mod hop_by_hop;
 mod outbox;
 mod problem;
 pub mod telemetry;

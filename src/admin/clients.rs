@@ -4,10 +4,11 @@ use serde::{Deserialize, Deserializer, Serialize};
 
 use super::local_changes::LocalChanges;
 use super::reply::Problem;
+use crate::admission::{Client, CompiledLimit, Rulebook};
 use crate::config::{MAX_SPAN, Scope, Span, parse_duration};
-use crate::fingerprint::Fingerprint;
+use crate::fingerprint::{Fingerprint, NotAFingerprint};
 use crate::limit::{Adjustment, Limiter, StoreError};
-use crate::proxy::{CompiledLimit, Rulebook, Shared, TypedClient};
+use crate::replica::Replica;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Verb {
@@ -98,28 +99,28 @@ impl Verb {
 }
 
 pub(super) async fn act(
-    shared: &Shared,
+    replica: &Replica,
     local_changes: &LocalChanges,
     verb: Verb,
     query: Query,
 ) -> Result<Standing, Problem> {
-    let snapshot = shared.snapshot();
+    let snapshot = replica.snapshot();
     let limit = find_limit(&snapshot.rulebook, &query.limit)?;
     let who = query.identify(&snapshot.rulebook, limit)?;
     let adjustment = verb.adjustment(query.ban_for.as_deref())?;
-    let local = limit.config.policy.scope == Scope::Local && shared.limiter.store_up().is_some();
+    let local = limit.config.policy.scope == Scope::Local && replica.limiter.store_up().is_some();
 
     if verb != Verb::Show {
         if local {
-            local_changes.announce(shared, verb, &query, who.client).await?;
+            local_changes.announce(replica, verb, &query, who.fingerprint).await?;
         }
-        change(&shared.limiter, limit, who.client, adjustment).await?;
+        change(&replica.limiter, limit, who.fingerprint, adjustment).await?;
     }
     let plan = &limit.plans[who.plan];
-    let reading = shared.limiter.adjust(&plan.rule, who.client, Adjustment::Look).await?;
+    let reading = replica.limiter.adjust(&plan.rule, who.fingerprint, Adjustment::Look).await?;
     Ok(Standing {
         name: query.limit,
-        fingerprint: who.client.to_string(),
+        fingerprint: who.fingerprint.to_string(),
         plan: plan.name.clone(),
         exempt: who.exempt,
         local,
@@ -174,14 +175,15 @@ fn no_such<'a>(kind: &str, names: impl Iterator<Item = &'a str>) -> String {
 }
 
 impl Query {
-    fn identify(&self, rulebook: &Rulebook, limit: &CompiledLimit) -> Result<TypedClient, Problem> {
+    fn identify(&self, rulebook: &Rulebook, limit: &CompiledLimit) -> Result<Client, Problem> {
         let invalid = |why: &str| Problem::Invalid(why.into());
         let mut who = match &self.fingerprint {
-            None => rulebook.typed_client(limit, &self.key).map_err(|why| invalid(&why.to_string()))?,
+            None => limit
+                .look_up(&self.key, &rulebook.config().clients)
+                .map_err(|why| invalid(&why.to_string()))?,
             Some(hex) if self.key.is_empty() => {
-                let client = hex.parse::<Fingerprint>().map_err(|why| invalid(&why.to_string()))?;
-                let plan = limit.plan_by_fingerprint(client, None);
-                TypedClient { client, plan: plan.unwrap_or(0), exempt: plan.is_none() }
+                let fingerprint = hex.parse().map_err(|why: NotAFingerprint| invalid(&why.to_string()))?;
+                limit.client_by_fingerprint(fingerprint, None)
             }
             Some(_) => return Err(invalid("give a key or a fingerprint, not both")),
         };

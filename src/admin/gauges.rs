@@ -4,7 +4,7 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 
 use super::health::upstreams;
-use crate::proxy::Shared;
+use crate::replica::Replica;
 use crate::telemetry::Metrics;
 
 type ByUpstream = Family<[(&'static str, String); 1], Gauge>;
@@ -33,11 +33,11 @@ impl UpstreamGauges {
         gauges
     }
 
-    pub fn refresh(&self, shared: &Shared) {
+    pub fn refresh(&self, replica: &Replica) {
         // A reload may have removed some.
         self.healthy_servers.clear();
         self.breaker_open.clear();
-        for upstream in upstreams(shared) {
+        for upstream in upstreams(replica) {
             let labels = [("upstream", upstream.name)];
             self.healthy_servers.get_or_create(&labels).set(upstream.healthy as i64);
             self.breaker_open.get_or_create(&labels).set(upstream.breaker_open.into());

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::notes;
 use crate::limit::StoreError;
-use crate::proxy::Shared;
+use crate::replica::Replica;
 use crate::upstream::Status;
 
 const BOARD: &str = "health";
@@ -20,12 +20,12 @@ const MAX_CLIENTS: usize = 20;
 
 #[derive(Serialize, Deserialize)]
 pub struct Report {
-    pub replica: Replica,
+    pub replica: ReplicaHealth,
     most_refused: Vec<RefusedClient>,
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Replica {
+pub struct ReplicaHealth {
     reload_error: Option<String>,
     /// Those in trouble come first.
     upstreams: Vec<UpstreamHealth>,
@@ -50,8 +50,8 @@ pub struct RefusedClient {
     refusals: u64,
 }
 
-pub fn upstreams(shared: &Shared) -> Vec<UpstreamHealth> {
-    let snapshot = shared.snapshot();
+pub fn upstreams(replica: &Replica) -> Vec<UpstreamHealth> {
+    let snapshot = replica.snapshot();
     let healths = snapshot.upstreams.iter().map(|upstream| {
         let Status { servers, healthy, breaker_open } = upstream.status();
         // A name that does not resolve is one server that is down.
@@ -66,11 +66,11 @@ pub fn upstreams(shared: &Shared) -> Vec<UpstreamHealth> {
 }
 
 impl Report {
-    pub fn own(shared: &Shared) -> Self {
-        let mut upstreams = upstreams(shared);
+    pub fn own(replica: &Replica) -> Self {
+        let mut upstreams = upstreams(replica);
         upstreams.sort_by_key(|one| Reverse((one.breaker_open, one.servers - one.healthy)));
         upstreams.truncate(MAX_UPSTREAMS);
-        let refused = shared.most_refused.top(MAX_CLIENTS).into_iter();
+        let refused = replica.most_refused.top(MAX_CLIENTS).into_iter();
         let refused = refused.map(|who| RefusedClient {
             limit: who.limit.to_string(),
             fingerprint: who.client.to_string(),
@@ -80,13 +80,13 @@ impl Report {
             refusals: who.refusals,
         });
         Self {
-            replica: Replica { reload_error: shared.metrics.reload_error(), upstreams },
+            replica: ReplicaHealth { reload_error: replica.metrics.reload_error(), upstreams },
             most_refused: refused.collect(),
         }
     }
 
-    pub async fn of_others(shared: &Shared) -> Result<Vec<Self>, StoreError> {
-        notes::of_others(&shared.limiter, BOARD).await
+    pub async fn of_others(replica: &Replica) -> Result<Vec<Self>, StoreError> {
+        notes::of_others(&replica.limiter, BOARD).await
     }
 }
 
@@ -107,10 +107,10 @@ pub fn most_refused(reports: &[Report], limit: Option<&str>) -> Vec<RefusedClien
 }
 
 /// Keeps this replica's report on the board.
-pub async fn report(shared: &Shared) {
-    while shared.limiter.store_up().is_some() {
+pub async fn report(replica: &Replica) {
+    while replica.limiter.store_up().is_some() {
         // The limiter reports Redis's trouble, and the next note replaces a lost one.
-        let _ = notes::post(&shared.limiter, BOARD, &Report::own(shared), KEEP).await;
+        let _ = notes::post(&replica.limiter, BOARD, &Report::own(replica), KEEP).await;
         tokio::time::sleep(REPORT_EVERY).await;
     }
 }

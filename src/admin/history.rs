@@ -11,7 +11,7 @@ use std::time::Duration;
 use super::notes;
 use super::traffic::Traffic;
 use crate::limit::{Limiter, StoreError};
-use crate::proxy::Shared;
+use crate::replica::Replica;
 
 /// Counted from the Unix epoch on the wall clock, so that replicas agree. It names the span that
 /// ends with it.
@@ -54,13 +54,13 @@ fn board(page: i64) -> String {
 }
 
 impl History {
-    pub async fn record(&self, shared: &Shared) {
+    pub async fn record(&self, replica: &Replica) {
         let keep = Duration::from_secs(KEPT_SECONDS.unsigned_abs());
         let mut earlier = Traffic::default();
         loop {
             let tick = next_tick().await;
             self.forget_before(tick - KEPT_SECONDS / TICK_SECONDS);
-            let so_far = Traffic::so_far(&shared.metrics);
+            let so_far = Traffic::so_far(&replica.metrics);
             if so_far == earlier {
                 continue;
             }
@@ -73,7 +73,7 @@ impl History {
             };
             earlier = so_far;
             // The next note repeats this one, and the limiter reports Redis's trouble.
-            let _ = notes::post(&shared.limiter, &board(page), &note, keep).await;
+            let _ = notes::post(&replica.limiter, &board(page), &note, keep).await;
         }
     }
 

@@ -15,7 +15,7 @@ use crate::clock::{Micros, micros};
 use crate::config::Scope;
 use crate::fingerprint::Fingerprint;
 use crate::limit::StoreError;
-use crate::proxy::Shared;
+use crate::replica::Replica;
 
 const BOARD: &str = "changes";
 const POLL_EVERY: Duration = Duration::from_millis(400);
@@ -51,14 +51,14 @@ impl LocalChanges {
     /// Tells the other replicas of a change that the caller is about to make.
     pub async fn announce(
         &self,
-        shared: &Shared,
+        replica: &Replica,
         verb: Verb,
         query: &Query,
         client: Fingerprint,
     ) -> Result<(), StoreError> {
         let mut ledger = self.0.lock().await;
         // Left to the next poll, an earlier change would undo this one, and on this replica only.
-        ledger.catch_up(shared).await?;
+        ledger.catch_up(replica).await?;
         let now = jiff::Timestamp::now().as_microsecond();
         ledger.announced.retain(|change| now - change.id.0 < micros(KEEP));
         ledger.announced.push(Change {
@@ -68,7 +68,7 @@ impl LocalChanges {
             fingerprint: client.to_string(),
             ban_for: query.ban_for.clone(),
         });
-        let posted = notes::post(&shared.limiter, BOARD, &ledger.announced, KEEP).await;
+        let posted = notes::post(&replica.limiter, BOARD, &ledger.announced, KEEP).await;
         if posted.is_err() {
             // The operator is told that it failed, so it must not go out with the next one.
             ledger.announced.pop();
@@ -77,24 +77,24 @@ impl LocalChanges {
     }
 
     /// Makes the changes that other replicas announce, for as long as it runs.
-    pub async fn follow(&self, shared: &Shared) {
-        while shared.limiter.store_up().is_some() {
+    pub async fn follow(&self, replica: &Replica) {
+        while replica.limiter.store_up().is_some() {
             tokio::time::sleep(POLL_EVERY).await;
-            if has_local_limit(shared) {
+            if has_local_limit(replica) {
                 // The limiter reports Redis's trouble, and the notes wait for the next poll.
-                let _ = self.0.lock().await.catch_up(shared).await;
+                let _ = self.0.lock().await.catch_up(replica).await;
             }
         }
     }
 }
 
 impl Ledger {
-    async fn catch_up(&mut self, shared: &Shared) -> Result<(), StoreError> {
-        let notes: Vec<Vec<Change>> = notes::of_others(&shared.limiter, BOARD).await?;
+    async fn catch_up(&mut self, replica: &Replica) -> Result<(), StoreError> {
+        let notes: Vec<Vec<Change>> = notes::of_others(&replica.limiter, BOARD).await?;
         let mut changes: Vec<_> = notes.iter().flatten().collect();
         changes.sort_by_key(|change| change.id);
         for change in changes.iter().filter(|change| !self.followed.contains(&change.id)) {
-            if change.make(shared).await.is_none() {
+            if change.make(replica).await.is_none() {
                 tracing::warn!(limit = change.limit, "another replica's change does not apply here");
             }
         }
@@ -103,18 +103,18 @@ impl Ledger {
     }
 }
 
-fn has_local_limit(shared: &Shared) -> bool {
-    let snapshot = shared.snapshot();
+fn has_local_limit(replica: &Replica) -> bool {
+    let snapshot = replica.snapshot();
     let mut limits = snapshot.config().limits.iter();
     limits.any(|limit| limit.policy.scope == Scope::Local)
 }
 
 impl Change {
-    async fn make(&self, shared: &Shared) -> Option<()> {
-        let snapshot = shared.snapshot();
+    async fn make(&self, replica: &Replica) -> Option<()> {
+        let snapshot = replica.snapshot();
         let limit = snapshot.rulebook.limit(&self.limit)?;
         let client = self.fingerprint.parse().ok()?;
         let adjustment = self.verb.adjustment(self.ban_for.as_deref()).ok()?;
-        clients::change(&shared.limiter, limit, client, adjustment).await.ok()
+        clients::change(&replica.limiter, limit, client, adjustment).await.ok()
     }
 }

@@ -34,7 +34,7 @@ use self::gauges::UpstreamGauges;
 use self::history::History;
 use self::local_changes::LocalChanges;
 use self::reply::{Problem, Reply};
-use crate::proxy::Shared;
+use crate::replica::Replica;
 use crate::telemetry::Metrics;
 
 const MAX_HEAD_BYTES: usize = 64 * 1024;
@@ -42,7 +42,7 @@ const MAX_HEAD_BYTES: usize = 64 * 1024;
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 struct Admin {
-    shared: Arc<Shared>,
+    replica: Arc<Replica>,
     ready: Arc<AtomicBool>,
     on_loopback: bool,
     gauges: UpstreamGauges,
@@ -53,17 +53,17 @@ struct Admin {
 /// Serves until it is dropped. It spawns local tasks, so it needs a `LocalRuntime`.
 ///
 /// With no `listener` it still keeps this replica in touch with its fleet.
-pub async fn serve(listener: Option<TcpListener>, shared: Arc<Shared>, ready: Arc<AtomicBool>) {
-    if listener.is_none() && shared.limiter.store_up().is_none() {
+pub async fn serve(listener: Option<TcpListener>, replica: Arc<Replica>, ready: Arc<AtomicBool>) {
+    if listener.is_none() && replica.limiter.store_up().is_none() {
         return;
     }
     let address = listener.as_ref().and_then(|listener| listener.local_addr().ok());
     let admin = Rc::new(Admin {
         on_loopback: address.is_some_and(|address| address.ip().to_canonical().is_loopback()),
-        gauges: UpstreamGauges::register(&shared.metrics),
+        gauges: UpstreamGauges::register(&replica.metrics),
         history: History::default(),
         local_changes: LocalChanges::default(),
-        shared,
+        replica,
         ready,
     });
     let accept = async {
@@ -77,9 +77,9 @@ pub async fn serve(listener: Option<TcpListener>, shared: Arc<Shared>, ready: Ar
     };
     tokio::join!(
         accept,
-        admin.history.record(&admin.shared),
-        health::report(&admin.shared),
-        admin.local_changes.follow(&admin.shared),
+        admin.history.record(&admin.replica),
+        health::report(&admin.replica),
+        admin.local_changes.follow(&admin.replica),
     );
 }
 
@@ -105,7 +105,7 @@ impl Admin {
             self.authorize(&request)?;
             access::require_method(&request, Method::POST)?;
             let query = access::json_body(request).await?;
-            let standing = clients::act(&self.shared, &self.local_changes, verb, query).await?;
+            let standing = clients::act(&self.replica, &self.local_changes, verb, query).await?;
             return Ok(reply::json(&standing));
         }
 
@@ -115,14 +115,14 @@ impl Admin {
             "/readyz" if self.ready.load(Ordering::Relaxed) => Ok(reply::text(StatusCode::OK, "ready\n")),
             "/readyz" => Ok(reply::text(StatusCode::SERVICE_UNAVAILABLE, "not ready\n")),
             "/metrics" => {
-                self.gauges.refresh(&self.shared);
-                let page = self.shared.metrics.encode();
+                self.gauges.refresh(&self.replica);
+                let page = self.replica.metrics.encode();
                 Ok(reply::new(StatusCode::OK, Metrics::CONTENT_TYPE, page))
             }
             "/api/overview" => {
                 self.authorize(&request)?;
                 let view = overview::View::parse(request.uri().query().unwrap_or_default())?;
-                Ok(reply::json(&view.of(&self.shared, &self.history).await))
+                Ok(reply::json(&view.of(&self.replica, &self.history).await))
             }
             "/" => match self.authorize(&request) {
                 Ok(()) => Ok(assets::page(StatusCode::OK)),
@@ -135,7 +135,7 @@ impl Admin {
     }
 
     fn authorize(&self, request: &Request<Incoming>) -> Result<(), Problem> {
-        let snapshot = self.shared.snapshot();
+        let snapshot = self.replica.snapshot();
         let token = snapshot.config().admin.as_ref().and_then(|admin| admin.token.as_ref());
         access::authorize(request.headers(), token, self.on_loopback)
     }

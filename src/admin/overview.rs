@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::health::{self, RefusedClient, Replica, Report};
+use super::health::{self, RefusedClient, ReplicaHealth, Report};
 use super::history::{History, KEPT_SECONDS, TICK_SECONDS, Tick, current_tick};
 use super::reply::Problem;
 use super::traffic::{ByName, Counts, Tally, Traffic};
-use crate::proxy::Shared;
+use crate::replica::Replica;
 
 const MAX_POINTS: Tick = 150;
 /// A chart starts with the first traffic, but is never narrower than this.
@@ -32,7 +32,7 @@ enum Scope {
 #[derive(Serialize)]
 pub struct Overview {
     redis: &'static str,
-    replicas: Vec<Replica>,
+    replicas: Vec<ReplicaHealth>,
     total: Counts,
     points: Vec<Point>,
     routes: Vec<Line>,
@@ -76,11 +76,11 @@ impl View {
         Ok(view)
     }
 
-    pub async fn of(&self, shared: &Shared, history: &History) -> Overview {
+    pub async fn of(&self, replica: &Replica, history: &History) -> Overview {
         let now = current_tick();
         let first = now + 1 - self.seconds / TICK_SECONDS;
-        let (redis, others) = read_fleet(shared, history, first).await;
-        let mut reports = vec![Report::own(shared)];
+        let (redis, others) = read_fleet(replica, history, first).await;
+        let mut reports = vec![Report::own(replica)];
         reports.extend(others);
 
         let (mut all, mut in_scope) = (Traffic::default(), BTreeMap::<Tick, Tally>::new());
@@ -98,7 +98,7 @@ impl View {
             // The current tick's samples may not all be in yet.
             points: points(&in_scope, first, now - 1),
             routes: lines(all.routes, |_| None).take(MAX_ROUTES).collect(),
-            limits: limit_lines(shared, &all.limits),
+            limits: limit_lines(replica, &all.limits),
             most_refused: health::most_refused(&reports, only_limit),
             replicas: reports.into_iter().map(|report| report.replica).collect(),
         }
@@ -106,11 +106,11 @@ impl View {
 }
 
 /// Brings `history` up to date from `first` on. Returns how Redis is, and the other replicas' reports.
-async fn read_fleet(shared: &Shared, history: &History, first: Tick) -> (&'static str, Vec<Report>) {
-    let Some(is_up) = shared.limiter.store_up() else { return ("none", Vec::new()) };
+async fn read_fleet(replica: &Replica, history: &History, first: Tick) -> (&'static str, Vec<Report>) {
+    let Some(is_up) = replica.limiter.store_up() else { return ("none", Vec::new()) };
     let others = async {
-        history.catch_up(&shared.limiter, first).await?;
-        Report::of_others(shared).await
+        history.catch_up(&replica.limiter, first).await?;
+        Report::of_others(replica).await
     };
     match others.await {
         Ok(others) if is_up => ("up", others),
@@ -147,8 +147,8 @@ fn points(samples: &BTreeMap<Tick, Tally>, first: Tick, last: Tick) -> Vec<Point
 }
 
 /// Every limit of the current config, the idle ones too.
-fn limit_lines(shared: &Shared, seen: &ByName) -> Vec<Line> {
-    let snapshot = shared.snapshot();
+fn limit_lines(replica: &Replica, seen: &ByName) -> Vec<Line> {
+    let snapshot = replica.snapshot();
     let limits = snapshot.config().limits.iter();
     let limits: BTreeMap<_, _> = limits.map(|limit| (limit.name.as_str(), limit)).collect();
     let tallies = limits.keys().map(|&name| (name.into(), seen.get(name).copied().unwrap_or_default()));

@@ -8,10 +8,9 @@ use anyhow::Context;
 use http::header::HOST;
 use http::{HeaderName, HeaderValue, Method, Request, Uri};
 
+use crate::admission::{Attributes, Head, Rejection, Rulebook, Treatment};
+use crate::canonical::path;
 use crate::config::{Config, HostPattern, KeyPart, PathPattern, Route, RouteLimit, Target};
-use crate::identity::client_address;
-use crate::normal::path;
-use crate::proxy::{Head, Rejection, Rulebook, Standing};
 use crate::route::stripped_path;
 
 #[derive(clap::Args)]
@@ -38,16 +37,14 @@ fn method(text: &str) -> Result<Method, http::method::InvalidMethod> {
 pub fn run(args: Args) -> anyhow::Result<()> {
     let rulebook = Rulebook::new(args.file.load()?)?;
     let (mut request, peer) = (request(&args)?, args.ip.to_canonical());
-    let clients = &rulebook.config().clients;
     let sent: Vec<_> = request.headers().keys().cloned().collect();
-    let headers = request.headers_mut();
-    rulebook.screen.clean(headers, clients.trusts(peer));
+    let arrival = rulebook.header_filter.apply(request.headers_mut(), peer);
+    let dropped = sent.into_iter().filter(|name| !request.headers().contains_key(name)).collect();
     super::print(Explanation {
         rulebook: &rulebook,
+        head: Head::of(&request, arrival.address),
         peer,
-        address: client_address(clients, peer, headers),
-        dropped: sent.into_iter().filter(|name| !headers.contains_key(name)).collect(),
-        head: Head::of(&request),
+        dropped,
     })
 }
 
@@ -82,7 +79,6 @@ struct Explanation<'a> {
     rulebook: &'a Rulebook,
     head: Head<'a>,
     peer: IpAddr,
-    address: IpAddr,
     dropped: Vec<HeaderName>,
 }
 
@@ -106,13 +102,14 @@ impl Display for Explanation<'_> {
         if route.limits.is_empty() {
             row(f, "Limits", "none")?;
         }
+        let request = self.rulebook.attributes(&self.head, Some(routed.route));
         for charge in &route.limits {
-            self.limit(f, routed.route, *charge, &path)?;
+            self.limit(f, &request, *charge, &path)?;
         }
-        if let Err(why) = self.rulebook.identify(routed.route, &self.head, self.address) {
+        if let Err(why) = self.rulebook.claims(&request) {
             return rejected(f, &why);
         }
-        row(f, "Result", format_args!("if admitted, {}", fate(config, &route.target, &path)))
+        row(f, "Result", format_args!("if admitted, {}", destination(config, &route.target, &path)))
     }
 }
 
@@ -121,12 +118,12 @@ impl Explanation<'_> {
         let (clients, peer) = (&self.rulebook.config().clients, self.peer);
         let header = clients.client_ip_header.as_ref();
         let header = header.map_or("x-forwarded-for", HeaderName::as_str);
-        let why = match (clients.trusts(peer), self.address == peer) {
+        let why = match (clients.trusts(peer), self.head.address == peer) {
             (false, _) => "the peer, which is not in trusted_proxies".into(),
             (true, true) => format!("the peer: it is trusted, but names nobody in {header}"),
             (true, false) => format!("from {header}, because the peer {peer} is trusted"),
         };
-        row(f, "Client", format_args!("{}, {why}", self.address))?;
+        row(f, "Client", format_args!("{}, {why}", self.head.address))?;
         for name in &self.dropped {
             row(f, "", format_args!("{name} is dropped before any key is read"))?;
         }
@@ -136,44 +133,41 @@ impl Explanation<'_> {
     fn limit(
         &self,
         f: &mut fmt::Formatter,
-        route: usize,
+        request: &Attributes,
         charge: RouteLimit,
         forwarded_path: &str,
     ) -> fmt::Result {
-        let Self { rulebook, head, address, .. } = self;
-        let limit = &rulebook.config().limits[charge.limit];
-        let name = &limit.name;
-        let account = match rulebook.standing(route, charge, head, *address) {
-            Standing::Counted(account) => account,
-            Standing::Exempt => return row(f, "Limit", format_args!("{name}: the client is exempt")),
-            Standing::Skipped => {
+        let compiled = &self.rulebook.limits()[charge.limit];
+        let (limit, name) = (&compiled.config, &compiled.config.name);
+        let claim = match compiled.treat(request, charge.cost) {
+            Treatment::Counted(claim) => claim,
+            Treatment::Exempt => return row(f, "Limit", format_args!("{name}: the client is exempt")),
+            Treatment::Skipped => {
                 return row(f, "Limit", format_args!("{name}: skipped, as it finds no key"));
             }
-            Standing::Rejected(why) => return row(f, "Limit", format_args!("{name}: {why}")),
+            Treatment::Rejected(why) => return row(f, "Limit", format_args!("{name}: {why}")),
         };
-        let plan = rulebook.plan(&account);
-        row(f, "Limit", format_args!("{name}: {}, cost {}", plan.rule.budget(), account.cost))?;
+        let plan = &compiled.plans[claim.plan];
+        row(f, "Limit", format_args!("{name}: {}, cost {}", plan.rule.budget(), claim.cost))?;
         match &plan.name {
             Some(plan) => row(f, "", format_args!("override {plan}, the first to list this client"))?,
             None if limit.overrides.is_empty() => {}
             None => row(f, "", "no override lists this client")?,
         }
 
-        let facts = rulebook.facts(route, head, *address);
-        let source = |part: &KeyPart| match facts.read(part) {
+        let source = |part: &KeyPart| match request.read(part) {
             Ok(None) => format!("{part} (missing, so the address stands in)"),
             _ => part.to_string(),
         };
         let sources: Vec<_> = limit.key.iter().map(source).collect();
-        let clear = rulebook.clear_key(route, charge.limit, head, *address);
-        let clear = clear.map(|key| format!(" = {}", key.escape_debug()));
-        row(f, "", format_args!("key {}{}", sources.join(" + "), clear.unwrap_or_default()))?;
-        row(f, "", format_args!("fingerprint {}", account.client))?;
+        let visible = compiled.visible_key(request).map(|key| format!(" = {}", key.escape_debug()));
+        row(f, "", format_args!("key {}{}", sources.join(" + "), visible.unwrap_or_default()))?;
+        row(f, "", format_args!("fingerprint {}", claim.client))?;
         match &limit.on_limit {
             _ if limit.policy.shadow => row(f, "", "in shadow: it counts, and never refuses"),
             Some(target) => {
-                let fate = fate(rulebook.config(), target, forwarded_path);
-                row(f, "", format_args!("past the limit, {fate}"))
+                let destination = destination(self.rulebook.config(), target, forwarded_path);
+                row(f, "", format_args!("past the limit, {destination}"))
             }
             None => Ok(()),
         }
@@ -195,7 +189,7 @@ fn why_route(route: &Route, resolved: &str) -> String {
     format!("it is {kind} {}{host}", matched.escape_ascii())
 }
 
-fn fate(config: &Config, target: &Target, path: &str) -> String {
+fn destination(config: &Config, target: &Target, path: &str) -> String {
     match target {
         Target::Upstream(at) => format!("sent to {} as {path}", config.upstreams[*at].name),
         Target::Respond(respond) => format!("answered here with {}", respond.status),

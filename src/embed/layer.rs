@@ -5,16 +5,15 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use bytes::Bytes;
 use http::header::CONTENT_TYPE;
 use http::{Request, Response};
 use tower::{Layer, Service};
 
-use super::{Body, Key, Limit};
+use super::limit::{Key, Limit};
+use crate::admission::{Action, Reply, ReplyFormat, Responder};
+use crate::body::Body;
 use crate::config::RateLimitHeaders;
-use crate::limit::Outcome;
-use crate::proxy::quota::Quota;
-use crate::proxy::reply::{Audience, Reply, is_grpc, refusal_body};
+use crate::grpc::is_grpc;
 
 /// Charges each request 1 under the key that `F` reads from it, and answers 429 past the limit.
 ///
@@ -42,32 +41,26 @@ use crate::proxy::reply::{Audience, Reply, is_grpc, refusal_body};
 /// # Ok(())
 /// # }
 /// ```
-pub struct LimitLayer<F>(Arc<Gate<F>>);
+pub struct LimitLayer<F>(Arc<Middleware<F>>);
 
 /// The service that a [`LimitLayer`] makes.
 pub struct LimitService<S, F> {
     inner: S,
-    gate: Arc<Gate<F>>,
+    middleware: Arc<Middleware<F>>,
 }
 
-struct Gate<F> {
+struct Middleware<F> {
     limit: Limit,
     key_of: F,
-    quota: Quota,
-    refusal: Bytes,
+    responder: Responder,
 }
 
 impl<F> LimitLayer<F> {
     /// Requests for which `key_of` returns `None` share one budget, so leaving a key out is no
     /// way past the limit.
     pub fn new(limit: Limit, key_of: F) -> Self {
-        let style = RateLimitHeaders { x_ratelimit: !limit.rule.policy().shadow, ietf: false };
-        Self(Arc::new(Gate {
-            quota: Quota::new(&limit.name, &limit.rule, style),
-            refusal: refusal_body(&[&limit.name]),
-            limit,
-            key_of,
-        }))
+        let responder = Responder::new(RateLimitHeaders { x_ratelimit: true, ietf: false }, 1);
+        Self(Arc::new(Middleware { limit, key_of, responder }))
     }
 }
 
@@ -79,7 +72,7 @@ impl<F> Clone for LimitLayer<F> {
 
 impl<S: Clone, F> Clone for LimitService<S, F> {
     fn clone(&self) -> Self {
-        Self { inner: self.inner.clone(), gate: self.gate.clone() }
+        Self { inner: self.inner.clone(), middleware: self.middleware.clone() }
     }
 }
 
@@ -87,7 +80,7 @@ impl<S, F> Layer<S> for LimitLayer<F> {
     type Service = LimitService<S, F>;
 
     fn layer(&self, inner: S) -> Self::Service {
-        LimitService { inner, gate: self.0.clone() }
+        LimitService { inner, middleware: self.0.clone() }
     }
 }
 
@@ -109,27 +102,24 @@ where
         // The service that was polled ready is the one that must be called.
         let spare = self.inner.clone();
         let mut inner = mem::replace(&mut self.inner, spare);
-        let gate = self.gate.clone();
-        let key = (gate.key_of)(&request).unwrap_or_else(|| Key::from(""));
+        let middleware = self.middleware.clone();
+        let key = (middleware.key_of)(&request).unwrap_or_else(|| Key::from(""));
         Box::pin(async move {
-            let decision = gate.limit.decide(key, 1).await;
-            let reading = decision.readings[0];
-            let mut response = match decision.outcome {
-                Outcome::Admitted => inner.call(request).await?.map(Body::passed),
-                Outcome::Refused => {
-                    own(&request, Reply::default().refusal(gate.refusal.clone(), reading.wait))
+            let Middleware { limit, responder, .. } = &*middleware;
+            let mut decision = limit.decide(key).await;
+            let mut response = match decision.action() {
+                Action::Admit => {
+                    let reservation = decision.take_reservation();
+                    inner.call(request).await?.map(|body| Body::passed(body).holding(reservation))
                 }
-                Outcome::Unavailable => return Ok(own(&request, Reply::default().store_unavailable())),
-                Outcome::Busy => return Ok(own(&request, Reply::default().store_busy())),
+                Action::Divert(_) | Action::TurnAway => {
+                    let grpc = request.headers().get(CONTENT_TYPE).is_some_and(is_grpc);
+                    let reply = responder.turn_away(&decision, Reply::default());
+                    ReplyFormat::of(&request, grpc, &[]).render(reply).map(Body::from)
+                }
             };
-            gate.quota.write(&reading, response.headers_mut());
-            response.body_mut().hold(decision.charges);
+            responder.write_quota(&decision, response.headers_mut());
             Ok(response)
         })
     }
-}
-
-fn own<In, Out>(request: &Request<In>, reply: Reply) -> Response<Body<Out>> {
-    let grpc = request.headers().get(CONTENT_TYPE).is_some_and(is_grpc);
-    Audience::of(request, grpc, &[]).address(reply).map(Body::from)
 }

@@ -1,13 +1,17 @@
 //! Asking one limit about one key.
 
+use std::slice;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Budget;
+use smallvec::smallvec;
+use tokio::time::Instant;
+
+use crate::admission::{self, CompiledLimit, Decision};
 use crate::clock::duration;
-use crate::config::MAX_LOG_COST;
+use crate::config::{Budget, MAX_LOG_COST};
 use crate::fingerprint::Fingerprint;
-use crate::limit::{Charges, Claim, Decision, Limiter, Outcome, Rule};
+use crate::limit::{Caller, Charges, Claim, Limiter, Outcome};
 
 /// The hash of a client's key, made from any text or bytes. Hashing is a good part of an in-memory
 /// check, so keep the `Key` of a client that you ask about often.
@@ -24,8 +28,7 @@ impl<T: AsRef<[u8]>> From<T> for Key {
 #[derive(Clone)]
 pub struct Limit {
     limiter: Limiter,
-    pub(super) name: Arc<str>,
-    pub(super) rule: Arc<Rule>,
+    compiled: Arc<CompiledLimit>,
     max_cost: u64,
 }
 
@@ -57,13 +60,14 @@ pub enum Denied {
 }
 
 impl Limit {
-    pub(super) fn new(limiter: Limiter, name: &str, rule: Arc<Rule>) -> Self {
+    pub(super) fn new(limiter: Limiter, compiled: CompiledLimit) -> Self {
+        let rule = &compiled.plans[0].rule;
         let max_cost = rule.capacity().min(match rule.budget() {
             Budget::SlidingLog(_) => MAX_LOG_COST,
             Budget::Concurrency(_) => 1,
             _ => u64::MAX,
         });
-        Self { limiter, name: name.into(), rule, max_cost }
+        Self { limiter, compiled: Arc::new(compiled), max_cost }
     }
 
     /// Spends `cost` of `key`'s budget if it fits. This waits only for Redis, and for a turn in
@@ -72,7 +76,8 @@ impl Limit {
         if !(1..=self.max_cost).contains(&cost) {
             return Err(Denied::ImpossibleCost);
         }
-        let decision = self.decide(key.into(), cost).await;
+        let claim = Claim { rule: &self.compiled.plans[0].rule, client: key.into().0, cost };
+        let decision = self.limiter.acquire(&[claim]).await;
         let reading = &decision.readings[0];
         match decision.outcome {
             Outcome::Admitted => Ok(Admitted {
@@ -115,8 +120,10 @@ impl Limit {
         }
     }
 
-    pub(super) async fn decide(&self, Key(client): Key, cost: u64) -> Decision {
-        let rule = &self.rule;
-        self.limiter.acquire(&[Claim { rule, client, cost }]).await
+    /// Decides on a request that costs 1.
+    pub(super) async fn decide(&self, Key(client): Key) -> Decision<'_> {
+        let claims = smallvec![admission::Claim { limit: 0, plan: 0, client, cost: 1 }];
+        let caller = Caller { address: None, arrived: Instant::now() };
+        Decision::ask(&self.limiter, slice::from_ref(&self.compiled), claims, caller).await
     }
 }

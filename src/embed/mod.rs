@@ -27,9 +27,9 @@ mod layer;
 mod limit;
 mod store;
 
+pub use crate::body::Body;
 pub use crate::config::{Budget, InvalidRedis, OnStoreFailure, Period, Policy, Rate, Redis, Scope};
 pub use crate::limit::SetupError;
-pub use crate::proxy::Body;
 pub use layer::{LimitLayer, LimitService};
 pub use limit::{Admitted, Denied, Key, Limit};
 pub use store::{InvalidLimit, OpenError, Store};

@@ -1,15 +1,18 @@
 //! Where limits keep their counts.
 
-use super::{Budget, InvalidRedis, Limit, Policy, Redis, SetupError};
+use super::limit::Limit;
+use crate::admission::CompiledLimit;
 use crate::clock::Clock;
-use crate::config::{DEFAULT_MAX_LOCAL_KEYS, MAX_SPAN, Span, check_name};
-use crate::limit::{Limiter, Rule};
+use crate::config::{
+    Budget, DEFAULT_MAX_LOCAL_KEYS, InvalidRedis, MAX_SPAN, Policy, Redis, Span, check_name,
+};
+use crate::limit::{Limiter, SetupError};
 
 /// This process's memory, or a Redis. Clones share their counts and connections.
 #[derive(Clone)]
 pub struct Store(Limiter);
 
-/// Why a [`Store`] on Redis did not open. Waiting mends neither, and neither holds the password.
+/// Why a [`Store`] on Redis did not open. Trying again will not help. The text never holds the password.
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum OpenError {
     /// A configuration file would be refused for these settings. No connection was tried.
@@ -56,7 +59,7 @@ impl Store {
         check_name(name).map_err(InvalidLimit)?;
         budget.check_bounds().map_err(|why| InvalidLimit(why.to_string()))?;
         check_policy(&policy, &budget).map_err(InvalidLimit)?;
-        Ok(Limit::new(self.0.clone(), name, Rule::new(name, &budget, policy)))
+        Ok(Limit::new(self.0.clone(), CompiledLimit::standalone(name, budget, policy)))
     }
 
     /// Returns permits held in advance to Redis. Without it they are lost until their window ends.

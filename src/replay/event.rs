@@ -7,10 +7,9 @@ use http::header::{REFERER, USER_AGENT};
 use http::{HeaderMap, HeaderName, HeaderValue};
 
 use super::line::{Request, Rest, quoted};
+use crate::admission::{Claims, Head, Rulebook, Treatment, client_address};
 use crate::clock::Micros;
 use crate::config::{Budget, HostPattern, KeyPart, Limit, RouteLimit};
-use crate::identity::client_address;
-use crate::proxy::{Account, Accounts, Head, Rulebook, Standing};
 
 /// The quoted fields of the combined format, then the one that nginx's sample format adds.
 const LOGGED_HEADERS: [HeaderName; 3] = [REFERER, USER_AGENT, HeaderName::from_static("x-forwarded-for")];
@@ -20,7 +19,7 @@ pub struct Event {
     pub address: IpAddr,
     pub status: u16,
     pub route: usize,
-    pub accounts: Accounts,
+    pub claims: Claims,
     /// By limit, for those with `reveal_keys`.
     pub revealed: Vec<(usize, String)>,
 }
@@ -77,7 +76,7 @@ impl<'a> Interpreter<'a> {
         };
         let host = if request.host.is_empty() { self.default_host } else { &request.host };
         self.without_host += u64::from(self.routes_by_host && host.is_empty());
-        let head = Head { method: &request.method, host, path, query, headers: &self.headers };
+        let head = Head { address, method: &request.method, host, path, query, headers: &self.headers };
         let logged_route =
             request.masked_on.as_deref().and_then(|name| self.routes_by_name.get(name).copied());
         let Some(route) = logged_route.or_else(|| Some(rulebook.route(&head).ok()?.route)) else {
@@ -91,41 +90,42 @@ impl<'a> Interpreter<'a> {
             KeyPart::Host => !host.is_empty(),
             KeyPart::Query(_) => matches!(request.rest, Rest::Text(_)),
             KeyPart::Header(name) => LOGGED_HEADERS[..logged_headers].contains(name),
-            KeyPart::Bearer | KeyPart::Cookie(_) => false,
+            _ => false,
         };
         let mut event = Event {
             time: request.time,
             address,
             status: request.status,
             route,
-            accounts: Accounts::new(),
+            claims: Claims::new(),
             revealed: Vec::new(),
         };
+        let attributes = rulebook.attributes(&head, Some(route));
         for &charge in &config.routes[route].limits {
-            let limit = &config.limits[charge.limit];
-            let standing = if matches!(limit.budget, Budget::Concurrency(_)) {
+            let (limit, compiled) = (&config.limits[charge.limit], &rulebook.limits()[charge.limit]);
+            let treatment = if matches!(limit.budget, Budget::Concurrency(_)) {
                 None
             } else if limit.key.iter().all(is_logged) {
                 if limit.reveal_keys
-                    && let Some(key) = rulebook.clear_key(route, charge.limit, &head, address)
+                    && let Some(key) = compiled.visible_key(&attributes)
                 {
                     event.revealed.push((charge.limit, key));
                 }
-                Some(rulebook.standing(route, charge, &head, address))
+                Some(compiled.treat(&attributes, charge.cost))
             } else {
                 self.by_fingerprint(request, charge, address)
             };
-            match standing {
-                Some(Standing::Counted(account)) => event.accounts.push(account),
-                Some(Standing::Exempt | Standing::Skipped) => {}
-                Some(Standing::Rejected(_)) => {
+            match treatment {
+                Some(Treatment::Counted(claim)) => event.claims.push(claim),
+                Some(Treatment::Exempt | Treatment::Skipped) => {}
+                Some(Treatment::Rejected(_)) => {
                     self.rejected += 1;
                     return None;
                 }
                 None => self.not_evaluated[charge.limit] += 1,
             }
         }
-        (!event.accounts.is_empty()).then_some(event)
+        (!event.claims.is_empty()).then_some(event)
     }
 
     /// Returns how many of [`LOGGED_HEADERS`] the line has a field for.
@@ -143,13 +143,16 @@ impl<'a> Interpreter<'a> {
         LOGGED_HEADERS.len()
     }
 
-    fn by_fingerprint(&self, request: &Request<'_>, charge: RouteLimit, address: IpAddr) -> Option<Standing> {
+    fn by_fingerprint(
+        &self,
+        request: &Request<'_>,
+        charge: RouteLimit,
+        address: IpAddr,
+    ) -> Option<Treatment> {
         let Rest::Fingerprints(clients) = &request.rest else { return None };
-        let client = self.same_key[charge.limit].iter().find_map(|name| clients.get(*name))?.parse().ok()?;
-        let plan = self.rulebook.limits()[charge.limit].plan_by_fingerprint(client, Some(address));
-        Some(plan.map_or(Standing::Exempt, |plan| {
-            Standing::Counted(Account { limit: charge.limit, plan, client, cost: charge.cost })
-        }))
+        let logged = self.same_key[charge.limit].iter().find_map(|name| clients.get(*name))?.parse().ok()?;
+        let limit = &self.rulebook.limits()[charge.limit];
+        Some(limit.treat_client(limit.client_by_fingerprint(logged, Some(address)), charge.cost))
     }
 }
 

@@ -4,15 +4,14 @@ use std::time::Duration;
 
 use http::{HeaderMap, Method};
 use jiff::Timestamp;
-use smallvec::SmallVec;
 
 use super::clients::{Demand, Refusals};
 use super::event::Event;
 use super::report::{LimitReport, RefusedClient, Report};
+use crate::admission::{Claim, ClaimResult, Decision, Head, Rulebook};
 use crate::clock::{Clock, Micros, micros};
 use crate::config::{Budget, KeyPart, Limit, Period};
 use crate::limit::{Limiter, Outcome, Verdict};
-use crate::proxy::{Account, Head, Rulebook};
 
 /// Clients tracked at once, over all limits.
 const MAX_CLIENTS: usize = 800_000;
@@ -61,31 +60,25 @@ impl<'a> Judge<'a> {
         let rulebook = self.rulebook;
         self.first_time.get_or_insert(event.time);
         self.clock.advance_to(event.time);
-        let counts = |account: &Account| {
-            let statuses = &rulebook.config().limits[account.limit].count_status;
-            statuses.is_empty() || statuses.iter().any(|range| range.contains(&event.status))
-        };
-        let claims: SmallVec<[_; 4]> = event.accounts.iter().map(|account| rulebook.claim(account)).collect();
-        let mut decision = self.limiter.decide_in_memory(&claims);
-        decision.charges.decide(|claim| counts(&event.accounts[claim]));
+        let mut decision = Decision::in_memory(&self.limiter, rulebook.limits(), event.claims.clone());
+        decision.take_reservation().settle(rulebook.limits(), event.status);
 
-        self.refused += u64::from(decision.outcome == Outcome::Refused);
-        self.delayed +=
-            u64::from(decision.readings.iter().any(|reading| reading.verdict == Verdict::Delayed));
-        for (account, reading) in event.accounts.iter().zip(&decision.readings) {
-            let score = &mut self.scores[account.limit];
+        self.refused += u64::from(decision.outcome() == Outcome::Refused);
+        self.delayed += u64::from(decision.results().any(|each| each.reading.verdict == Verdict::Delayed));
+        for ClaimResult { limit, claim, reading } in decision.results() {
+            let score = &mut self.scores[claim.limit];
             score.report.requests += 1;
-            if counts(account) {
-                score.demand.add(account.client, account.cost, event.time);
+            if limit.counts(event.status) {
+                score.demand.add(claim.client, claim.cost, event.time);
             }
             match reading.verdict {
                 Verdict::Allowed => {}
                 Verdict::Delayed => score.report.delayed += 1,
                 Verdict::Refused | Verdict::ShadowRefused => {
                     score.report.refused += 1;
-                    score.refusals.add(account.client, self.clients_per_limit / 4, || {
-                        describe(rulebook, &event, account)
-                    });
+                    score
+                        .refusals
+                        .add(claim.client, self.clients_per_limit / 4, || describe(rulebook, &event, claim));
                 }
             }
         }
@@ -132,15 +125,15 @@ fn window(budget: &Budget) -> Duration {
     }
 }
 
-fn describe(rulebook: &Rulebook, event: &Event, account: &Account) -> RefusedClient {
-    let parts = &rulebook.config().limits[account.limit].key;
+fn describe(rulebook: &Rulebook, event: &Event, claim: &Claim) -> RefusedClient {
+    let parts = &rulebook.config().limits[claim.limit].key;
     let key = if parts.iter().all(|part| matches!(part, KeyPart::Ip | KeyPart::Route | KeyPart::Global)) {
         // Such a key reads nothing from the request's head, which is gone by now.
-        let head =
-            Head { method: &Method::GET, host: "", path: "/", query: None, headers: &HeaderMap::new() };
-        rulebook.clear_key(event.route, account.limit, &head, event.address)
+        let (address, headers) = (event.address, &HeaderMap::new());
+        let head = Head { address, method: &Method::GET, host: "", path: "/", query: None, headers };
+        rulebook.limits()[claim.limit].visible_key(&rulebook.attributes(&head, Some(event.route)))
     } else {
-        event.revealed.iter().find(|(limit, _)| *limit == account.limit).map(|(_, key)| key.clone())
+        event.revealed.iter().find(|(limit, _)| *limit == claim.limit).map(|(_, key)| key.clone())
     };
-    RefusedClient { key, fingerprint: account.client.to_string(), address: event.address, refused: 0 }
+    RefusedClient { key, fingerprint: claim.client.to_string(), address: event.address, refused: 0 }
 }

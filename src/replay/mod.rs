@@ -14,8 +14,8 @@ use std::sync::mpsc;
 
 use anyhow::anyhow;
 
+use crate::admission::Rulebook;
 use crate::config::Config;
-use crate::proxy::Rulebook;
 use event::Interpreter;
 use judge::Judge;
 pub use report::Report;

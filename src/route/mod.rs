@@ -10,8 +10,8 @@ mod router;
 
 pub use router::Router;
 
+use crate::canonical::path;
 use crate::config::{PathPattern, Route};
-use crate::normal::path;
 
 /// A resolved path as `route` forwards it, if the route has `strip_prefix`.
 pub fn stripped_path(route: &Route, resolved: &str) -> Option<String> {

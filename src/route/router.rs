@@ -7,8 +7,8 @@ use http::Method;
 
 use super::candidate::Candidate;
 use super::patterns::Patterns;
+use crate::canonical::host;
 use crate::config::{HostPattern, PathPattern, Route, Segment};
-use crate::normal::host;
 
 /// The longest name that DNS allows.
 const LONGEST_DOMAIN: usize = 253;

@@ -24,7 +24,7 @@ use crate::clock::Clock;
 use crate::config::Config;
 use crate::limit::Limiter;
 use crate::listen::{Gate, Listener, Rules};
-use crate::proxy::Shared;
+use crate::replica::Replica;
 use crate::{admin, telemetry};
 use ports::Ports;
 use reload::Reloader;
@@ -64,14 +64,14 @@ async fn serve(config: Config, file: Option<PathBuf>, on_ready: impl FnOnce(&Bou
         Some(redis) => Limiter::with_redis(redis, config.max_local_keys, Clock::system())?,
         None => Limiter::in_memory(config.max_local_keys, Clock::system()),
     };
-    let shared = Shared::new(config, limiter)?;
-    start_upstreams(&shared);
+    let replica = Replica::new(config, limiter)?;
+    start_upstreams(&replica);
     let ready = Arc::new(AtomicBool::new(false));
-    spawn_local(admin::serve(admin.map(Listener::into_inner), shared.clone(), ready.clone()));
+    spawn_local(admin::serve(admin.map(Listener::into_inner), replica.clone(), ready.clone()));
     // Trouble with Redis is no outage, and the limiter has logged its cause.
-    let _ = shared.limiter.ready().await;
+    let _ = replica.limiter.ready().await;
 
-    let workers = Rc::new(Workers::start(worker_count, &shared)?);
+    let workers = Rc::new(Workers::start(worker_count, &replica)?);
     files::count_those_open();
     let mut accepting = JoinSet::new();
     for (entrance, mut listener) in listeners.into_iter().enumerate() {
@@ -82,7 +82,7 @@ async fn serve(config: Config, file: Option<PathBuf>, on_ready: impl FnOnce(&Bou
             }
         });
     }
-    let reloader = Reloader { shared: shared.clone(), gate: gate.clone(), redis_authorities };
+    let reloader = Reloader { replica: replica.clone(), gate: gate.clone(), redis_authorities };
     spawn_local(reloader.run(file, sources, hangups));
     ready.store(true, Relaxed);
     announce(&bound, worker_count);
@@ -90,7 +90,7 @@ async fn serve(config: Config, file: Option<PathBuf>, on_ready: impl FnOnce(&Bou
 
     stop.requested().await;
     ready.store(false, Relaxed);
-    let plan = shared.snapshot().config().shutdown;
+    let plan = replica.snapshot().config().shutdown;
     tracing::info!(delay = ?plan.delay, timeout = ?plan.timeout, "shutting down");
     let drain = async {
         sleep(plan.delay).await;
@@ -107,8 +107,8 @@ async fn serve(config: Config, file: Option<PathBuf>, on_ready: impl FnOnce(&Bou
     }
     // Workers first: the requests that they drop give back their slots and write their log lines.
     workers.stop().await;
-    shared.limiter.shutdown().await;
-    shared.access_log.finish();
+    replica.limiter.shutdown().await;
+    replica.access_log.finish();
     Ok(())
 }
 
@@ -118,8 +118,8 @@ async fn all_closed(gate: &Gate) {
     }
 }
 
-fn start_upstreams(shared: &Shared) {
-    for upstream in shared.snapshot().upstreams.iter() {
+fn start_upstreams(replica: &Replica) {
+    for upstream in replica.snapshot().upstreams.iter() {
         upstream.start();
     }
 }

@@ -17,7 +17,7 @@ use super::ports::listen_addresses;
 use super::sources::Stamps;
 use crate::config::{Config, KeyPart, Loaded};
 use crate::listen::{Gate, Rules};
-use crate::proxy::Shared;
+use crate::replica::Replica;
 
 const LOOK_EVERY: Duration = Duration::from_millis(250);
 const HOLD_STILL_FOR: Duration = Duration::from_secs(1);
@@ -26,7 +26,7 @@ const RETRY_EVERY: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
 pub struct Reloader {
-    pub shared: Arc<Shared>,
+    pub replica: Arc<Replica>,
     pub gate: Arc<Gate>,
     /// What `redis.ca_file` held at the start, which is what the limiter goes on trusting.
     pub redis_authorities: Option<Vec<u8>>,
@@ -73,16 +73,16 @@ impl Reloader {
             match attempt.unwrap_or_else(|panic| Attempt::Failed(panic.to_string())) {
                 Attempt::Applied(stamps) => {
                     seen = stamps;
-                    super::start_upstreams(&self.shared);
+                    super::start_upstreams(&self.replica);
                     tracing::info!("configuration reloaded");
-                    self.shared.metrics.reloaded(Ok(()));
+                    self.replica.metrics.reloaded(Ok(()));
                 }
                 Attempt::Failed(cause) => {
                     due = Some(Instant::now() + RETRY_EVERY);
                     if last_failure.as_ref() != Some(&cause) {
                         last_failure = Some(cause.clone());
                         tracing::error!("reload failed, so the old configuration stays: {cause}");
-                        self.shared.metrics.reloaded(Err(cause));
+                        self.replica.metrics.reloaded(Err(cause));
                     }
                 }
                 Attempt::Overtaken => {}
@@ -104,13 +104,13 @@ impl Reloader {
 
     fn apply(&self, Loaded { mut config, warnings }: Loaded) -> anyhow::Result<()> {
         // Held to the end, so that this thread rather than a worker is likely to free it.
-        let running = self.shared.snapshot();
+        let running = self.replica.snapshot();
         let mut deferred = keep_what_needs_a_restart(&mut config, running.config());
         if redis_authorities(&config) != self.redis_authorities {
             deferred.push("redis.ca_file");
         }
         let rules = Rules::new(&config)?;
-        self.shared.reload(config)?;
+        self.replica.reload(config)?;
         self.gate.set_rules(rules);
         self.forget_outdated_clients(running.config());
         for warning in warnings {
@@ -125,9 +125,9 @@ impl Reloader {
     /// A client keeps its description for as long as it is refused. It would go on showing a key
     /// that is now hidden, or a shadow limit that now refuses.
     fn forget_outdated_clients(&self, old: &Config) {
-        let snapshot = self.shared.snapshot();
+        let snapshot = self.replica.snapshot();
         let (before, now) = (how_clients_show(old), how_clients_show(snapshot.config()));
-        self.shared.most_refused.forget(|limit| before.get(limit) != now.get(limit));
+        self.replica.most_refused.forget(|limit| before.get(limit) != now.get(limit));
     }
 }
 

@@ -14,7 +14,8 @@ use tokio::task::{spawn_blocking, spawn_local};
 use tokio_util::sync::CancellationToken;
 
 use crate::listen::{self, Arrival, OnRefusal, Pulse};
-use crate::proxy::{self, Shared};
+use crate::proxy;
+use crate::replica::Replica;
 
 /// A connection between two runtimes, registered with neither.
 type Handover = Arrival<std::net::TcpStream>;
@@ -39,17 +40,17 @@ pub struct Workers {
 }
 
 impl Workers {
-    pub fn start(count: usize, shared: &Arc<Shared>) -> io::Result<Self> {
+    pub fn start(count: usize, replica: &Arc<Replica>) -> io::Result<Self> {
         let draining = CancellationToken::new();
         let spawn = |number| {
             let (sender, inbox) = mpsc::unbounded_channel();
-            let (shared, draining) = (shared.clone(), draining.clone());
+            let (replica, draining) = (replica.clone(), draining.clone());
             let (report, started) = std::sync::mpsc::channel();
             let thread =
                 thread::Builder::new().name(format!("worker-{number}")).spawn(move || match runtime() {
                     Ok(runtime) => {
                         drop(report);
-                        runtime.block_on(async { Worker::new(shared, draining).run(inbox).await });
+                        runtime.block_on(async { Worker::new(replica, draining).run(inbox).await });
                         runtime.shutdown_background();
                     }
                     Err(error) => drop(report.send(error)),
@@ -58,7 +59,7 @@ impl Workers {
         };
         Ok(Self {
             others: RefCell::new((1..count).map(spawn).collect::<io::Result<_>>()?),
-            own: Worker::new(shared.clone(), draining.clone()),
+            own: Worker::new(replica.clone(), draining.clone()),
             draining,
         })
     }
@@ -102,8 +103,8 @@ struct Worker {
 }
 
 impl Worker {
-    fn new(shared: Arc<Shared>, draining: CancellationToken) -> Self {
-        let proxy = proxy::Worker::new(shared);
+    fn new(replica: Arc<Replica>, draining: CancellationToken) -> Self {
+        let proxy = proxy::Worker::new(&replica);
         let counter = proxy.clone();
         let on_refusal = Rc::new(move |status| counter.count_unrouted(status));
         Self { proxy, on_refusal, pulse: Pulse::start(draining.cancelled_owned()) }

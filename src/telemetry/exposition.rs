@@ -6,8 +6,7 @@ use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, EncodeLabelSet, MetricEncoder, NoLabelSet};
 use prometheus_client::metrics::MetricType;
 
-use super::meter::BUCKETS;
-use super::metrics::Cells;
+use super::cells::{BUCKETS, Cells};
 
 impl Collector for Cells {
     fn encode(&self, mut page: DescriptorEncoder) -> fmt::Result {

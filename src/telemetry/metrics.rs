@@ -1,6 +1,5 @@
 //! The process's counters, summed over its workers when someone asks.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -10,76 +9,8 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 
-use super::Outcome;
-use super::meter::{Count, Durations, Hindrances, LimitMeter, Meter};
-
-/// How many requests on a route ended one way, since the start.
-pub struct RequestCount {
-    pub route: Arc<str>,
-    pub status: u16,
-    pub outcome: Outcome,
-    pub count: u64,
-}
-
-/// How many requests on a route were queued, and how many a shadow limit would have refused.
-pub struct RouteCounts {
-    pub route: Arc<str>,
-    pub delayed: u64,
-    pub shadow_refused: u64,
-}
-
-/// What a limit has decided, since the start.
-pub struct LimitCounts {
-    pub limit: Arc<str>,
-    pub allowed: u64,
-    pub delayed: u64,
-    pub refused: u64,
-    pub shadow_refused: u64,
-    /// Decisions left to `on_store_failure`.
-    pub fallbacks: u64,
-}
-
-/// A route's name, a status and an outcome.
-type RequestLabels = (Arc<str>, u16, Outcome);
-pub(super) type ByLabel<L, T> = Mutex<BTreeMap<L, Vec<Arc<T>>>>;
-
-/// Every worker's cells, by label. Labels are names, so counts outlive a reload.
-#[derive(Debug, Default)]
-pub(super) struct Cells {
-    pub requests: ByLabel<RequestLabels, Count>,
-    pub routes: ByLabel<Arc<str>, Hindrances>,
-    pub limits: ByLabel<Arc<str>, LimitMeter>,
-    pub durations: Mutex<Vec<Arc<Durations>>>,
-}
-
-impl Cells {
-    pub fn requests(&self) -> Vec<RequestCount> {
-        let requests = self.requests.lock();
-        let totals = requests.iter().map(|((route, status, outcome), cells)| RequestCount {
-            route: route.clone(),
-            status: *status,
-            outcome: *outcome,
-            count: cells.iter().map(|cell| cell.get()).sum(),
-        });
-        totals.collect()
-    }
-
-    pub fn limits(&self) -> Vec<LimitCounts> {
-        let limits = self.limits.lock();
-        let totals = limits.iter().map(|(limit, meters)| {
-            let sum = |cell: fn(&LimitMeter) -> &Count| meters.iter().map(|m| cell(m).get()).sum();
-            LimitCounts {
-                limit: limit.clone(),
-                allowed: sum(|meter| &meter.allowed),
-                delayed: sum(|meter| &meter.delayed),
-                refused: sum(|meter| &meter.refused),
-                shadow_refused: sum(|meter| &meter.shadow_refused),
-                fallbacks: sum(|meter| &meter.fallbacks),
-            }
-        });
-        totals.collect()
-    }
-}
+use super::cells::{Cells, LimitCounts, RequestCount, RouteCounts};
+use super::meter::Meter;
 
 /// Everything that `/metrics` shows.
 pub struct Metrics {
@@ -183,6 +114,7 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
+    use crate::telemetry::outcome::Outcome;
 
     #[test]
     fn workers_and_reloads_add_up_under_one_name() {

@@ -1,7 +1,7 @@
 //! Who is refused most, in memory that a flood of fresh keys cannot grow.
 //!
-//! Each worker has a fixed table in which a client can sit in one of a few seats. A newcomer to a
-//! full row wears the smallest count down by one, and a seat is free again at zero. So heavy
+//! Each worker has a fixed table, and a client's fingerprint picks one row of a few entries. A new
+//! client in a full row lowers the smallest count by one, and an entry is removed at zero. So heavy
 //! clients stay, and a count is never above the truth.
 
 use std::cmp::Reverse;
@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use crate::fingerprint::Fingerprint;
 
 const ROWS: usize = 256;
-const SEATS: usize = 4;
+const ROW_LENGTH: usize = 4;
 /// Counts cover the current period and the one before it.
 const PERIOD: Duration = Duration::from_secs(300);
 
@@ -31,17 +31,17 @@ pub struct RefusedClient {
     pub refusals: u64,
 }
 
-struct Seat {
+struct Entry {
     who: RefusedClient,
     /// How many of its refusals date from the period before.
     earlier: u64,
 }
 
 struct Table {
-    rows: Vec<Vec<Seat>>,
+    rows: Vec<Vec<Entry>>,
     period_ends: Instant,
     /// A request from before this may describe its client by a configuration that is gone.
-    seats_from: Instant,
+    valid_from: Instant,
 }
 
 impl Table {
@@ -53,10 +53,10 @@ impl Table {
         let period_starts = if all_stale { now } else { self.period_ends };
         self.period_ends = period_starts + PERIOD;
         for row in &mut self.rows {
-            row.retain_mut(|seat| {
-                seat.earlier = seat.who.refusals.saturating_sub(seat.earlier);
-                seat.who.refusals = seat.earlier;
-                seat.earlier > 0 && !all_stale
+            row.retain_mut(|entry| {
+                entry.earlier = entry.who.refusals.saturating_sub(entry.earlier);
+                entry.who.refusals = entry.earlier;
+                entry.earlier > 0 && !all_stale
             });
         }
     }
@@ -67,7 +67,7 @@ impl Table {
 pub struct Refusals(Arc<Mutex<Table>>);
 
 impl Refusals {
-    /// Counts the refusal of a request. `describe` is called only for a client that gets a new seat.
+    /// Counts the refusal of a request. `describe` is called only for a client that gets a new entry.
     pub fn count(
         &self,
         arrived: Instant,
@@ -77,20 +77,20 @@ impl Refusals {
     ) {
         let mut table = self.0.lock();
         table.age(arrived);
-        let Table { rows, seats_from, .. } = &mut *table;
+        let Table { rows, valid_from, .. } = &mut *table;
         let row = &mut rows[client.bits() as usize % ROWS];
-        let is_theirs = |seat: &&mut Seat| seat.who.client == client && *seat.who.limit == *limit;
-        if let Some(seat) = row.iter_mut().find(is_theirs) {
-            seat.who.refusals += 1;
+        let is_theirs = |entry: &&mut Entry| entry.who.client == client && *entry.who.limit == *limit;
+        if let Some(entry) = row.iter_mut().find(is_theirs) {
+            entry.who.refusals += 1;
             return;
         }
-        if row.len() < SEATS {
-            if arrived >= *seats_from {
-                row.push(Seat { who: describe(), earlier: 0 });
+        if row.len() < ROW_LENGTH {
+            if arrived >= *valid_from {
+                row.push(Entry { who: describe(), earlier: 0 });
             }
-        } else if let Some(lightest) = row.iter_mut().min_by_key(|seat| seat.who.refusals) {
+        } else if let Some(lightest) = row.iter_mut().min_by_key(|entry| entry.who.refusals) {
             lightest.who.refusals -= 1;
-            row.retain(|seat| seat.who.refusals > 0);
+            row.retain(|entry| entry.who.refusals > 0);
         }
     }
 }
@@ -106,7 +106,7 @@ impl MostRefused {
         let table = Refusals(Arc::new(Mutex::new(Table {
             rows: std::iter::repeat_with(Vec::new).take(ROWS).collect(),
             period_ends: now + PERIOD,
-            seats_from: now,
+            valid_from: now,
         })));
         self.0.lock().push(table.clone());
         table
@@ -117,9 +117,9 @@ impl MostRefused {
     pub fn forget(&self, is_outdated: impl Fn(&str) -> bool) {
         for table in self.0.lock().iter() {
             let mut table = table.0.lock();
-            table.seats_from = Instant::now();
+            table.valid_from = Instant::now();
             for row in &mut table.rows {
-                row.retain(|seat| !is_outdated(&seat.who.limit));
+                row.retain(|entry| !is_outdated(&entry.who.limit));
             }
         }
     }
@@ -134,7 +134,7 @@ impl MostRefused {
         for table in self.0.lock().iter() {
             let mut table = table.0.lock();
             table.age(now);
-            for Seat { who, .. } in table.rows.iter().flatten() {
+            for Entry { who, .. } in table.rows.iter().flatten() {
                 merged
                     .entry((who.limit.clone(), who.client))
                     .and_modify(|known| known.refusals += who.refusals)
@@ -175,7 +175,7 @@ mod tests {
             }
         }
         let top = all.top_at(now, usize::MAX);
-        assert!(top.len() <= 2 * ROWS * SEATS);
+        assert!(top.len() <= 2 * ROWS * ROW_LENGTH);
         assert_eq!(top[0].key.as_deref(), Some("heavy"));
         assert!((750..=800).contains(&top[0].refusals), "{:?}", top[0]);
     }

@@ -11,8 +11,8 @@ use ipnet::IpNet;
 use jiff::tz::TimeZone;
 
 use super::{Policy, Target};
+use crate::canonical::{host, path};
 use crate::fingerprint::Fingerprint;
-use crate::normal::{host, path};
 
 #[derive(Clone, Debug)]
 pub struct Limit {

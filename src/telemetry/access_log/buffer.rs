@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
 
-use super::Line;
+use super::line::Line;
 
 /// What one worker may have waiting: about 25,000 lines.
 const BUFFER_BYTES: usize = 8 << 20;
@@ -71,8 +71,8 @@ impl Buffer {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::telemetry::Metrics;
-    use crate::telemetry::access_log::AccessLog;
+    use crate::telemetry::access_log::writer::AccessLog;
+    use crate::telemetry::metrics::Metrics;
 
     #[test]
     fn lines_that_nobody_collects_are_dropped_and_counted() {

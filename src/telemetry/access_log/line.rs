@@ -55,15 +55,8 @@ impl Line {
         self.hex(client);
     }
 
-    /// An object of fingerprints by name, left out if there are none.
-    pub fn fingerprints<'a>(
-        &mut self,
-        name: &str,
-        clients: impl ExactSizeIterator<Item = (&'a str, Fingerprint)>,
-    ) {
-        if clients.len() == 0 {
-            return;
-        }
+    /// An object of fingerprints by name, of which there must be at least one.
+    pub fn fingerprints<'a>(&mut self, name: &str, clients: impl Iterator<Item = (&'a str, Fingerprint)>) {
         self.name(name);
         for (at, (limit, client)) in clients.enumerate() {
             self.0.push(if at == 0 { b'{' } else { b',' });

@@ -4,55 +4,11 @@
 //! it falls behind and a buffer fills, lines are dropped and counted.
 
 mod buffer;
+mod entry;
 mod line;
 mod writer;
 
-use std::borrow::Cow;
-use std::collections::BTreeMap;
-
-use serde::Deserialize;
-
-use super::Outcome;
-
 pub use buffer::Buffer;
+pub use entry::Entry;
 pub use line::Line;
 pub use writer::AccessLog;
-
-/// A line of the log as it is read back. A field that does not apply is left out.
-#[derive(Debug, Deserialize)]
-pub struct Entry<'a> {
-    /// When the request arrived: RFC 3339, in UTC, to the millisecond.
-    pub time: &'a str,
-    /// The client's address, after `trusted_proxies`.
-    pub ip: &'a str,
-    pub method: &'a str,
-    #[serde(borrow, default)]
-    pub host: Cow<'a, str>,
-    /// With no query and no `;parameters`, and `*` for a segment that holds a key.
-    #[serde(borrow)]
-    pub path: Cow<'a, str>,
-    pub route: Option<Cow<'a, str>>,
-    /// The client's fingerprint under each limit that applied.
-    #[serde(borrow, default)]
-    pub clients: BTreeMap<Cow<'a, str>, &'a str>,
-    /// The limit that refused, or would have, or else the one nearest to exhaustion.
-    pub limit: Option<Cow<'a, str>>,
-    /// That limit's verdict: `allowed`, `delayed`, `refused` or `shadow_refused`.
-    pub decision: Option<&'a str>,
-    /// The client's fingerprint under that limit.
-    pub client: Option<&'a str>,
-    /// Its key, if the limit has `reveal_keys`.
-    pub key: Option<Cow<'a, str>>,
-    /// Time spent in a queue.
-    pub queued_ms: Option<f64>,
-    pub upstream: Option<Cow<'a, str>>,
-    /// Time until the upstream's response head.
-    pub upstream_ms: Option<f64>,
-    /// Why the request failed.
-    pub error: Option<Cow<'a, str>>,
-    /// 499 if the client left before an answer.
-    pub status: u16,
-    pub outcome: Outcome,
-    /// Time until the response head.
-    pub duration_ms: f64,
-}

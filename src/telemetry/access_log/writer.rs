@@ -13,7 +13,7 @@ use prometheus_client::metrics::counter::Counter;
 
 use super::buffer::{Buffer, Pending};
 use crate::config;
-use crate::telemetry::Metrics;
+use crate::telemetry::metrics::Metrics;
 
 const FLUSH_EVERY: Duration = Duration::from_millis(100);
 /// After a flush of this size the next comes sooner, so that batches fit the processor's cache.

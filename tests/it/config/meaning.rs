@@ -126,7 +126,7 @@ fn a_routes_path_has_the_segments_that_a_request_for_it_has() {
         let config = valid(&format!("routes: {{path: '{path}', respond: {{}}}}"));
         assert_eq!(
             config.routes[0].pattern().to_string().as_bytes(),
-            &*tidegate::normal::path::matched(path)
+            &*tidegate::canonical::path::matched(path)
         );
     }
 }

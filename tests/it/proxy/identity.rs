@@ -1,17 +1,17 @@
 //! A client cannot respell its way past a limit.
 
 use http::Request;
+use tidegate::admission::{Head, LookupError, Rejection};
 use tidegate::fingerprint::Fingerprint;
-use tidegate::proxy::{Head, Rejection, TypedKeyError};
 
-use super::{Site, one_limit, rulebook};
+use super::{Site, claims, one_limit, rulebook};
 
 /// The fingerprint under `key` of a request for `target` with these header lines.
 fn client(key: &str, target: &str, lines: &[(&str, &str)]) -> Result<Fingerprint, Rejection> {
     let request = lines.iter().fold(Request::get(target), |request, line| request.header(line.0, line.1));
     let request = request.body(()).unwrap();
     let rulebook = rulebook(&one_limit(&format!("key: {key}, rate: 1/s, on_missing_key: reject")));
-    Ok(rulebook.identify(0, &Head::of(&request), [192, 0, 2, 1].into())?[0].client)
+    Ok(claims(&rulebook, 0, &Head::of(&request, [192, 0, 2, 1].into()))?[0].client)
 }
 
 #[test]
@@ -45,15 +45,15 @@ fn two_values_for_one_part_are_refused() {
 fn a_typed_key_names_the_client_that_a_request_does() {
     let yaml = "key: ['header:k', ip], rate: 1/s, overrides: [{name: pro, keys: p, rate: 2/s}]";
     let rulebook = rulebook(&one_limit(yaml));
-    let typed = |values: &[&str]| rulebook.typed_client(rulebook.limit("l").unwrap(), values);
+    let typed = |values: &[&str]| rulebook.limits()[0].look_up(values, &rulebook.config().clients);
     for (sent, values) in [("p", ["p", "2001:db8::/64"]), ("", ["ip:2001:db8::9", "2001:db8::9"])] {
         let request = Request::get("/").header("k", sent).body(()).unwrap();
-        let account = rulebook.identify(0, &Head::of(&request), "2001:db8::1".parse().unwrap()).unwrap()[0];
+        let claim = claims(&rulebook, 0, &Head::of(&request, "2001:db8::1".parse().unwrap())).unwrap()[0];
         let found = typed(&values).unwrap();
-        assert_eq!((found.client, found.plan), (account.client, account.plan));
+        assert_eq!((found.fingerprint, found.plan), (claim.client, claim.plan));
     }
-    assert_eq!(typed(&["p", "nowhere"]), Err(TypedKeyError::NotAnAddress(2)));
-    assert!(matches!(typed(&["p"]), Err(TypedKeyError::Count { wanted: 2, .. })));
+    assert_eq!(typed(&["p", "nowhere"]), Err(LookupError::NotAnAddress(2)));
+    assert!(matches!(typed(&["p"]), Err(LookupError::Count { wanted: 2, .. })));
 }
 
 #[test]
@@ -62,8 +62,8 @@ fn a_listed_key_is_read_as_a_request_is() {
     for (key, listed) in [("path", "/My%20Files"), ("path", "/x/..//my files/"), ("host", "API.test:8443")] {
         let plan = format!("overrides: [{{name: pro, keys: '{listed}', rate: 2/s}}]");
         let rulebook = rulebook(&one_limit(&format!("key: {key}, rate: 1/s, {plan}")));
-        let accounts = rulebook.identify(0, &Head::of(&request), [192, 0, 2, 1].into()).unwrap();
-        assert_eq!(accounts[0].plan, 1, "{listed}");
+        let claimed = claims(&rulebook, 0, &Head::of(&request, [192, 0, 2, 1].into())).unwrap();
+        assert_eq!(claimed[0].plan, 1, "{listed}");
     }
 }
 

@@ -15,8 +15,8 @@ use std::cell::Cell;
 use std::ops::Deref;
 use std::path::Path;
 
+use tidegate::admission::{Claims, Head, Rejection, Rulebook};
 use tidegate::config::Config;
-use tidegate::proxy::Rulebook;
 
 use crate::support::redis::Redis;
 use crate::support::{Call, Echo, Proxy, eventually};
@@ -36,6 +36,11 @@ fn config(limits: &str, routes: &str) -> String {
 
 fn rulebook(yaml: &str) -> Rulebook {
     Rulebook::new(Config::parse(yaml, Path::new("proxy.yaml")).unwrap().config).unwrap()
+}
+
+/// What a request claims on `route`.
+fn claims(rulebook: &Rulebook, route: usize, head: &Head) -> Result<Claims, Rejection> {
+    rulebook.claims(&rulebook.attributes(head, Some(route)))
 }
 
 /// An echo upstream behind one or more replicas. Each use as a [`Proxy`] is of the next replica.

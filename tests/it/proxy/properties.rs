@@ -9,13 +9,12 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::RngSeed;
+use tidegate::admission::{Head, Networks, Rejection, Rulebook, client_address};
+use tidegate::canonical::path;
 use tidegate::config::Clients;
 use tidegate::fingerprint::Fingerprint;
-use tidegate::identity::{Networks, client_address};
-use tidegate::normal::path;
-use tidegate::proxy::{Head, Rejection, Rulebook};
 
-use super::{config, rulebook};
+use super::{claims, config, rulebook};
 
 /// Paths made of the pieces that servers disagree on.
 fn tricky_path() -> impl Strategy<Value = String> {
@@ -34,8 +33,15 @@ fn client(route: usize, query: &str, headers: &HeaderMap) -> Result<Fingerprint,
         let limits = "q: {key: 'query:k', rate: 1/s}, c: {key: 'cookie:k', rate: 1/s}";
         rulebook(&config(limits, "{path: /q, upstream: app, limits: q}, {upstream: app, limits: c}"))
     });
-    let head = Head { method: &Method::GET, host: "", path: "/", query: Some(query), headers };
-    Ok(RULEBOOK.identify(route, &head, [192, 0, 2, 1].into())?[0].client)
+    let head = Head {
+        address: [192, 0, 2, 1].into(),
+        method: &Method::GET,
+        host: "",
+        path: "/",
+        query: Some(query),
+        headers,
+    };
+    Ok(claims(&RULEBOOK, route, &head)?[0].client)
 }
 
 proptest! {

@@ -1,7 +1,7 @@
 //! The most specific route wins, whatever the order in the file.
 
 use http::Request;
-use tidegate::proxy::Head;
+use tidegate::admission::Head;
 
 use super::{Site, config, rulebook};
 
@@ -44,7 +44,7 @@ fn the_most_specific_route_wins_in_any_order() {
             ("GET", "http://a.test/t", "rest"),
         ] {
             let request = Request::builder().method(method).uri(url).body(()).unwrap();
-            let route = rulebook.route(&Head::of(&request)).unwrap().route;
+            let route = rulebook.route(&Head::of(&request, [192, 0, 2, 1].into())).unwrap().route;
             assert_eq!(rulebook.config().routes[route].name, expected, "{method} {url}");
         }
     }

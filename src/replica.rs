@@ -1,4 +1,4 @@
-//! What all workers have in common, and the part of it that a reload replaces.
+//! One running Tidegate: what its workers and its admin port share, and what a reload replaces.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::Context;
 use tokio::sync::watch;
 
-use super::Rulebook;
+use crate::admission::Rulebook;
 use crate::config::{self, Config};
 use crate::limit::Limiter;
 use crate::telemetry::access_log::AccessLog;
@@ -15,7 +15,7 @@ use crate::upstream::Upstream;
 
 /// One configuration, ready to serve. A request keeps the one it arrived under.
 pub struct Snapshot {
-    pub rulebook: Rulebook,
+    pub rulebook: Arc<Rulebook>,
     /// In the order of [`Config::upstreams`].
     pub upstreams: Vec<Arc<Upstream>>,
 }
@@ -31,7 +31,7 @@ impl Snapshot {
             .map(|upstream| Upstream::new(upstream, known.get(&upstream.name).copied()))
             .collect::<Result<_, _>>()?;
         let rulebook = Rulebook::new(config).context("the path_regex patterns are too large")?;
-        Ok(Self { rulebook, upstreams })
+        Ok(Self { rulebook: Arc::new(rulebook), upstreams })
     }
 
     pub fn config(&self) -> &Config {
@@ -39,31 +39,36 @@ impl Snapshot {
     }
 }
 
-pub struct Shared {
+pub struct Replica {
     pub limiter: Limiter,
     pub metrics: Metrics,
     pub most_refused: MostRefused,
     pub access_log: Arc<AccessLog>,
-    pub(super) snapshots: watch::Sender<Arc<Snapshot>>,
+    snapshots: watch::Sender<Arc<Snapshot>>,
 }
 
-impl Shared {
+impl Replica {
     pub fn new(config: Config, limiter: Limiter) -> anyhow::Result<Arc<Self>> {
         let metrics = Metrics::default();
         metrics.register(|registry| limiter.register_metrics(registry));
-        let shared = Self {
+        let replica = Self {
             limiter,
             access_log: AccessLog::new(&metrics),
             metrics,
             most_refused: MostRefused::default(),
             snapshots: watch::Sender::new(Arc::new(Snapshot::build(config, None)?)),
         };
-        shared.prepare_telemetry(shared.snapshot().config())?;
-        Ok(Arc::new(shared))
+        replica.prepare_telemetry(replica.snapshot().config())?;
+        Ok(Arc::new(replica))
     }
 
     pub fn snapshot(&self) -> Arc<Snapshot> {
         self.snapshots.borrow().clone()
+    }
+
+    /// The current snapshot, and each later one.
+    pub fn snapshots(&self) -> watch::Receiver<Arc<Snapshot>> {
+        self.snapshots.subscribe()
     }
 
     /// Serves `config` to every request from now on, or fails and changes nothing.

@@ -1,58 +1,87 @@
-//! Reads each part of a key from a request.
+//! What can be known of a request, each value in one form however the client spelled it.
+//!
+//! A client that can spell itself in two ways has two budgets. So every attribute is read here,
+//! and only when something asks for it.
 
 use std::borrow::Cow;
 use std::cell::OnceCell;
 use std::net::IpAddr;
 
-use http::header::{AUTHORIZATION, COOKIE};
-use http::{HeaderMap, HeaderValue, Method};
+use http::header::{AUTHORIZATION, COOKIE, HOST};
+use http::{HeaderMap, HeaderValue, Method, Request};
 use percent_encoding::percent_decode;
 
-use super::AddressText;
-use crate::config::{Clients, KeyPart};
+use super::client_address::AddressText;
+use crate::canonical::{host, path};
+use crate::config::{Clients, KeyPart, Route};
 
-/// A request has two values for one part. Servers differ on which they read, so we read neither.
+/// A request has two values for one attribute. Servers differ on which they read, so we read neither.
 #[derive(Debug, PartialEq)]
 pub struct Ambiguous;
 
-type Value<'a> = Cow<'a, [u8]>;
+pub type Value<'a> = Cow<'a, [u8]>;
 
-/// All that a key can be made of.
-pub struct Facts<'a> {
+/// A request as it was sent, less its body, and who sent it.
+pub struct Head<'a> {
+    /// The client's, behind any trusted proxies. An IPv4 address is never in its IPv6 form.
     pub address: IpAddr,
-    pub clients: &'a Clients,
-    /// Filled in on first use.
-    pub address_text: OnceCell<AddressText>,
     pub method: &'a Method,
-    pub route: &'a str,
-    /// In its matched form.
-    pub host: Cow<'a, str>,
-    /// In its matched form.
-    pub path: Value<'a>,
-    pub query: &'a str,
+    /// With any port.
+    pub host: &'a str,
+    pub path: &'a str,
+    pub query: Option<&'a str>,
     pub headers: &'a HeaderMap,
 }
 
-impl Facts<'_> {
-    pub fn address_text(&self) -> &[u8] {
-        let format = || AddressText::new(self.address, self.clients);
-        self.address_text.get_or_init(format).as_bytes()
+impl<'a> Head<'a> {
+    pub fn of<B>(request: &'a Request<B>, address: IpAddr) -> Self {
+        Self::new(request, request.headers().get(HOST), address)
     }
 
-    /// `None` if the part is absent or empty.
+    /// For a caller that has found the `Host` field already.
+    pub fn new<B>(request: &'a Request<B>, host: Option<&'a HeaderValue>, address: IpAddr) -> Self {
+        let (uri, headers) = (request.uri(), request.headers());
+        let authority = uri.authority().map(|authority| authority.as_str());
+        let host = authority.or_else(|| host?.to_str().ok()).unwrap_or_default();
+        Self { address, method: request.method(), host, path: uri.path(), query: uri.query(), headers }
+    }
+}
+
+/// Everything that an attribute is read from.
+pub struct Attributes<'a> {
+    pub head: &'a Head<'a>,
+    pub route: Option<&'a Route>,
+    clients: &'a Clients,
+    address_text: OnceCell<AddressText>,
+}
+
+impl<'a> Attributes<'a> {
+    pub(super) fn new(head: &'a Head<'a>, route: Option<&'a Route>, clients: &'a Clients) -> Self {
+        Self { head, route, clients, address_text: OnceCell::new() }
+    }
+
+    pub(super) fn address_text(&self) -> &[u8] {
+        self.address_text.get_or_init(|| AddressText::new(self.head.address, self.clients)).as_bytes()
+    }
+
+    /// `None` if the attribute is absent or empty.
     pub fn read(&self, part: &KeyPart) -> Result<Option<Value<'_>>, Ambiguous> {
-        let lines = |name| self.headers.get_all(name).iter().map(HeaderValue::as_bytes);
+        let head = self.head;
+        let lines = |name| head.headers.get_all(name).iter().map(HeaderValue::as_bytes);
         let value = match part {
             KeyPart::Global => return Ok(Some(Value::default())),
             KeyPart::Ip => self.address_text().into(),
             KeyPart::Header(name) => only(lines(name).map(|line| line.trim_ascii().into()))?,
             KeyPart::Bearer => only(lines(&AUTHORIZATION).flat_map(bearer_tokens))?,
-            KeyPart::Query(name) => only(query_values(self.query, name))?,
+            KeyPart::Query(name) => only(query_values(head.query.unwrap_or_default(), name))?,
             KeyPart::Cookie(name) => only(lines(&COOKIE).flat_map(|line| cookie_values(line, name)))?,
-            KeyPart::Host => self.host.as_bytes().into(),
-            KeyPart::Method => self.method.as_str().as_bytes().to_ascii_uppercase().into(),
-            KeyPart::Route => self.route.as_bytes().into(),
-            KeyPart::Path => Value::Borrowed(&self.path),
+            KeyPart::Host => match host::matched(head.host) {
+                Cow::Borrowed(host) => host.as_bytes().into(),
+                Cow::Owned(host) => host.into_bytes().into(),
+            },
+            KeyPart::Method => head.method.as_str().as_bytes().to_ascii_uppercase().into(),
+            KeyPart::Route => self.route.map_or("", |route| &route.name).as_bytes().into(),
+            KeyPart::Path => path::of_request(head.path),
         };
         Ok(Some(value).filter(|value| !value.is_empty()))
     }
@@ -82,7 +111,7 @@ fn query_values<'a>(query: &'a str, name: &str) -> impl Iterator<Item = Value<'a
         .map(|(_, value)| form_decode(value))
 }
 
-/// To bytes and not to text, where all invalid UTF-8 would become the same key.
+/// Decodes to bytes. As text, all invalid UTF-8 would become the same key.
 fn form_decode(text: &[u8]) -> Value<'_> {
     if !text.contains(&b'+') {
         return percent_decode(text).into();

@@ -1,4 +1,4 @@
-//! A response's body, and the charges that last as long as it does.
+//! A response's body, and the reservation that lasts as long as it does.
 
 use std::pin::Pin;
 use std::task::{Context, Poll};
@@ -7,22 +7,21 @@ use bytes::Bytes;
 use http_body::{Frame, SizeHint};
 use pin_project_lite::pin_project;
 
-use crate::limit::Charges;
-use crate::upstream::ResponseBody;
+use crate::admission::Reservation;
 
 pin_project! {
     /// A body passed on from `B`, or one of our own. Dropping it frees its concurrency slots.
-    pub struct Body<B = Box<ResponseBody>> {
+    pub struct Body<B> {
         #[pin]
         passed: Option<B>,
         own: Bytes,
-        charges: Charges,
+        reservation: Reservation,
     }
 }
 
 impl<B> From<Bytes> for Body<B> {
     fn from(own: Bytes) -> Self {
-        Self { passed: None, own, charges: Charges::default() }
+        Self { passed: None, own, reservation: Reservation::default() }
     }
 }
 
@@ -31,12 +30,8 @@ impl<B> Body<B> {
         Self { passed: Some(body), ..Bytes::new().into() }
     }
 
-    pub(crate) fn hold(&mut self, charges: Charges) {
-        self.charges = charges;
-    }
-
-    pub(super) fn passed_mut(&mut self) -> Option<&mut B> {
-        self.passed.as_mut()
+    pub(crate) fn holding(self, reservation: Reservation) -> Self {
+        Self { reservation, ..self }
     }
 }
 

@@ -1,25 +1,24 @@
-//! A key may travel in a path or a host, and the access log holds both.
+//! Keeps keys out of the access log, which holds the path and the host that they may travel in.
 //!
 //! A key is as secret on a route that does not count it, or on none, as on one that does. So what
 //! to hide is gathered from the whole configuration.
 
 use std::borrow::Cow;
-use std::net::IpAddr;
 
 use memchr::memmem;
 use percent_encoding::percent_decode_str;
 use smallvec::SmallVec;
 
-use super::{CompiledLimit, Head, Rulebook};
+use super::attributes::{Ambiguous, Attributes};
+use super::limit::CompiledLimit;
+use crate::canonical::path;
 use crate::config::{HostPattern, KeyPart, PathPattern, Route, RouteLimit, Segment};
-use crate::identity::Ambiguous;
-use crate::normal::path;
 use crate::route::Router;
 
 /// A shorter key turns up inside other words by chance, so it counts only as whole segments.
 const DISTINCTIVE_BYTES: usize = 8;
 
-pub(super) struct Secrets {
+pub struct Redaction {
     /// The hidden parts that a client sends, each once.
     parts: Vec<KeyPart>,
     /// The routes whose path is itself a hidden key, for every method. `None` if there are none.
@@ -27,7 +26,7 @@ pub(super) struct Secrets {
     host_is_hidden: bool,
 }
 
-impl Secrets {
+impl Redaction {
     pub fn new(limits: &[CompiledLimit], routes: &[Route]) -> Result<Self, regex::Error> {
         let mut parts = Vec::new();
         for limit in limits {
@@ -48,36 +47,28 @@ impl Secrets {
             host_is_hidden: limits.iter().any(|limit| is_hidden_key(limit, &KeyPart::Host)),
         })
     }
-}
 
-impl Rulebook {
     /// The host or, if that is a hidden key, as much of it as its route spells out.
-    pub(crate) fn loggable_host<'a>(&self, route: Option<usize>, head: &Head<'a>) -> Cow<'a, str> {
-        if !self.secrets.host_is_hidden {
-            return head.host.into();
+    pub fn host<'a>(&self, request: &Attributes<'a>) -> Cow<'a, str> {
+        if !self.host_is_hidden {
+            return request.head.host.into();
         }
-        route.map_or(&HostPattern::Any, |route| &self.config.routes[route].host).to_string().into()
+        request.route.map_or(&HostPattern::Any, |route| &route.host).to_string().into()
     }
 
     /// The path without its parameters, where session ids travel, and with `*` for each segment
     /// that may hold a hidden key.
-    pub(crate) fn loggable_path<'a>(
-        &self,
-        route: Option<usize>,
-        head: &Head<'a>,
-        address: IpAddr,
-    ) -> Cow<'a, str> {
-        let pattern = route.map(|route| &self.config.routes[route].path);
-        if let Some(keyed_paths) = &self.secrets.keyed_paths {
+    pub fn path<'a>(&self, request: &Attributes<'a>) -> Cow<'a, str> {
+        let (head, pattern) = (request.head, request.route.map(|route| &route.path));
+        if let Some(keyed_paths) = &self.keyed_paths {
             let matched = path::of_request(head.path);
-            if route.is_none() || keyed_paths.find(head.method, head.host, &matched).is_some() {
+            if pattern.is_none() || keyed_paths.find(head.method, head.host, &matched).is_some() {
                 return only_pattern(pattern, &matched).into();
             }
         }
-        let facts = self.facts_on("", head, address);
         let mut keys = SmallVec::<[_; 2]>::new();
-        for part in &self.secrets.parts {
-            match facts.read(part) {
+        for part in &self.parts {
+            match request.read(part) {
                 Ok(key) => keys.extend(key),
                 Err(Ambiguous) => return only_pattern(pattern, &path::of_request(head.path)).into(),
             }

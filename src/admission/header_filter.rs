@@ -1,43 +1,45 @@
 //! The one pass over a request's headers, before anything reads them.
 //!
-//! What we read a key from has to be what the upstream reads it from. So fields that the upstream
-//! will not see, or might take for another, go first.
+//! A limit must read a key from the same field as the upstream does. So this drops the fields that
+//! the upstream will not see, those that it might take for another, and a client's own word on
+//! where it came from.
 
 use std::collections::HashSet;
-use std::rc::Rc;
-use std::sync::Arc;
+use std::net::IpAddr;
 
 use http::header::{AUTHORIZATION, COOKIE, HOST};
 use http::{HeaderMap, HeaderName, HeaderValue};
 
-use super::hop_by_hop;
-use super::reply::is_grpc;
-use crate::config::{Config, KeyPart};
-use crate::upstream::TrailerScreen;
+use super::client_address::client_address;
+use crate::config::{Clients, Config, KeyPart};
+use crate::grpc::is_grpc;
+use crate::hop_by_hop;
 
 const FORWARDING: [&str; 6] =
     ["x-forwarded-for", "x-forwarded-proto", "x-forwarded-host", "x-real-ip", "forwarded", "via"];
 
-pub struct Screen {
+pub struct HeaderFilter {
+    clients: Clients,
     /// The fields that say where a request came from, believed only from a trusted proxy.
     forwarding: Vec<HeaderName>,
     /// Those, and the fields that hold keys.
     protected: Vec<HeaderName>,
     /// Every field that we read or edit in a head, by its [`cgi_name`].
-    head_only: Arc<HashSet<Vec<u8>>>,
+    head_only: HashSet<Vec<u8>>,
 }
 
-/// What the pass saw, which spares later layers a lookup.
-#[derive(Default)]
-pub struct Seen {
+/// What the filter learnt of a request, which spares later steps a lookup.
+pub struct Arrival {
+    /// The client's, behind any trusted proxies.
+    pub address: IpAddr,
     pub host: Option<HeaderValue>,
     pub upgrade: Option<HeaderValue>,
     pub grpc: bool,
     /// A trusted proxy sent forwarding fields.
-    pub forwarding: bool,
+    pub forwarded: bool,
 }
 
-impl Screen {
+impl HeaderFilter {
     pub fn new(config: &Config) -> Self {
         let mut forwarding = FORWARDING.map(HeaderName::from_static).to_vec();
         forwarding.extend(config.clients.client_ip_header.clone());
@@ -53,38 +55,39 @@ impl Screen {
         let edited = edits.flat_map(|edits| edits.remove.iter().chain(edits.set.keys()));
         let standard = [AUTHORIZATION, COOKIE, HOST];
         let head_only = protected.iter().chain(edited).chain(&standard);
-        let head_only = Arc::new(head_only.map(|name| cgi_name(name.as_str()).collect()).collect());
-        Self { forwarding, protected, head_only }
+        let head_only = head_only.map(|name| cgi_name(name.as_str()).collect()).collect();
+        Self { clients: config.clients.clone(), forwarding, protected, head_only }
     }
 
     /// Some servers merge trailers into the head, where they would pass for fields that we checked.
-    pub fn for_trailers(&self) -> TrailerScreen {
-        let head_only = self.head_only.clone();
-        Rc::new(move |trailers| {
-            hop_by_hop::strip(trailers, &[], |name, _| !head_only.contains(&Vec::from_iter(cgi_name(name))));
-        })
+    pub fn apply_to_trailers(&self, trailers: &mut HeaderMap) {
+        hop_by_hop::strip(trailers, &[], |name, _| !self.head_only.contains(&Vec::from_iter(cgi_name(name))));
     }
 
-    pub fn clean(&self, headers: &mut HeaderMap, peer_is_trusted: bool) -> Seen {
-        let mut seen = Seen::default();
+    pub fn apply(&self, headers: &mut HeaderMap, peer: IpAddr) -> Arrival {
+        let peer_is_trusted = self.clients.trusts(peer);
+        let mut arrival = Arrival { address: peer, host: None, upgrade: None, grpc: false, forwarded: false };
         let upgrade = hop_by_hop::strip(headers, &self.forwarding, |name, value| match name {
             "accept" | "user-agent" => true,
             "host" => {
-                seen.host = Some(value.clone());
+                arrival.host = Some(value.clone());
                 true
             }
             "content-type" => {
-                seen.grpc = is_grpc(value);
+                arrival.grpc = is_grpc(value);
                 true
             }
             _ if lists(&self.forwarding, name) => {
-                seen.forwarding = peer_is_trusted;
+                arrival.forwarded = peer_is_trusted;
                 peer_is_trusted
             }
             _ => lists(&self.protected, name) || !self.protected.iter().any(|p| merges(p, name)),
         });
-        seen.upgrade = upgrade.filter(|protocols| !hop_by_hop::tokens(protocols).any(carries_http));
-        seen
+        arrival.upgrade = upgrade.filter(|protocols| !hop_by_hop::tokens(protocols).any(carries_http));
+        if arrival.forwarded {
+            arrival.address = client_address(&self.clients, peer, headers);
+        }
+        arrival
     }
 }
 
@@ -92,7 +95,7 @@ fn lists(names: &[HeaderName], name: &str) -> bool {
     names.iter().any(|listed| listed.as_str() == name)
 }
 
-/// Whether CGI and its heirs, which read `-` as `_`, take these for one field.
+/// Whether CGI and servers like it, which read `-` as `_`, take these for one field.
 fn merges(protected: &HeaderName, name: &str) -> bool {
     let protected = protected.as_str();
     protected.len() == name.len() && cgi_name(protected).eq(cgi_name(name))

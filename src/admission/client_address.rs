@@ -3,32 +3,16 @@
 use std::io::{Cursor, Write};
 use std::net::{IpAddr, SocketAddr};
 
-use http::HeaderMap;
+use http::{HeaderMap, HeaderName};
 use ipnet::IpNet;
 
-use super::X_FORWARDED_FOR;
 use crate::config::Clients;
 
+pub const X_FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 const LONGEST_NETWORK: usize = "ffff:ffff:ffff:ffff:ffff:ffff:ffff:ffff/128".len();
 
-/// A list of networks that may be long, such as a plan's.
-pub struct Networks(Vec<IpNet>);
-
-impl Networks {
-    pub fn new(networks: &[IpNet]) -> Self {
-        let mut disjoint = IpNet::aggregate(&networks.to_vec());
-        disjoint.sort_unstable_by_key(IpNet::network);
-        Self(disjoint)
-    }
-
-    pub fn contains(&self, address: IpAddr) -> bool {
-        let after = self.0.partition_point(|network| network.network() <= address);
-        self.0[..after].last().is_some_and(|network| network.contains(&address))
-    }
-}
-
 /// Walks from the peer towards the client for as long as each hop is trusted. Only the entry that
-/// a trusted hop wrote is believed: anything further left is the client's own claim.
+/// a trusted hop wrote is believed: anything further left is the client's own word.
 pub fn client_address(clients: &Clients, peer: IpAddr, headers: &HeaderMap) -> IpAddr {
     let mut address = peer.to_canonical();
     if !clients.trusts(address) {

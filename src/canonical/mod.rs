@@ -1,5 +1,5 @@
 //! A host or a path has many spellings. Requests, the configuration and an operator's commands all
-//! bring theirs to one form here, so that they agree.
+//! bring theirs to one canonical form here, so that they agree.
 
 pub mod host;
 pub mod path;

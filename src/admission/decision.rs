@@ -1,0 +1,107 @@
+//! The limiter's answers to a request's claims, and what they mean together.
+
+use std::cmp::Reverse;
+
+use smallvec::SmallVec;
+
+use super::limit::{Claim, Claims, CompiledLimit};
+use super::reservation::Reservation;
+use crate::config::Target;
+use crate::limit::{self, Caller, Charges, Limiter, Outcome, Reading};
+
+pub struct Decision<'a> {
+    limits: &'a [CompiledLimit],
+    claims: Claims,
+    answer: limit::Decision,
+}
+
+/// One limit's part in a decision.
+#[derive(Clone, Copy)]
+pub struct ClaimResult<'a> {
+    pub limit: &'a CompiledLimit,
+    pub claim: &'a Claim,
+    pub reading: &'a Reading,
+}
+
+/// What to do with a request.
+pub enum Action {
+    Admit,
+    /// It is over a limit, whose `on_limit` sends it to this upstream.
+    Divert(usize),
+    /// Answer with the [`Responder`](super::Responder)'s reply.
+    TurnAway,
+}
+
+impl<'a> Decision<'a> {
+    /// Charges every claim or none, and waits out any queue.
+    pub async fn ask(limiter: &Limiter, limits: &'a [CompiledLimit], claims: Claims, caller: Caller) -> Self {
+        let answer = if claims.is_empty() {
+            limit::Decision {
+                outcome: Outcome::Admitted,
+                readings: SmallVec::new(),
+                charges: Charges::default(),
+            }
+        } else {
+            limiter.acquire_for(&with_rules(limits, &claims), caller).await
+        };
+        Self { limits, claims, answer }
+    }
+
+    /// The same, counting in this process alone and never waiting.
+    pub fn in_memory(limiter: &Limiter, limits: &'a [CompiledLimit], claims: Claims) -> Self {
+        let answer = limiter.decide_in_memory(&with_rules(limits, &claims));
+        Self { limits, claims, answer }
+    }
+
+    pub fn outcome(&self) -> Outcome {
+        self.answer.outcome
+    }
+
+    pub fn action(&self) -> Action {
+        match self.outcome() {
+            Outcome::Admitted => Action::Admit,
+            Outcome::Refused if let Some(&Target::Upstream(other)) = self.on_limit() => Action::Divert(other),
+            _ => Action::TurnAway,
+        }
+    }
+
+    /// One for each claim, in order.
+    pub fn results(&self) -> impl Iterator<Item = ClaimResult<'_>> {
+        let pairs = self.claims.iter().zip(&self.answer.readings);
+        pairs.map(|(claim, reading)| ClaimResult { limit: &self.limits[claim.limit], claim, reading })
+    }
+
+    pub(super) fn refusals(&self) -> impl Iterator<Item = ClaimResult<'_>> {
+        self.results().filter(|result| result.reading.refuses())
+    }
+
+    /// The refusal with the longest wait, or else the limit with the fewest such requests left.
+    pub(super) fn tightest(&self) -> Option<ClaimResult<'_>> {
+        let enforced = self.results().filter(|result| !result.limit.config.policy.shadow);
+        enforced.min_by_key(|ClaimResult { claim, reading, .. }| match reading.refuses() {
+            true => (None, Reverse(reading.wait)),
+            false => (Some(reading.remaining / claim.cost), Reverse(reading.reset)),
+        })
+    }
+
+    /// What takes the place of a 429. There is none unless every limit that refused offers one.
+    pub(super) fn on_limit(&self) -> Option<&Target> {
+        let mut offers = self.refusals().map(|result| result.limit.config.on_limit.as_ref());
+        let first = offers.next()??;
+        offers.all(|offer| offer.is_some()).then_some(first)
+    }
+
+    /// Takes what the request holds, to be kept for as long as it runs.
+    pub fn take_reservation(&mut self) -> Reservation {
+        Reservation::new(std::mem::take(&mut self.answer.charges), &self.claims)
+    }
+}
+
+fn with_rules<'a>(limits: &'a [CompiledLimit], claims: &[Claim]) -> SmallVec<[limit::Claim<'a>; 2]> {
+    let with_rule = |&Claim { limit, plan, client, cost }| limit::Claim {
+        rule: &limits[limit].plans[plan].rule,
+        client,
+        cost,
+    };
+    claims.iter().map(with_rule).collect()
+}

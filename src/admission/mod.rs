@@ -1,0 +1,47 @@
+//! Decides whether a request may pass.
+//!
+//! A request can come in by the proxy, the tower layer, `explain` or `replay`, and they must not
+//! disagree. So all of them call this module, which knows no socket, body or upstream. Its steps
+//! run one way:
+//!
+//! 1. [`HeaderFilter`] drops the fields that must not be believed, and finds the client's address.
+//! 2. [`Rulebook::route`] finds the route of a request's [`Head`].
+//! 3. [`Rulebook::claims`] reads its [`Attributes`], and makes a [`Claim`] on each limit.
+//! 4. [`Decision::ask`] puts the claims to the limiter.
+//! 5. A [`Responder`] tells the client of the decision, and a [`Record`] tells the operator.
+//! 6. The [`Reservation`] of an admitted request is settled by its response.
+
+mod attributes;
+mod client_address;
+mod decision;
+mod header_filter;
+mod key;
+mod limit;
+mod lookup;
+mod members;
+mod quota;
+mod record;
+mod recorder;
+mod redaction;
+mod rejection;
+mod reply;
+mod reply_format;
+mod reservation;
+mod responder;
+mod rulebook;
+
+pub use attributes::{Attributes, Head};
+pub use client_address::{X_FORWARDED_FOR, client_address};
+pub use decision::{Action, ClaimResult, Decision};
+pub use header_filter::{Arrival, HeaderFilter};
+pub use limit::{Claim, Claims, Client, CompiledLimit, Plan, Treatment};
+pub use lookup::LookupError;
+pub use members::Networks;
+pub use record::Record;
+pub use recorder::{Recorder, Sinks};
+pub use rejection::Rejection;
+pub use reply::Reply;
+pub use reply_format::ReplyFormat;
+pub use reservation::Reservation;
+pub use responder::Responder;
+pub use rulebook::{Routed, Rulebook};

@@ -1,0 +1,159 @@
+//! What the operator learns of a request: its metrics and its line in the access log.
+
+use std::fmt::Display;
+use std::rc::Rc;
+use std::time::Instant;
+
+use super::attributes::Attributes;
+use super::decision::{ClaimResult, Decision};
+use super::recorder::Recorder;
+use crate::clock::duration;
+use crate::limit::{self, Verdict};
+use crate::telemetry::access_log::Line;
+use crate::telemetry::{Outcome, RefusedClient};
+
+/// nginx's status for a client that left before its answer.
+const CLIENT_LEFT: u16 = 499;
+
+/// It reports when dropped, so a request that is abandoned half-way is counted too.
+pub struct Record {
+    recorder: Rc<Recorder>,
+    pub arrived: Instant,
+    /// `None` with the access log off.
+    pub line: Option<Line>,
+    route: Option<usize>,
+    status: u16,
+    outcome: Outcome,
+}
+
+impl Record {
+    pub fn begin(recorder: Rc<Recorder>) -> Self {
+        let arrived = Instant::now();
+        let line = recorder.rulebook.config().access_log.is_some().then(|| recorder.sinks.log.begin(arrived));
+        Self { recorder, arrived, line, route: None, status: CLIENT_LEFT, outcome: Outcome::Error }
+    }
+
+    pub fn routed(&mut self, route: Option<usize>, request: &Attributes) {
+        self.route = route;
+        let Some(line) = &mut self.line else { return };
+        let redaction = &self.recorder.rulebook.redaction;
+        line.address("ip", request.head.address);
+        line.text("method", request.head.method.as_str());
+        line.text("host", &redaction.host(request));
+        line.text("path", &redaction.path(request));
+        if let Some(route) = request.route {
+            line.text("route", &route.name);
+        }
+    }
+
+    pub fn decided(&mut self, decision: &Decision, request: &Attributes) {
+        self.count(decision, request);
+        if let Some(line) = &mut self.line {
+            log(line, decision, request);
+        }
+    }
+
+    pub fn failed(&mut self, why: &dyn Display) {
+        if let Some(line) = &mut self.line {
+            line.text("error", &why.to_string());
+        }
+    }
+
+    pub fn answered(&mut self, status: u16, outcome: Outcome) {
+        (self.status, self.outcome) = (status, outcome);
+    }
+
+    fn count(&self, decision: &Decision, request: &Attributes) {
+        let admitted = decision.outcome() == limit::Outcome::Admitted;
+        let (mut delayed, mut shadow_refused) = (false, false);
+        for result in decision.results() {
+            let meter = self.recorder.limit_meter(result.claim.limit);
+            if result.reading.fell_back {
+                meter.fallbacks.increment();
+            }
+            match result.reading.verdict {
+                Verdict::Allowed if admitted => meter.allowed.increment(),
+                Verdict::Delayed if admitted => {
+                    meter.delayed.increment();
+                    delayed |= !result.limit.config.policy.shadow;
+                }
+                Verdict::Refused if decision.outcome() == limit::Outcome::Refused => {
+                    meter.refused.increment();
+                    self.count_refused_client(result, request);
+                }
+                Verdict::ShadowRefused => {
+                    meter.shadow_refused.increment();
+                    shadow_refused |= admitted;
+                    self.count_refused_client(result, request);
+                }
+                // Something else stopped the request, and this limit was not charged.
+                _ => {}
+            }
+        }
+        let on_route = || &self.recorder.route_meter(self.route).events;
+        if delayed {
+            on_route().delayed.increment();
+        }
+        if shadow_refused {
+            on_route().shadow_refused.increment();
+        }
+    }
+
+    fn count_refused_client(&self, ClaimResult { limit, claim, .. }: ClaimResult, request: &Attributes) {
+        let name = limit.config.name.as_str();
+        self.recorder.sinks.refusals.count(self.arrived, name, claim.client, || RefusedClient {
+            limit: name.into(),
+            client: claim.client,
+            key: limit.visible_key(request),
+            plan: limit.plans[claim.plan].name.clone(),
+            shadow: limit.config.policy.shadow,
+            refusals: 1,
+        });
+    }
+}
+
+/// Logs the client under every limit, and the verdict of the limit that mattered most.
+fn log(line: &mut Line, decision: &Decision, request: &Attributes) {
+    let tightest = decision.tightest();
+    let with = |verdict| decision.results().find(|result| result.reading.verdict == verdict);
+    let notable = tightest
+        .filter(|result| result.reading.refuses())
+        .or_else(|| with(Verdict::ShadowRefused))
+        .or_else(|| with(Verdict::Delayed))
+        .or(tightest)
+        .or_else(|| decision.results().next());
+    let Some(ClaimResult { limit, claim, reading }) = notable else { return };
+    let clients = decision.results().map(|each| (each.limit.config.name.as_str(), each.claim.client));
+    let verdict = match reading.verdict {
+        Verdict::Allowed => "allowed",
+        Verdict::Delayed => "delayed",
+        Verdict::Refused => "refused",
+        Verdict::ShadowRefused => "shadow_refused",
+    };
+    line.fingerprints("clients", clients);
+    line.text("limit", &limit.config.name);
+    line.word("decision", verdict);
+    line.fingerprint("client", claim.client);
+    if limit.config.reveal_keys
+        && let Some(key) = limit.visible_key(request)
+    {
+        line.text("key", &key);
+    }
+    if reading.verdict == Verdict::Delayed && !limit.config.policy.shadow {
+        line.millis("queued_ms", duration(reading.wait));
+    }
+}
+
+impl Drop for Record {
+    fn drop(&mut self) {
+        let (took, sinks) = (self.arrived.elapsed(), &self.recorder.sinks);
+        self.recorder.route_meter(self.route).count(self.status, self.outcome);
+        sinks.meter.time(took);
+        if let Some(line) = &mut self.line {
+            line.number("status", self.status.into());
+            line.word("outcome", self.outcome.as_str());
+            line.millis("duration_ms", took);
+            sinks.log.end(line);
+        }
+    }
+}

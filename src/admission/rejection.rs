@@ -1,0 +1,30 @@
+//! Why a request is turned away before any limit is asked.
+
+use http::StatusCode;
+
+use crate::config::KeyPart;
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum Rejection {
+    #[error("no route matches this request")]
+    NoRoute,
+    #[error("the path has a dot segment behind an encoded slash, a backslash or a parameter")]
+    HiddenDotSegment,
+    #[error("the request has two different values for {0}")]
+    AmbiguousKey(KeyPart),
+    #[error("the request has no {0}")]
+    MissingKey(KeyPart),
+    #[error("the request body is larger than {0} bytes")]
+    BodyTooLarge(u64),
+}
+
+impl Rejection {
+    pub fn status(&self) -> StatusCode {
+        match self {
+            Self::NoRoute => StatusCode::NOT_FOUND,
+            Self::HiddenDotSegment | Self::AmbiguousKey(_) => StatusCode::BAD_REQUEST,
+            Self::MissingKey(_) => StatusCode::UNAUTHORIZED,
+            Self::BodyTooLarge(_) => StatusCode::PAYLOAD_TOO_LARGE,
+        }
+    }
+}

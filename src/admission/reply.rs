@@ -1,0 +1,104 @@
+//! A response that is our own and not an upstream's, in plain HTTP.
+
+use bytes::Bytes;
+use http::header::{self, CACHE_CONTROL, CONTENT_TYPE, RETRY_AFTER};
+use http::{HeaderMap, HeaderValue, Response, StatusCode};
+
+use super::quota::number;
+use super::rejection::Rejection;
+use crate::clock::Micros;
+use crate::config::{KeyPart, Respond};
+use crate::problem;
+
+pub const fn text(value: &'static str) -> HeaderValue {
+    HeaderValue::from_static(value)
+}
+
+#[derive(Default)]
+pub struct Reply {
+    pub(super) response: Response<Bytes>,
+    /// How long the client should wait before it tries again.
+    wait_ms: Option<u64>,
+    /// It is a problem document, which has a gRPC form.
+    pub(super) is_problem: bool,
+}
+
+impl Reply {
+    pub fn reusing(mut headers: HeaderMap) -> Self {
+        let mut reply = Self::default();
+        headers.clear();
+        *reply.response.headers_mut() = headers;
+        reply
+    }
+
+    pub fn status(&self) -> StatusCode {
+        self.response.status()
+    }
+
+    pub fn rejection(mut self, why: &Rejection) -> Self {
+        if let Rejection::MissingKey(part) = why {
+            let scheme = if *part == KeyPart::Bearer { "Bearer" } else { "ApiKey" };
+            self.response.headers_mut().insert(header::WWW_AUTHENTICATE, text(scheme));
+        }
+        self.problem(why.status(), &why.to_string())
+    }
+
+    pub fn configured(mut self, respond: &Respond) -> Self {
+        *self.response.status_mut() = respond.status;
+        self.response.headers_mut().clone_from(&respond.headers);
+        *self.response.body_mut() = respond.body.clone();
+        self
+    }
+
+    /// A `respond` that stands in for the real answer for `wait`, so no cache may keep it.
+    pub fn substitute(self, respond: &Respond, wait: Micros) -> Self {
+        let mut reply = self.configured(respond);
+        let headers = reply.response.headers_mut();
+        headers.entry(CACHE_CONTROL).or_insert(text("no-store"));
+        match respond.status.as_u16() >= 400 && !headers.contains_key(RETRY_AFTER) {
+            true => reply.retry_after(wait),
+            false => reply,
+        }
+    }
+
+    pub fn problem(self, status: StatusCode, detail: &str) -> Self {
+        self.document(status, problem::document(status, detail))
+    }
+
+    pub(super) fn document(mut self, status: StatusCode, body: Bytes) -> Self {
+        *self.response.status_mut() = status;
+        *self.response.body_mut() = body;
+        problem::label(self.response.headers_mut());
+        self.is_problem = true;
+        self
+    }
+
+    pub fn retry_after(mut self, wait: Micros) -> Self {
+        let wait_ms = wait.max(1).unsigned_abs().div_ceil(1000);
+        self.response.headers_mut().insert(RETRY_AFTER, number(wait_ms.div_ceil(1000)));
+        self.wait_ms = Some(wait_ms);
+        self
+    }
+
+    /// Trailers-only: a gRPC client reads the status from the head, and expects no body.
+    pub(super) fn into_grpc(mut self) -> Response<Bytes> {
+        let (code, message) = match self.status().as_u16() {
+            400 => (3, "the request is malformed"),
+            408 | 504 => (4, "timed out"),
+            413 => (8, "the request is too large"),
+            429 => (8, "rate limit exceeded"),
+            404 => (12, "no route matches this call"),
+            401 => (16, "the call has no key"),
+            _ => (14, "the service is unavailable"),
+        };
+        let headers = self.response.headers_mut();
+        headers.insert(CONTENT_TYPE, text("application/grpc"));
+        headers.insert("grpc-status", number(code));
+        headers.insert("grpc-message", text(message));
+        if let Some(wait_ms) = self.wait_ms {
+            headers.insert("grpc-retry-pushback-ms", number(wait_ms));
+        }
+        *self.response.status_mut() = StatusCode::OK;
+        self.response.map(|_| Bytes::new())
+    }
+}

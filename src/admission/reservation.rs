@@ -1,0 +1,26 @@
+//! What an admitted request holds while it runs: slots, and charges that depend on its response.
+
+use super::limit::{Claim, CompiledLimit};
+use crate::limit::Charges;
+
+/// Dropping it frees its slots, and lets any charge that was not settled stand.
+#[derive(Default)]
+pub struct Reservation {
+    charges: Charges,
+    /// The limit of each claim. It is empty, and not allocated, if nothing is held.
+    limits: Box<[usize]>,
+}
+
+impl Reservation {
+    pub(super) fn new(charges: Charges, claims: &[Claim]) -> Self {
+        if charges.is_empty() {
+            return Self::default();
+        }
+        Self { charges, limits: claims.iter().map(|claim| claim.limit).collect() }
+    }
+
+    /// Gives back each charge whose limit does not count a response with `status`.
+    pub fn settle(&mut self, limits: &[CompiledLimit], status: u16) {
+        self.charges.decide(|claim| limits[self.limits[claim]].counts(status));
+    }
+}

@@ -1,0 +1,83 @@
+//! Tells a client of a decision: the reply that turns it away, and the quota headers.
+
+use std::sync::OnceLock;
+
+use bytes::Bytes;
+use http::{HeaderMap, StatusCode};
+use serde_json::json;
+use smallvec::SmallVec;
+
+use super::decision::{ClaimResult, Decision};
+use super::quota::Quota;
+use super::reply::Reply;
+use crate::clock::SECOND;
+use crate::config::{RateLimitHeaders, Target};
+use crate::limit::Outcome;
+
+/// Responses clone what it holds, so each worker has its own and shares no reference count.
+pub struct Responder {
+    style: RateLimitHeaders,
+    /// For each limit, made on first use.
+    texts: Vec<OnceLock<Texts>>,
+}
+
+struct Texts {
+    /// The body of a refusal by this limit alone.
+    refusal: Bytes,
+    /// One for each plan.
+    quotas: Vec<Quota>,
+}
+
+impl Responder {
+    pub fn new(style: RateLimitHeaders, limits: usize) -> Self {
+        Self { style, texts: (0..limits).map(|_| OnceLock::new()).collect() }
+    }
+
+    /// Fills in `reply` for a request that `decision` turns away.
+    pub fn turn_away(&self, decision: &Decision, reply: Reply) -> Reply {
+        let detail = match decision.outcome() {
+            Outcome::Unavailable => "the rate limit store is not answering",
+            Outcome::Busy => "too many rate limit checks are waiting",
+            Outcome::Admitted | Outcome::Refused => return self.refusal(decision, reply),
+        };
+        reply.problem(StatusCode::SERVICE_UNAVAILABLE, detail).retry_after(SECOND)
+    }
+
+    fn refusal(&self, decision: &Decision, reply: Reply) -> Reply {
+        let refusals: SmallVec<[_; 2]> = decision.refusals().collect();
+        let wait = refusals.iter().map(|refusal| refusal.reading.wait).max().unwrap_or_default();
+        let body = match (decision.on_limit(), &refusals[..]) {
+            (Some(Target::Respond(respond)), _) => return reply.substitute(respond, wait),
+            (_, [only]) => self.texts(only).refusal.clone(),
+            (_, several) => refusal_body(several.iter().map(|each| each.limit.config.name.as_str())),
+        };
+        reply.document(StatusCode::TOO_MANY_REQUESTS, body).retry_after(wait)
+    }
+
+    /// Adds the figures of the limit that is nearest to refusing, unless the store gave none.
+    pub fn write_quota(&self, decision: &Decision, headers: &mut HeaderMap) {
+        if matches!(decision.outcome(), Outcome::Admitted | Outcome::Refused)
+            && let Some(shown) = decision.tightest()
+        {
+            self.texts(&shown).quotas[shown.claim.plan].write(shown.reading, headers);
+        }
+    }
+
+    fn texts(&self, result: &ClaimResult) -> &Texts {
+        let (name, plans) = (&result.limit.config.name, &result.limit.plans);
+        self.texts[result.claim.limit].get_or_init(|| Texts {
+            refusal: refusal_body([name.as_str()]),
+            quotas: plans.iter().map(|plan| Quota::new(name, &plan.rule, self.style)).collect(),
+        })
+    }
+}
+
+fn refusal_body<'a>(limits: impl IntoIterator<Item = &'a str>) -> Bytes {
+    let problem = json!({
+        "type": "https://iana.org/assignments/http-problem-types#quota-exceeded",
+        "title": "Too Many Requests",
+        "status": 429,
+        "violated-policies": Vec::from_iter(limits),
+    });
+    format!("{problem}\n").into()
+}

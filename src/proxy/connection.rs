@@ -1,0 +1,28 @@
+//! What is the same for every request on a client's connection.
+
+use std::cell::OnceCell;
+use std::net::IpAddr;
+
+use http::HeaderValue;
+
+use crate::listen::Peer;
+use crate::upstream::ClientConnection;
+
+pub struct Connection {
+    pub peer: IpAddr,
+    pub tls: bool,
+    pub upstream: ClientConnection,
+    peer_text: OnceCell<HeaderValue>,
+}
+
+impl Connection {
+    pub fn new(peer: Peer) -> Self {
+        let upstream = ClientConnection::new(peer.address);
+        Self { peer: peer.address.to_canonical(), tls: peer.tls, upstream, peer_text: OnceCell::new() }
+    }
+
+    pub fn peer_text(&self) -> &HeaderValue {
+        let format = || HeaderValue::try_from(self.peer.to_string());
+        self.peer_text.get_or_init(|| format().expect("an address is a valid header value"))
+    }
+}
