@@ -2,9 +2,17 @@
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
+use std::net::IpAddr;
 
 use ipnet::IpNet;
 use parking_lot::Mutex;
+
+use crate::config::Clients;
+
+/// What to count `address` as. A trusted proxy speaks for many, and is not counted.
+pub fn chargeable(clients: &Clients, address: IpAddr) -> Option<IpNet> {
+    (!clients.trusts(address)).then(|| clients.network_of(address))
+}
 
 pub struct ByAddress(Mutex<BTreeMap<IpNet, usize>>);
 

@@ -42,7 +42,7 @@ pub fn any_spare() -> bool {
     spare() > 0
 }
 
-fn spare() -> usize {
+pub fn spare() -> usize {
     USABLE.load(Relaxed).saturating_sub(OPEN.load(Relaxed))
 }
 

@@ -3,4 +3,4 @@
 mod by_address;
 pub mod files;
 
-pub use by_address::Held;
+pub use by_address::{ByAddress, Held, chargeable};

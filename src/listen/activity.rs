@@ -5,6 +5,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::time::Duration;
 
 use tokio::time::Instant;
 
@@ -81,10 +82,16 @@ enum Awaiting {
     Reader,
 }
 
-#[derive(Default)]
-pub struct Patience(Option<(Awaiting, Instant)>);
+pub struct Patience {
+    idle_timeout: Duration,
+    waiting: Option<(Awaiting, Instant)>,
+}
 
 impl Patience {
+    pub fn new(idle_timeout: Duration) -> Self {
+        Self { idle_timeout, waiting: None }
+    }
+
     pub fn judge(&mut self, activity: &Activity, now: Instant) -> Verdict {
         let is_serving = activity.in_flight.get() > 0;
         let awaiting = match (is_serving, activity.awaiting_service.get()) {
@@ -94,16 +101,16 @@ impl Patience {
             (false, _) if activity.head_begun.get() => Awaiting::RestOfHead,
             (false, _) => Awaiting::Request,
         };
-        let waited = match self.0 {
+        let waited = match self.waiting {
             Some((before, since)) if before == awaiting && !activity.moved.get() => now - since,
             _ => {
                 activity.moved.set(false);
-                self.0 = Some((awaiting, now));
+                self.waiting = Some((awaiting, now));
                 return Verdict::Busy;
             }
         };
         match awaiting {
-            Awaiting::Request if waited >= limits::IDLE => Verdict::IdleTooLong,
+            Awaiting::Request if waited >= self.idle_timeout => Verdict::IdleTooLong,
             Awaiting::Request => Verdict::Resting,
             Awaiting::RestOfHead if waited >= limits::SLOW_HEAD => Verdict::SlowHead,
             Awaiting::Reader if waited >= limits::STALLED_READER => Verdict::StalledReader,
@@ -115,11 +122,11 @@ impl Patience {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use std::time::Duration;
 
     /// The second at which patience runs out, if it does within an hour.
     fn gives_up(each_second: impl Fn(&Activity, u64)) -> Option<(u64, Verdict)> {
-        let (activity, mut patience, start) = (Activity::default(), Patience::default(), Instant::now());
+        let (activity, mut patience, start) =
+            (Activity::default(), Patience::new(Duration::from_secs(75)), Instant::now());
         (0..3600).find_map(|second| {
             each_second(&activity, second);
             let verdict = patience.judge(&activity, start + Duration::from_secs(second));

@@ -9,14 +9,13 @@ use std::io;
 use std::net::IpAddr;
 use std::pin::{Pin, pin};
 use std::rc::Rc;
-use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
 use futures_util::FutureExt;
 use http::StatusCode;
 use hyper::server::conn::{http1, http2};
-use hyper_util::rt::tokio::{TokioIo, TokioLocalExecutor};
+use hyper_util::rt::tokio::TokioIo;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_util::either::Either;
@@ -26,7 +25,8 @@ use super::exchange::{Exchanges, Session};
 use super::gate::Ticket;
 use super::head::Refusal;
 use super::wire::{Stream, Wire};
-use super::{Handler, OnRefusal, Peer, Pulse, limits, proxy_protocol, socket};
+use super::{Handler, OnRefusal, Peer, Pulse, http2_stream, limits, proxy_protocol, socket};
+use crate::capacity::chargeable;
 use crate::capacity::files::OpenFile;
 use crate::outbox::{Side, Socket};
 
@@ -35,6 +35,7 @@ const SLOW_HEAD: Refusal = Refusal(StatusCode::REQUEST_TIMEOUT, "The request's h
 /// A connection that the gate let in, on its way to a worker.
 pub struct Arrival<S = TcpStream> {
     pub(super) socket: S,
+    pub(super) file: OpenFile,
     pub(super) address: IpAddr,
     /// Its listener's place in the gate's rules.
     pub(super) entrance: usize,
@@ -51,6 +52,7 @@ impl<S> Arrival<S> {
     pub fn convert<T>(self, convert: fn(S) -> io::Result<T>) -> io::Result<Arrival<T>> {
         Ok(Arrival {
             socket: convert(self.socket)?,
+            file: self.file,
             address: self.address,
             entrance: self.entrance,
             ticket: self.ticket,
@@ -70,10 +72,16 @@ pub async fn serve<H: Handler>(
         Err(cause) => return tracing::debug!(%cause, "a connection ended before its first request"),
     };
     let is_http2 = matches!(&stream, Either::Right(tls) if tls.get_ref().1.alpn_protocol() == Some(b"h2"));
-    let session = Rc::new(Session { activity: Arc::default(), pulse, on_refusal });
+    let rules = ticket.rules();
+    let session = Session::new(pulse, on_refusal, chargeable(&rules.clients, peer.address));
     let wire = Wire::new(stream, session.activity.clone(), ticket);
     let exchanges = Exchanges { handler: RefCell::new(handler_for(peer)), session: session.clone() };
-    let mut watch = Watch { session, patience: Patience::default() };
+    let mut watch = Watch {
+        session,
+        patience: Patience::new(rules.idle_timeout),
+        keeps_case: rules.preserve_header_case,
+    };
+    drop(rules);
     if is_http2 {
         return Box::pin(watch.serve_http2(wire, exchanges)).await;
     }
@@ -91,7 +99,7 @@ pub async fn serve<H: Handler>(
 
 /// Reads the PROXY header and completes TLS, where the listener has them.
 async fn greet(arrival: Arrival, on_refusal: &OnRefusal) -> io::Result<(Stream, Peer, Ticket)> {
-    let Arrival { mut socket, mut address, entrance, mut ticket } = arrival;
+    let Arrival { mut socket, file, mut address, entrance, mut ticket } = arrival;
     let rules = ticket.rules();
     let entrance = &rules.entrances[entrance];
     let tls = entrance.tls.is_some();
@@ -100,11 +108,13 @@ async fn greet(arrival: Arrival, on_refusal: &OnRefusal) -> io::Result<(Stream, 
             address = proxy_protocol::read(&mut socket).await?.unwrap_or(address);
             if let Err(refusal) = ticket.count_client(address) {
                 on_refusal(refusal.0);
-                socket::turn_away(socket, refusal, tls).await;
+                if !tls {
+                    socket::turn_away(socket, file, address, refusal);
+                }
                 return Err(io::Error::other(refusal.1));
             }
         }
-        let socket = Socket::new(socket, OpenFile::count(), Side::Client);
+        let socket = Socket::new(socket, file, Side::Client);
         Ok(match &entrance.tls {
             Some(acceptor) => Either::Right(Box::new(Box::pin(acceptor.accept(socket)).await?)),
             None => Either::Left(socket),
@@ -117,6 +127,7 @@ async fn greet(arrival: Arrival, on_refusal: &OnRefusal) -> io::Result<(Stream, 
 struct Watch {
     session: Rc<Session>,
     patience: Patience,
+    keeps_case: bool,
 }
 
 impl Watch {
@@ -163,6 +174,7 @@ impl Watch {
             .max_header_size(limits::HEAD_BYTES)
             .max_buf_size(limits::BUFFER_BYTES)
             .header_read_timeout(None)
+            .preserve_header_case(self.keeps_case)
             // The wire watches for a hang-up. hyper would allocate a read buffer each request to do so.
             .half_close(true)
             .serve_connection(TokioIo::new(wire), exchanges)
@@ -221,7 +233,7 @@ impl Watch {
     async fn serve_http2<H: Handler>(&mut self, wire: Wire, exchanges: Exchanges<H>) {
         self.session.activity.opaque.set(true);
         self.session.activity.head_begun.set(false);
-        let mut connection = http2::Builder::new(TokioLocalExecutor::new())
+        let mut connection = http2::Builder::new(http2_stream::Executor(self.session.clone()))
             .max_concurrent_streams(limits::HTTP2_STREAMS)
             .max_pending_accept_reset_streams(limits::HTTP2_EARLY_RESETS)
             .max_header_list_size(limits::HEAD_BYTES as u32)

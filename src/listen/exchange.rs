@@ -1,6 +1,7 @@
 //! One request and its response as the connection sees them: checked on the way in, and marked in
 //! the connection's [`Activity`] until the last byte is handed over.
 
+use std::cell::Cell;
 use std::convert::Infallible;
 use std::error::Error;
 use std::pin::Pin;
@@ -13,17 +14,25 @@ use http::header::{CONNECTION, TRANSFER_ENCODING};
 use http::{HeaderValue, Request, Response, StatusCode, Version};
 use http_body::{Body, Frame, SizeHint};
 use hyper::body::Incoming;
+use ipnet::IpNet;
 use pin_project_lite::pin_project;
 use tower::Service;
 
 use super::Pulse;
 use super::activity::Activity;
 use super::head::{self, Refusal};
+use super::limits;
+use crate::capacity::{ByAddress, Held};
 
 type BoxError = Box<dyn Error + Send + Sync>;
 
 const AMBIGUOUS: Refusal =
     Refusal(StatusCode::BAD_REQUEST, "The request has both Content-Length and Transfer-Encoding.");
+
+/// It has no body, which a client could refuse to read and so keep the stream.
+const TOO_MANY_STREAMS: Refusal = Refusal(StatusCode::TOO_MANY_REQUESTS, "");
+
+static STREAMS: ByAddress = ByAddress::new();
 
 /// A tower service that is always ready and always answers.
 pub trait Handler:
@@ -48,6 +57,17 @@ pub struct Session {
     pub activity: Arc<Activity>,
     pub pulse: Rc<Pulse>,
     pub on_refusal: OnRefusal,
+    /// Whether the request that was polled last waits for the service. If not, it waits for its client.
+    pub polled_awaits_service: Cell<Option<bool>>,
+    /// `None` for a trusted proxy.
+    client: Option<IpNet>,
+}
+
+impl Session {
+    pub fn new(pulse: Rc<Pulse>, on_refusal: OnRefusal, client: Option<IpNet>) -> Rc<Self> {
+        let (activity, polled_awaits_service) = Default::default();
+        Rc::new(Self { activity, pulse, on_refusal, polled_awaits_service, client })
+    }
 }
 
 /// The service that hyper calls.
@@ -67,11 +87,11 @@ impl<H: Handler> hyper::service::Service<Request<Incoming>> for Exchanges<H> {
         activity.had_body.set(has_body);
         activity.unframed.set(request.version() == Version::HTTP_10);
         let is_http1 = request.version() != Version::HTTP_2;
-        let turn = Some(Turn::begin(self.session.clone()));
+        let mut turn = Turn::begin(self.session.clone());
         let checked = if activity.ambiguous.get() && request.headers().contains_key(TRANSFER_ENCODING) {
             Err(AMBIGUOUS)
         } else {
-            head::normalize(&mut request, has_body)
+            turn.charge_stream().and_then(|()| head::normalize(&mut request, has_body))
         };
         let answer = match checked {
             Ok(()) => Answer::Handled { future: self.handler.borrow_mut().call(request) },
@@ -80,7 +100,7 @@ impl<H: Handler> hyper::service::Service<Request<Incoming>> for Exchanges<H> {
                 Answer::Refused { refusal }
             }
         };
-        Exchange { answer, turn, is_http1 }
+        Exchange { answer, turn: Some(turn), is_http1 }
     }
 }
 
@@ -88,21 +108,34 @@ impl<H: Handler> hyper::service::Service<Request<Incoming>> for Exchanges<H> {
 struct Turn {
     session: Rc<Session>,
     awaits_service: bool,
+    _stream: Option<Box<Held>>,
 }
 
 impl Turn {
     fn begin(session: Rc<Session>) -> Self {
         session.activity.in_flight.add(1);
         session.activity.head_begun.set(false);
-        let mut turn = Self { session, awaits_service: false };
+        let mut turn = Self { session, awaits_service: false, _stream: None };
         turn.await_service(true);
         turn
+    }
+
+    /// Counts the request against its address, if its connection has many in flight.
+    fn charge_stream(&mut self) -> Result<(), Refusal> {
+        if self.session.activity.in_flight.get() > limits::HTTP2_UNCOUNTED_STREAMS
+            && let Some(client) = self.session.client
+        {
+            let held = STREAMS.take(client, limits::HTTP2_STREAMS_PER_ADDRESS).ok_or(TOO_MANY_STREAMS)?;
+            self._stream = Some(Box::new(held));
+        }
+        Ok(())
     }
 
     fn await_service(&mut self, awaits: bool) {
         let activity = &self.session.activity;
         activity.awaiting_service.add(i32::from(awaits) - i32::from(self.awaits_service));
         self.awaits_service = awaits;
+        self.session.polled_awaits_service.set(Some(awaits));
         if !awaits {
             activity.moved.set(true);
         }

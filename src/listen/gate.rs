@@ -1,20 +1,18 @@
 //! Who may connect, how many at once, and to which worker they go.
 
-use std::collections::HashMap;
-use std::collections::hash_map::Entry;
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use http::StatusCode;
-use ipnet::IpNet;
-use parking_lot::Mutex;
 use tokio_rustls::TlsAcceptor;
 
 use super::head::Refusal;
 use super::tls;
+use crate::capacity::{ByAddress, Held, chargeable, files};
 use crate::config::{self, Clients, Config};
 
 const FULL: Refusal = Refusal(StatusCode::SERVICE_UNAVAILABLE, "The server has too many connections.");
@@ -22,12 +20,16 @@ const GREEDY: Refusal = Refusal(StatusCode::TOO_MANY_REQUESTS, "This address has
 const UNTRUSTED: Refusal =
     Refusal(StatusCode::FORBIDDEN, "This port takes the PROXY protocol, and only from trusted_proxies.");
 
+static CONNECTIONS: ByAddress = ByAddress::new();
+
 /// The part of the configuration that new connections meet.
 pub struct Rules {
     pub(super) entrances: Vec<Entrance>,
-    clients: Clients,
+    pub(super) clients: Clients,
     max_connections: Option<usize>,
     max_connections_per_ip: Option<usize>,
+    pub(super) idle_timeout: Duration,
+    pub(super) preserve_header_case: bool,
 }
 
 pub(super) struct Entrance {
@@ -50,6 +52,8 @@ impl Rules {
             clients: config.clients.clone(),
             max_connections: config.max_connections,
             max_connections_per_ip: config.max_connections_per_ip,
+            idle_timeout: config.idle_timeout,
+            preserve_header_case: config.preserve_header_case,
         })
     }
 }
@@ -57,14 +61,14 @@ impl Rules {
 pub struct Gate {
     rules: ArcSwap<Rules>,
     by_worker: Box<[AtomicUsize]>,
-    by_client: Mutex<HashMap<IpNet, usize>>,
 }
 
 /// Counts one connection until it is dropped.
 pub struct Ticket {
     gate: Arc<Gate>,
     pub worker: usize,
-    client: Option<IpNet>,
+    /// Against its address's share of the files, and against `max_connections_per_ip`.
+    charges: Option<(Held, Option<Held>)>,
 }
 
 impl Gate {
@@ -72,7 +76,6 @@ impl Gate {
         Arc::new(Self {
             rules: ArcSwap::from_pointee(rules),
             by_worker: (0..workers.max(1)).map(|_| AtomicUsize::new(0)).collect(),
-            by_client: Mutex::default(),
         })
     }
 
@@ -102,7 +105,7 @@ impl Gate {
         let workers = 0..self.by_worker.len();
         let worker = workers.min_by_key(|&it| self.by_worker[it].load(Relaxed)).unwrap_or(0);
         self.by_worker[worker].fetch_add(1, Relaxed);
-        let mut ticket = Ticket { gate: self.clone(), worker, client: None };
+        let mut ticket = Ticket { gate: self.clone(), worker, charges: None };
         ticket.count_client(peer)?;
         Ok(ticket)
     }
@@ -116,17 +119,12 @@ impl Ticket {
     /// Charges the connection to `address`, unless that is a proxy, which speaks for many.
     pub(super) fn count_client(&mut self, address: IpAddr) -> Result<(), Refusal> {
         let rules = self.gate.rules.load();
-        if let Some(most) = rules.max_connections_per_ip
-            && self.client.is_none()
-            && !rules.clients.trusts(address)
+        if self.charges.is_none()
+            && let Some(client) = chargeable(&rules.clients, address)
         {
-            let client = rules.clients.network_of(address);
-            let mut by_client = self.gate.by_client.lock();
-            if by_client.get(&client).copied().unwrap_or(0) >= most {
-                return Err(GREEDY);
-            }
-            *by_client.entry(client).or_default() += 1;
-            self.client = Some(client);
+            let within = |most| CONNECTIONS.take(client, most).ok_or(GREEDY);
+            let connection = rules.max_connections_per_ip.map(within).transpose()?;
+            self.charges = Some((files::charge(client).ok_or(GREEDY)?, connection));
         }
         Ok(())
     }
@@ -135,13 +133,5 @@ impl Ticket {
 impl Drop for Ticket {
     fn drop(&mut self) {
         self.gate.by_worker[self.worker].fetch_sub(1, Relaxed);
-        if let Some(client) = self.client
-            && let Entry::Occupied(mut count) = self.gate.by_client.lock().entry(client)
-        {
-            *count.get_mut() -= 1;
-            if *count.get() == 0 {
-                count.remove();
-            }
-        }
     }
 }

@@ -2,23 +2,34 @@
 //! version of HTTP they came in.
 
 use bytes::Bytes;
-use http::header::{COOKIE, HOST, RETRY_AFTER, TRANSFER_ENCODING};
+use http::header::{
+    ALLOW, CONTENT_LENGTH, COOKIE, Entry, HOST, MAX_FORWARDS, RETRY_AFTER, TRANSFER_ENCODING,
+};
 use http::uri::{Authority, PathAndQuery};
 use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode, Version};
 
 use super::limits;
 use crate::problem;
 
-/// An answer given before the service hears of the request.
+/// An answer given before the service hears of the request. With no detail, it has no body.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Refusal(pub StatusCode, pub &'static str);
 
 impl Refusal {
     pub fn response(self) -> Response<Bytes> {
-        let mut response = Response::new(problem::document(self.0, self.1));
+        let mut response = Response::new(Bytes::new());
         *response.status_mut() = self.0;
+        if !self.1.is_empty() {
+            *response.body_mut() = problem::document(self.0, self.1);
+            problem::label(response.headers_mut());
+        }
         let headers = response.headers_mut();
-        problem::label(headers);
+        if self.0 == StatusCode::METHOD_NOT_ALLOWED {
+            headers.insert(
+                ALLOW,
+                HeaderValue::from_static("GET, HEAD, POST, PUT, DELETE, OPTIONS, TRACE, PATCH"),
+            );
+        }
         if matches!(self.0, StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE) {
             headers.insert(RETRY_AFTER, 1.into());
         }
@@ -63,9 +74,50 @@ pub fn normalize<B>(request: &mut Request<B>, has_body: bool) -> Result<(), Refu
         }
     }
     if request.version() == Version::HTTP_2 {
+        trim_values(request.headers_mut());
         join_cookies(request.headers_mut());
+        settle_length(request, has_body);
     }
-    settle_host(request)
+    settle_host(request)?;
+    count_hop(request)
+}
+
+/// `OPTIONS` and `TRACE` go only as far as `Max-Forwards` says (RFC 9110, section 7.6.2).
+fn count_hop<B>(request: &mut Request<B>) -> Result<(), Refusal> {
+    let as_last_hop = match *request.method() {
+        Method::OPTIONS => Refusal(StatusCode::OK, ""),
+        // An echo would show a script the cookies and credentials that its browser added.
+        Method::TRACE => Refusal(StatusCode::NOT_IMPLEMENTED, "The proxy does not answer TRACE itself."),
+        _ => return Ok(()),
+    };
+    let hops = request.headers().get(MAX_FORWARDS).and_then(|it| it.to_str().ok()?.parse::<u64>().ok());
+    if let Some(hops) = hops {
+        request.headers_mut().insert(MAX_FORWARDS, hops.checked_sub(1).ok_or(as_last_hop)?.into());
+    }
+    Ok(())
+}
+
+/// An HTTP/1 server would drop the spaces around a value, and so read another key than we did.
+fn trim_values(headers: &mut HeaderMap) {
+    for value in headers.values_mut() {
+        let trimmed = value.as_bytes().trim_ascii();
+        if trimmed.len() < value.len()
+            && let Ok(trimmed) = HeaderValue::from_bytes(trimmed)
+        {
+            *value = trimmed;
+        }
+    }
+}
+
+/// HTTP/1 servers want the length once, and some want it even for an empty `POST`, which HTTP/2
+/// marks by ending the stream. The h2 crate has already refused lengths that differ.
+fn settle_length<B>(request: &mut Request<B>, has_body: bool) {
+    let expects_body = matches!(*request.method(), Method::POST | Method::PUT | Method::PATCH);
+    match request.headers_mut().entry(CONTENT_LENGTH) {
+        Entry::Occupied(mut lengths) => _ = lengths.insert(lengths.get().clone()),
+        Entry::Vacant(length) if expects_body && !has_body => _ = length.insert(0.into()),
+        Entry::Vacant(_) => {}
+    }
 }
 
 fn settle_host<B>(request: &mut Request<B>) -> Result<(), Refusal> {

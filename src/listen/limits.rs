@@ -11,6 +11,10 @@ pub const TARGET_BYTES: usize = 16 * 1024;
 pub const BUFFER_BYTES: usize = 256 * 1024;
 
 pub const HTTP2_STREAMS: u32 = 256;
+/// Streams in flight from one address, not counting the first few on each of its connections.
+/// They cost a client almost nothing, and us a task and perhaps an upstream connection each.
+pub const HTTP2_STREAMS_PER_ADDRESS: usize = 2048;
+pub const HTTP2_UNCOUNTED_STREAMS: u32 = 8;
 /// Streams that a client may reset before we have looked at them.
 pub const HTTP2_EARLY_RESETS: usize = HTTP2_STREAMS as usize;
 pub const HTTP2_STREAM_WINDOW: u32 = 256 * 1024;
@@ -21,8 +25,6 @@ pub const HANDSHAKE: Duration = Duration::from_secs(10);
 /// From a head's first byte to its last.
 pub const SLOW_HEAD: Duration = Duration::from_secs(10);
 pub const STALLED_READER: Duration = Duration::from_secs(60);
-/// Longer than the 60 s of common load balancers, so that they close first.
-pub const IDLE: Duration = Duration::from_secs(75);
 
 /// How long an unwanted upload is read and discarded so that its sender gets to read our answer.
 pub const LINGER: Duration = Duration::from_secs(30);

@@ -11,6 +11,7 @@ mod exchange;
 mod framing;
 mod gate;
 mod head;
+mod http2_stream;
 pub mod limits;
 mod proxy_protocol;
 mod pulse;

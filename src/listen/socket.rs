@@ -1,7 +1,7 @@
 //! A listening socket that outlives every error an accept can meet.
 
 use std::io::{self, ErrorKind};
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,13 +12,17 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::head::Refusal;
 use super::{Arrival, Gate, OnRefusal, wire};
+use crate::capacity::ByAddress;
+use crate::capacity::files::{self, OpenFile};
 
 /// The kernel lowers this to `net.core.somaxconn`.
 const BACKLOG: u32 = 65_535;
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(50);
 const WARN_EVERY: Duration = Duration::from_secs(10);
-/// Short, since a connection that is turned away counts against no limit.
+/// Short, since a connection that is being turned away still takes a file.
 const TURN_AWAY_WITHIN: Duration = Duration::from_millis(500);
+
+static BEING_TURNED_AWAY: ByAddress = ByAddress::new();
 
 pub struct Listener {
     socket: TcpListener,
@@ -50,22 +54,29 @@ impl Listener {
     /// The next connection that `gate` lets in by `entrance`, this listener's place in its rules.
     pub async fn accept(&mut self, gate: &Arc<Gate>, entrance: usize, on_refusal: &OnRefusal) -> Arrival {
         loop {
-            let (socket, address) = match self.socket.accept().await {
+            let accepted = match files::any_spare() {
+                true => self.socket.accept().await,
+                false => Err(io::Error::other("the limit on open files is nearly reached")),
+            };
+            let (socket, address) = match accepted {
                 Ok((socket, peer)) => (socket, peer.ip().to_canonical()),
                 Err(error) if error.kind() == ErrorKind::ConnectionAborted => continue,
                 Err(error) => {
-                    // Out of descriptors, most likely. Clients wait in the backlog meanwhile.
+                    // Clients wait in the backlog meanwhile.
                     self.warn("cannot accept connections for now", &error);
                     sleep(PAUSE_AFTER_ERROR).await;
                     continue;
                 }
             };
+            let file = OpenFile::count();
             match gate.admit(entrance, address) {
-                Ok(ticket) => return Arrival { socket, address, entrance, ticket },
+                Ok(ticket) => return Arrival { socket, file, address, entrance, ticket },
                 Err(refusal) => {
                     on_refusal(refusal.0);
                     self.warn("turning connections away", &refusal.1);
-                    tokio::task::spawn_local(turn_away(socket, refusal, gate.is_tls(entrance)));
+                    if !gate.is_tls(entrance) {
+                        turn_away(socket, file, address, refusal);
+                    }
                 }
             }
         }
@@ -95,11 +106,13 @@ fn open(address: SocketAddr, only_v6: bool) -> io::Result<TcpListener> {
     socket.listen(BACKLOG)
 }
 
-/// Says why, unless that would take a TLS handshake.
-pub(super) async fn turn_away(mut socket: TcpStream, refusal: Refusal, tls: bool) {
-    if !tls {
+/// Says why a clear-text connection is refused, unless its address has many such already.
+pub(super) fn turn_away(mut socket: TcpStream, file: OpenFile, address: IpAddr, refusal: Refusal) {
+    let Some(held) = BEING_TURNED_AWAY.take(address.into(), files::spare() / 4) else { return };
+    tokio::task::spawn_local(async move {
         // Clients discard a response that comes before their request.
         let _ = timeout(TURN_AWAY_WITHIN, socket.peek(&mut [0])).await;
         let _ = timeout(TURN_AWAY_WITHIN, wire::linger(&mut socket, &refusal.to_http1())).await;
-    }
+        drop((file, held));
+    });
 }

@@ -80,7 +80,14 @@ impl Wire {
             let room = &mut (&mut self.unread).limit(self.look_ahead_left);
             match poll_read_buf(Pin::new(&mut self.stream), cx, room)? {
                 Poll::Ready(0) => return Err(io::ErrorKind::UnexpectedEof.into()),
-                Poll::Ready(read) => self.look_ahead_left -= read,
+                Poll::Ready(read) => {
+                    self.look_ahead_left -= read;
+                    let start = self.unread.len() - read;
+                    if let Some(repaired) = scan(&mut self.scanner, &self.activity, &self.unread[start..]) {
+                        self.unread.truncate(start);
+                        self.unread.extend_from_slice(&repaired);
+                    }
+                }
                 Poll::Pending => break,
             }
         }
@@ -98,6 +105,12 @@ impl Wire {
         self.activity.write_blocked.set(polled.is_pending());
         polled
     }
+}
+
+fn scan(scanner: &mut Scanner, activity: &Activity, piece: &[u8]) -> Option<Vec<u8>> {
+    let repaired = scanner.scan(piece);
+    activity.ambiguous.set(scanner.is_ambiguous());
+    repaired
 }
 
 /// Closing with input unread sends a reset, which can destroy a response that the client has not
@@ -133,12 +146,17 @@ impl AsyncRead for Wire {
         this.is_watched = polled.is_pending();
         ready!(polled);
         let (activity, read) = (&this.activity, &buffer.filled()[before..]);
-        if activity.in_flight.get() == 0 && !activity.opaque.get() && !read.is_empty() {
+        if activity.opaque.get() || read.is_empty() {
+            return Poll::Ready(Ok(()));
+        }
+        if activity.in_flight.get() == 0 {
             activity.head_begun.set(true);
             this.look_ahead_left = LOOK_AHEAD;
-            if this.scanner.finds_conflict(read) {
-                activity.ambiguous.set(true);
-            }
+        }
+        if let Some(repaired) = scan(&mut this.scanner, activity, read) {
+            this.unread = repaired[..].into();
+            buffer.set_filled(before);
+            return Pin::new(this).poll_read(cx, buffer);
         }
         Poll::Ready(Ok(()))
     }

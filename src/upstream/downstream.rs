@@ -14,11 +14,11 @@ use std::sync::Arc;
 
 use http::header::AUTHORIZATION;
 use http::{HeaderMap, StatusCode, Version};
-use ipnet::IpNet;
 
 use super::Upstream;
+use super::error::Error;
 use super::lane::Lane;
-use crate::capacity::Held;
+use crate::capacity::{Held, chargeable, files};
 use crate::config::Config;
 
 const CONNECTION_SCHEMES: [&[u8]; 4] = [b"ntlm", b"negotiate", b"nego2", b"kerberos"];
@@ -62,10 +62,10 @@ pub(super) fn signs_in_connection(headers: &HeaderMap) -> bool {
 }
 
 impl Downstream<'_> {
-    /// The address to charge for a socket. A trusted proxy speaks for many, and is not charged.
-    pub(super) fn network(&self) -> Option<IpNet> {
-        let clients = &self.config.clients;
-        (!clients.trusts(self.address)).then(|| clients.network_of(self.address))
+    /// Counts a socket against the client's share of the files.
+    pub(super) fn charge(&self) -> Result<Option<Held>, Error> {
+        let client = chargeable(&self.config.clients, self.address);
+        client.map(|client| files::charge(client).ok_or(Error::AtCapacity)).transpose()
     }
 
     fn has_one_user(&self, version: Version) -> bool {
@@ -91,10 +91,7 @@ impl Downstream<'_> {
         if status != StatusCode::UNAUTHORIZED && !self.has_one_user(version) {
             return;
         }
-        let charge = match self.network().map(crate::capacity::files::charge) {
-            Some(None) => return,
-            charge => charge.flatten(),
-        };
+        let Ok(charge) = self.charge() else { return };
         let mut pools = self.connection.private.borrow_mut();
         if pools.len() == MOST_PRIVATE_POOLS {
             pools.remove(0);

@@ -18,6 +18,8 @@ pub enum Error {
     Broken(hyper::Error),
     #[error("the server switched protocols unasked")]
     UnaskedUpgrade,
+    #[error("the server used a transfer coding other than chunked")]
+    UnaskedCoding,
     #[error("the server was silent for too long")]
     TimedOut,
     /// Hands the request back untouched, for a fallback.

@@ -6,15 +6,14 @@ use std::rc::Rc;
 use std::task::{Context, Poll};
 
 use futures_util::future::Either;
-use http::header::{CONTENT_LENGTH, HOST};
-use http::{Request, Response, Version};
-use http_body::Body;
+use http::header::HOST;
+use http::{Request, Response};
 use hyper::client::conn::TrySendError;
 
 use super::lane::Lease;
 use super::upload::RequestBody;
 use super::watchdog::Watchdog;
-use super::{Error, ResponseBody, http1, http2};
+use super::{Error, ResponseBody, framing, http1, http2};
 
 /// A connection that is ready for a request.
 pub enum Link {
@@ -63,6 +62,8 @@ impl Link {
         if !request.headers().contains_key(HOST) {
             request.headers_mut().insert(HOST, lane.endpoint.host());
         }
+        // They hold the case of the field names, which a second attempt needs too.
+        let extensions = request.extensions().clone();
         let mut head = pin!(match &mut self {
             Self::Http1(connection) => Either::Left(connection.send(request)),
             Self::Http2(connection, _) => {
@@ -79,16 +80,12 @@ impl Link {
         };
         match poll_fn(|cx| self.drive(cx, &mut await_head)).await {
             Ok(Ok(mut response)) => {
-                // An HTTP/1.0 server must not cost the client its keep-alive.
-                *response.version_mut() = Version::HTTP_11;
-                // A length sent beside chunks was not the one that framed the body.
-                if response.body().size_hint().exact().is_none() {
-                    response.headers_mut().remove(CONTENT_LENGTH);
-                }
+                framing::repair(&mut response).map_err(|error| fail(error, Delivery::Lost))?;
                 Ok(response.map(|body| ResponseBody::new(body, self, lane, upload)))
             }
             Ok(Err(mut failed)) => {
                 let delivery = self.take_back(request, &mut failed);
+                *request.extensions_mut() = extensions;
                 Err(fail(Error::Broken(failed.into_error()), delivery))
             }
             Err(silence) => {

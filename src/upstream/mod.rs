@@ -10,6 +10,7 @@ mod dial;
 mod downstream;
 mod endpoint;
 mod error;
+mod framing;
 mod http1;
 mod http2;
 mod lane;

@@ -21,7 +21,6 @@ use super::lane::{Lane, Lease};
 use super::link::{Delivery, Failure};
 use super::upload::{RequestBody, TrailerScreen, Upload};
 use super::{Error, ResponseBody, Upstream};
-use crate::capacity::files;
 use crate::config::Protocol;
 use crate::grpc;
 
@@ -137,11 +136,8 @@ impl Lanes {
             let is_crowded = Rc::strong_count(&lane) > CROWDED;
             // A stream on a shared HTTP/2 connection takes no file of its own.
             let takes_file = errand.protocol == Protocol::Http1 || is_private;
-            if takes_file
-                && (is_crowded || !lane.has_idle())
-                && let Some(network) = downstream.network()
-            {
-                lease.charge = Some(files::charge(network).ok_or(Error::AtCapacity)?);
+            if takes_file && (is_crowded || !lane.has_idle()) {
+                lease.charge = downstream.charge()?;
             }
             // After one stale connection, the others in the pool are likely to be stale too.
             let pooled = (errand.resends == 0).then(|| lane.reuse(errand.protocol, keeps_case)).flatten();

@@ -20,6 +20,9 @@ const MOST_KEPT: u64 = 128 * 1024;
 /// Each kept chunk may pin a whole read buffer.
 const MOST_KEPT_CHUNKS: usize = 32;
 const STALL_LIMIT: Duration = Duration::from_secs(60);
+/// In bytes a second, for a body of declared length. One without may be a stream of rare messages.
+const LEAST_RATE: f64 = 240.0;
+const LEAST_RATE_AFTER: Duration = Duration::from_secs(20);
 
 /// Drops the trailer fields that an upstream must not get.
 pub type TrailerScreen = Rc<dyn Fn(&mut HeaderMap)>;
@@ -38,7 +41,9 @@ struct Progress {
     keeps: bool,
     attempt: u32,
     moved: bool,
-    awaits_client: bool,
+    awaits_client_since: Option<Instant>,
+    /// The earlier waits for the client. Time that the server took does not count against it.
+    waited: Duration,
     /// When the client last sent something. `None` if nobody asked, or if its body failed.
     heard_at: Option<Instant>,
     fault: Option<Error>,
@@ -67,7 +72,8 @@ impl Upload {
             keeps,
             attempt: 0,
             moved: false,
-            awaits_client: false,
+            awaits_client_since: None,
+            waited: Duration::ZERO,
             heard_at: None,
             fault: None,
         }))))
@@ -80,7 +86,7 @@ impl Upload {
             let mut progress = shared.borrow_mut();
             progress.kept.as_ref()?;
             progress.attempt += 1;
-            progress.awaits_client = false;
+            progress.awaits_client_since = None;
             body.attempt = progress.attempt;
             body.upload = self.clone();
         }
@@ -99,7 +105,7 @@ impl Upload {
     pub fn servers_turn_since(&self, start: Instant) -> Option<Instant> {
         let Some(shared) = &self.0 else { return Some(start) };
         let progress = shared.borrow();
-        progress.heard_at.filter(|_| !progress.awaits_client)
+        progress.heard_at.filter(|_| progress.awaits_client_since.is_none())
     }
 
     /// `error`, unless the client's body is what really went wrong.
@@ -122,8 +128,10 @@ impl Upload {
             if std::mem::take(&mut progress.moved) {
                 watchdog.feed();
             }
-            if progress.awaits_client && !answered {
-                ready!(watchdog.poll_silence(cx, STALL_LIMIT.max(timeout)));
+            if !answered && let Some(since) = progress.awaits_client_since {
+                if !progress.is_too_slow(progress.waited + since.elapsed()) {
+                    ready!(watchdog.poll_silence(cx, STALL_LIMIT.max(timeout)));
+                }
                 return Poll::Ready(Error::BodyStalled);
             }
         }
@@ -132,10 +140,19 @@ impl Upload {
 }
 
 impl Progress {
+    fn is_too_slow(&self, waited: Duration) -> bool {
+        waited >= LEAST_RATE_AFTER
+            && self.source.size_hint().exact().is_some()
+            && (self.received as f64) < LEAST_RATE * waited.as_secs_f64()
+    }
+
     fn poll_source(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Error>>> {
         let polled = Pin::new(&mut self.source).poll_frame(cx);
-        self.awaits_client = polled.is_pending();
-        let frame = ready!(polled);
+        let Poll::Ready(frame) = polled else {
+            self.awaits_client_since.get_or_insert_with(Instant::now);
+            return Poll::Pending;
+        };
+        self.waited += self.awaits_client_since.take().map_or(Duration::ZERO, |since| since.elapsed());
         self.moved = true;
         self.heard_at = self.heard_at.map(|_| Instant::now());
         let mut frame = match frame {
@@ -217,42 +234,55 @@ mod tests {
     use std::future::{pending, poll_fn};
 
     use http::{Request, Response};
-    use http_body_util::BodyExt;
     use hyper::server::conn::http1;
     use hyper::service::service_fn;
     use hyper_util::rt::TokioIo;
-    use tokio::io::{AsyncWriteExt, DuplexStream};
+    use tokio::io::AsyncWriteExt;
     use tokio::sync::mpsc;
+    use tokio::time::{sleep, timeout};
 
     use super::*;
 
-    /// The body of a request that has sent one byte of two, and its client's connection.
-    async fn half_sent() -> (Incoming, DuplexStream) {
+    /// The second at which an upload is given up, if its client sends `each_second` after `head`.
+    async fn given_up(head: &str, each_second: Vec<u8>) -> Option<u64> {
         let (mut client, server) = tokio::io::duplex(1024);
-        client.write_all(b"PUT / HTTP/1.1\r\nContent-Length: 2\r\n\r\na").await.unwrap();
+        client.write_all(format!("PUT / HTTP/1.1\r\n{head}").as_bytes()).await.unwrap();
         let (hand_over, mut bodies) = mpsc::unbounded_channel();
         let service = service_fn(move |request: Request<Incoming>| {
             hand_over.send(request.into_body()).unwrap();
             pending::<Result<Response<String>, Infallible>>()
         });
         tokio::spawn(http1::Builder::new().serve_connection(TokioIo::new(server), service));
-        (bodies.recv().await.unwrap(), client)
+        tokio::spawn(async move {
+            while client.write_all(&each_second).await.is_ok() {
+                sleep(Duration::from_secs(1)).await;
+            }
+        });
+        let screen: TrailerScreen = Rc::new(|_| {});
+        let upload = Upload::new(bodies.recv().await.unwrap(), None, &screen, false);
+        let (mut body, limit) = (upload.rewind().unwrap(), Duration::from_secs(2));
+        // A server that is slow to read costs the client nothing.
+        sleep(Duration::from_secs(100)).await;
+        let (mut watchdog, started) = (Watchdog::new(limit), Instant::now());
+        let error = poll_fn(|cx| {
+            while Pin::new(&mut body).poll_frame(cx).is_ready() {}
+            upload.poll_silence(cx, &mut watchdog, limit, false)
+        });
+        assert!(matches!(timeout(Duration::from_secs(300), error).await.ok()?, Error::BodyStalled));
+        Some(started.elapsed().as_secs())
     }
 
     #[tokio::test(start_paused = true)]
-    async fn a_body_that_stalls_gets_a_minute_and_is_not_blamed_on_the_server() {
-        let (source, _client) = half_sent().await;
-        let screen: TrailerScreen = Rc::new(|_| {});
-        let (upload, timeout) = (Upload::new(source, None, &screen, false), Duration::from_secs(2));
-        let mut body = upload.rewind().unwrap();
-        body.frame().await.unwrap().unwrap();
+    async fn a_body_of_unknown_length_may_trickle_but_not_stall_for_a_minute() {
+        let head = "Transfer-Encoding: chunked\r\n\r\n";
+        assert_eq!(given_up(head, Vec::new()).await, Some(60));
+        assert_eq!(given_up(head, b"1\r\na\r\n".into()).await, None);
+    }
 
-        let (mut watchdog, started) = (Watchdog::new(timeout), Instant::now());
-        let error = poll_fn(|cx| {
-            assert!(Pin::new(&mut body).poll_frame(cx).is_pending());
-            upload.poll_silence(cx, &mut watchdog, timeout, false)
-        });
-        assert!(matches!(error.await, Error::BodyStalled));
-        assert_eq!(started.elapsed().as_secs(), 60);
+    #[tokio::test(start_paused = true)]
+    async fn a_body_of_declared_length_must_keep_the_least_rate() {
+        let head = "Content-Length: 1000000\r\n\r\n";
+        assert_eq!(given_up(head, vec![0; 100]).await, Some(20));
+        assert_eq!(given_up(head, vec![0; 250]).await, None);
     }
 }

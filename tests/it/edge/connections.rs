@@ -2,8 +2,6 @@
 
 use std::process::Command;
 
-use rustix::process::{Resource, Rlimit, prlimit};
-
 use super::{GET, echo_behind_proxy, forwarding_to};
 use crate::support::{Proxy, Raw, eventually};
 
@@ -81,20 +79,10 @@ async fn the_proxy_protocol_is_required_and_only_from_trusted_peers() {
 }
 
 #[tokio::test]
-async fn running_out_of_descriptors_only_delays_new_connections() {
-    let proxy = Proxy::start("routes: [{path: /, respond: {status: 200}}]").await;
-    let (mut early, _) = served(&proxy, "").await;
-    let limit = Rlimit { current: Some(64), maximum: Some(64) };
-    prlimit(Some(proxy.pid()), Resource::Nofile, limit).unwrap();
-    let mut crowd = Vec::new();
-    for _ in 0..80 {
-        crowd.push(Raw::connect(proxy.address).await);
-    }
-    eventually("accepting stalls", async || proxy.log().contains("cannot accept")).await;
-    assert_eq!(early.send(GET).await.status().await, Some(200));
-    let mut last = crowd.pop().unwrap();
-    drop(crowd);
-    assert_eq!(last.send(GET).await.status().await, Some(200));
+async fn an_idle_connection_closes_after_idle_timeout() {
+    let (_echo, proxy) = echo_behind_proxy("idle_timeout: 1s").await;
+    let (mut client, status) = served(&proxy, "").await;
+    assert_eq!((status, client.until_closed().await.as_str()), (Some(200), ""));
 }
 
 #[tokio::test]

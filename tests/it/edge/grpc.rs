@@ -11,7 +11,7 @@ use tonic::codec::{Codec, DecodeBuf, Decoder, EncodeBuf, Encoder};
 use tonic::transport::Endpoint;
 use tonic::{Code, Request, Response, Status, Streaming};
 
-use super::{Puppet, speaking_http2_to};
+use super::{Puppet, forwarding_to, speaking_http2_to};
 use crate::support::Proxy;
 
 struct Text;
@@ -50,8 +50,8 @@ impl Decoder for Text {
     }
 }
 
-/// Serves `/t.T/Shout`, which answers each message in capitals and fails on an empty one.
-async fn shouting_behind_proxy() -> Proxy {
+/// Serves `/t.T/Shout`, which answers each message in capitals and fails on an empty one or on `crash`.
+async fn shouting_server() -> String {
     let Puppet { listener, url } = Puppet::start().await;
     let service = service_fn(async |request: http::Request<_>| {
         if request.uri().path() != "/t.T/Shout" {
@@ -60,6 +60,7 @@ async fn shouting_behind_proxy() -> Proxy {
         let shout = tower::service_fn(async |request: Request<Streaming<String>>| {
             Ok(Response::new(request.into_inner().map(|text| match text?.as_str() {
                 "" => Err(Status::invalid_argument("speak up")),
+                "crash" => Err(Status::unavailable("crashed")),
                 text => Ok(text.to_uppercase()),
             })))
         });
@@ -70,7 +71,11 @@ async fn shouting_behind_proxy() -> Proxy {
         let builder = hyper::server::conn::http2::Builder::new(TokioExecutor::new());
         builder.serve_connection(socket, service).await
     });
-    speaking_http2_to(&url).await
+    url
+}
+
+async fn shouting_behind_proxy() -> Proxy {
+    speaking_http2_to(&shouting_server().await).await
 }
 
 async fn client(proxy: &Proxy) -> tonic::client::Grpc<tonic::transport::Channel> {
@@ -110,4 +115,23 @@ async fn a_stream_flows_both_ways_and_ends_with_its_trailers() {
     }
     say.send(String::new()).unwrap();
     assert_eq!(heard.message().await.unwrap_err().message(), "speak up");
+}
+
+#[tokio::test]
+async fn the_breaker_counts_a_servers_failure_in_the_head_or_in_trailers() {
+    let breaker = "{error_count: 1, min_requests: 1, window: 1min, open_for: 1min}";
+    let upstream =
+        format!("{{servers: {}, protocol: http2, circuit_breaker: {breaker}}}", shouting_server().await);
+    let proxy = Proxy::start(&forwarding_to(&upstream, "workers: 1")).await;
+    let is_open = async || proxy.metric("tidegate_upstream_breaker_open", &[]).await == 1.0;
+    for last_word in ["", "", "crash"] {
+        let (say, mut heard) = converse(&proxy).await;
+        say.send("hi".into()).unwrap();
+        heard.message().await.unwrap();
+        say.send(last_word.into()).unwrap();
+        heard.message().await.unwrap_err();
+    }
+    assert!(!is_open().await, "the client's mistakes do not count");
+    assert_eq!(call(&proxy, "/t.T/Whisper").await.unwrap_err().code(), Code::Unimplemented);
+    assert!(is_open().await);
 }

@@ -9,7 +9,9 @@ mod http2;
 mod http2_limits;
 mod refusals;
 mod reload;
+mod repairs;
 mod shutdown;
+mod sign_in;
 mod tls;
 mod tunnels;
 

@@ -36,6 +36,30 @@ async fn an_ambiguous_or_oversized_request_is_refused_and_never_forwarded() {
 }
 
 #[tokio::test]
+async fn an_ambiguous_request_is_refused_even_when_pipelined() {
+    let (echo, proxy) = echo_behind_proxy("").await;
+    let mut client = Raw::connect(proxy.address).await;
+    client.send("GET /?hold HTTP/1.1\r\nHost: a\r\n\r\n").await;
+    echo.await_requests(1).await;
+    client
+        .send(
+            "POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 5\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n\r\n",
+        )
+        .await;
+    echo.release();
+    assert_eq!([client.status().await, client.status().await], [Some(200), Some(400)]);
+    assert_eq!(echo.seen(), ["/?hold"]);
+}
+
+#[tokio::test]
+async fn the_refusal_of_connect_says_what_is_allowed() {
+    let (_echo, proxy) = echo_behind_proxy("").await;
+    let mut client = Raw::connect(proxy.address).await;
+    let head = client.send("CONNECT a:443 HTTP/1.1\r\nHost: a\r\n\r\n").await.until("\r\n\r\n").await;
+    assert!(head.contains("allow: GET, HEAD, POST"), "{head}");
+}
+
+#[tokio::test]
 async fn a_large_but_real_request_passes() {
     let (_echo, proxy) = echo_behind_proxy("").await;
     let call = proxy.get(&format!("/?q={}", "x".repeat(16_000)));
