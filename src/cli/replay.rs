@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 
-use anyhow::Context;
+use anyhow::{Context, bail};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::ConfigFile;
@@ -41,6 +41,11 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     let report = replay(config, logs, args.host.as_deref().unwrap_or_default())?;
     progress.finish_and_clear();
 
+    match &report.warnings[..] {
+        [] if report.requests == 0 => bail!("no request was read: the logs are empty"),
+        causes if report.requests == 0 => bail!("no request was read: {}", causes.join("; ")),
+        _ => {}
+    }
     for warning in &report.warnings {
         super::diagnose(format_args!("warning: {warning}"));
     }

@@ -1,8 +1,10 @@
 //! Figures for each client of one limit, in bounded memory however many clients there are.
 //!
-//! A full table drops its lighter half, so the clients that matter stay exact.
+//! A table that simply forgot clients would count them again when they came back. So a full table
+//! keeps a sample, chosen by fingerprint, in which a client stays for good. Counts and percentiles
+//! come from the sample. Of the other clients it keeps the heaviest, for the peak and the top list.
 
-use std::collections::BTreeMap;
+use std::collections::hash_map::Entry;
 
 use foldhash::HashMap;
 
@@ -14,9 +16,8 @@ use crate::fingerprint::Fingerprint;
 pub struct Demand {
     window: Micros,
     capacity: usize,
-    clients: HashMap<Fingerprint, Usage>,
-    /// How many of the clients that have left the table had each peak.
-    peaks: BTreeMap<u64, u64>,
+    clients: Table<Usage>,
+    peak: u64,
 }
 
 #[derive(Default)]
@@ -28,89 +29,101 @@ struct Usage {
 
 impl Demand {
     pub fn new(window: Micros, capacity: usize) -> Self {
-        Self { window, capacity, clients: HashMap::default(), peaks: BTreeMap::new() }
+        Self { window, capacity, clients: Table::default(), peak: 0 }
     }
 
     pub fn add(&mut self, client: Fingerprint, cost: u64, now: Micros) {
-        if self.clients.len() >= self.capacity {
-            let weight =
-                |usage: &Usage| (if usage.window_end > now { usage.in_window } else { 0 }, usage.peak);
-            for usage in take_lighter_half(&mut self.clients, weight) {
-                *self.peaks.entry(usage.peak).or_default() += 1;
-            }
-        }
-        let usage = self.clients.entry(client).or_default();
+        let weight = |usage: &Usage| if usage.window_end > now { usage.in_window } else { 0 };
+        let usage = self.clients.entry(client, self.capacity, weight).or_default();
         if usage.window_end <= now {
             (usage.window_end, usage.in_window) = (now + self.window, 0);
         }
         usage.in_window = usage.in_window.saturating_add(cost);
         usage.peak = usage.peak.max(usage.in_window);
+        self.peak = self.peak.max(usage.peak);
     }
 
-    pub fn into_rates(mut self) -> Option<ClientRates> {
-        let approximate = !self.peaks.is_empty();
-        for usage in self.clients.values() {
-            *self.peaks.entry(usage.peak).or_default() += 1;
-        }
-        let clients: u64 = self.peaks.values().sum();
-        let percentile = |percent: u64| {
-            let mut seen = 0;
-            self.peaks.iter().find_map(|(&peak, count)| {
-                seen += count;
-                (seen * 100 >= clients * percent).then_some(peak)
-            })
-        };
+    pub fn into_rates(self) -> Option<ClientRates> {
+        let mut peaks: Vec<_> = self.clients.sample.values().map(|usage| usage.peak).collect();
+        peaks.sort_unstable();
+        let percentile =
+            |percent: usize| peaks.get((peaks.len() * percent).div_ceil(100).checked_sub(1)?).copied();
         Some(ClientRates {
             window_seconds: crate::clock::duration(self.window).as_secs_f64(),
-            clients,
+            clients: self.clients.count(),
             p50: percentile(50)?,
             p99: percentile(99)?,
-            peak: percentile(100)?,
-            approximate,
+            peak: self.peak,
+            approximate: self.clients.halvings > 0,
         })
     }
 }
 
 /// Who was refused, and how often.
 #[derive(Default)]
-pub struct Refusals {
-    clients: HashMap<Fingerprint, RefusedClient>,
-    dropped: u64,
-}
+pub struct Refusals(Table<RefusedClient>);
 
 impl Refusals {
     pub fn add(&mut self, client: Fingerprint, capacity: usize, describe: impl FnOnce() -> RefusedClient) {
-        if self.clients.len() >= capacity {
-            self.dropped += take_lighter_half(&mut self.clients, |client| client.refused).count() as u64;
-        }
-        self.clients.entry(client).or_insert_with(describe).refused += 1;
+        self.0.entry(client, capacity, |client| client.refused).or_insert_with(describe).refused += 1;
     }
 
-    /// A client that was dropped and refused again is counted twice.
     pub fn is_approximate(&self) -> bool {
-        self.dropped > 0
+        self.0.halvings > 0
     }
 
     pub fn client_count(&self) -> u64 {
-        self.dropped + self.clients.len() as u64
+        self.0.count()
     }
 
     pub fn most(self, count: usize) -> Vec<RefusedClient> {
-        let mut clients: Vec<_> = self.clients.into_values().collect();
+        let mut clients: Vec<_> = self.0.sample.into_values().chain(self.0.heaviest.into_values()).collect();
         clients.sort_unstable_by(|a, b| (b.refused, &a.fingerprint).cmp(&(a.refused, &b.fingerprint)));
         clients.truncate(count);
         clients
     }
 }
 
-/// Fingerprints break ties, so that every run gives the same report.
-fn take_lighter_half<T, W: Ord + Copy>(
-    table: &mut HashMap<Fingerprint, T>,
-    weight: impl Fn(&T) -> W,
-) -> impl Iterator<Item = T> {
-    let mut weights: Vec<_> = table.iter().map(|(client, value)| (weight(value), *client)).collect();
-    let median = *weights.select_nth_unstable(table.len() / 2).1;
-    table.extract_if(move |client, value| (weight(value), *client) < median).map(|(_, value)| value)
+struct Table<T> {
+    /// Every client whose fingerprint starts with `halvings` zero bits.
+    sample: HashMap<Fingerprint, T>,
+    halvings: u32,
+    /// Of the clients outside the sample.
+    heaviest: HashMap<Fingerprint, T>,
+}
+
+impl<T> Default for Table<T> {
+    fn default() -> Self {
+        Self { sample: HashMap::default(), halvings: 0, heaviest: HashMap::default() }
+    }
+}
+
+impl<T> Table<T> {
+    /// The sample holds up to `capacity` clients, and the heaviest half as many.
+    fn entry(
+        &mut self,
+        client: Fingerprint,
+        capacity: usize,
+        weight: impl Fn(&T) -> u64,
+    ) -> Entry<'_, Fingerprint, T> {
+        let is_sampled = |client: &Fingerprint, halvings| client.bits().leading_zeros() >= halvings;
+        if self.sample.len() >= capacity {
+            self.halvings += 1;
+            self.heaviest.extend(self.sample.extract_if(|client, _| !is_sampled(client, self.halvings)));
+        }
+        if self.heaviest.len() >= capacity / 2 {
+            // Fingerprints break ties, so that every run gives the same report.
+            let rank = |client: &Fingerprint, value: &T| (weight(value), *client);
+            let mut ranks: Vec<_> = self.heaviest.iter().map(|(client, value)| rank(client, value)).collect();
+            let lightest_kept = *ranks.select_nth_unstable(self.heaviest.len() - capacity / 4).1;
+            self.heaviest.retain(|client, value| rank(client, value) >= lightest_kept);
+        }
+        if is_sampled(&client, self.halvings) { &mut self.sample } else { &mut self.heaviest }.entry(client)
+    }
+
+    fn count(&self) -> u64 {
+        (self.sample.len() as u64).saturating_mul(2_u64.saturating_pow(self.halvings))
+    }
 }
 
 #[cfg(test)]
@@ -118,14 +131,15 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_flood_of_light_clients_neither_grows_the_table_nor_hides_a_heavy_one() {
-        let mut demand = Demand::new(1_000_000, 64);
-        for moment in 0..5000_i64 {
+    fn clients_that_return_to_a_full_table_are_counted_once_and_hide_no_heavy_one() {
+        let mut demand = Demand::new(1_000_000, 1024);
+        for moment in 0..30_000_i64 {
             demand.add(Fingerprint::of("heavy"), 2, moment);
-            demand.add(Fingerprint::of(moment.to_le_bytes()), 1, moment);
-            assert!(demand.clients.len() <= 64);
+            demand.add(Fingerprint::of((moment % 10_000).to_le_bytes()), 1, moment);
+            assert!(demand.clients.sample.len() <= 1024 && demand.clients.heaviest.len() <= 512);
         }
         let rates = demand.into_rates().unwrap();
-        assert_eq!((rates.clients, rates.p99, rates.peak, rates.approximate), (5001, 1, 10_000, true));
+        assert!((9000..11_000).contains(&rates.clients), "{}", rates.clients);
+        assert_eq!((rates.p50, rates.p99, rates.peak, rates.approximate), (3, 3, 60_000, true));
     }
 }

@@ -2,13 +2,14 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use http::Method;
 use jiff::Timestamp;
 use memchr::{memchr, memchr_iter, memchr2, memrchr};
 
 use crate::clock::Micros;
+use crate::config::Clients;
 use crate::telemetry::access_log::Entry;
 
 pub struct Request<'a> {
@@ -32,14 +33,18 @@ pub enum Rest<'a> {
     Fingerprints(BTreeMap<Cow<'a, str>, &'a str>),
 }
 
-/// Remembers the last time stamp, which a busy log repeats many times.
-#[derive(Default)]
-pub struct Parser {
+pub struct Parser<'c> {
+    clients: &'c Clients,
+    /// The last time stamp and its value, as a busy log repeats it many times.
     stamp: Vec<u8>,
     time: Option<Micros>,
 }
 
-impl Parser {
+impl<'c> Parser<'c> {
+    pub fn new(clients: &'c Clients) -> Self {
+        Self { clients, stamp: Vec::new(), time: None }
+    }
+
     pub fn parse<'a>(&mut self, line: &'a [u8]) -> Option<Request<'a>> {
         let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line).trim_ascii();
         if line.starts_with(b"{") { self.json(line) } else { self.common(line) }
@@ -68,10 +73,9 @@ impl Parser {
         let time = self.time(stamp)?;
         let (request, after) = quoted(after)?;
 
-        let (first, who) = word(who);
-        let (host, address) = match address(first) {
-            Some(address) => ("", address),
-            None => (str::from_utf8(first).ok()?, address(word(who).0)?),
+        let (host, address) = match (self.client(who), word(who)) {
+            (Some(address), _) => ("", address),
+            (None, (host, who)) => (str::from_utf8(host).ok()?, self.client(who)?),
         };
         let (method, request) = word(request);
         let target = word(request).0;
@@ -96,6 +100,25 @@ impl Parser {
         })
     }
 
+    /// The address that `text` starts with. A server behind proxies often logs `X-Forwarded-For` there,
+    /// as `client, proxy`. The client is then the last entry that is not trusted, as in a live request,
+    /// or the first entry if the configuration does not say whom to trust.
+    fn client(&self, text: &[u8]) -> Option<IpAddr> {
+        let first = word(text).0;
+        if !first.contains(&b',') {
+            return str::from_utf8(first).ok()?.parse().ok();
+        }
+        let end = memchr_iter(b' ', text).find(|&at| !text[..at].ends_with(b","))?;
+        let mut hops = str::from_utf8(&text[..end]).ok()?.split(',').map(str::trim).filter_map(|hop| {
+            hop.parse().or_else(|_| hop.parse().map(|with_port: SocketAddr| with_port.ip())).ok()
+        });
+        let first = hops.next()?;
+        if self.clients.trusted_proxies.is_empty() {
+            return Some(first);
+        }
+        Some(hops.rfind(|hop: &IpAddr| !self.clients.trusts(hop.to_canonical())).unwrap_or(first))
+    }
+
     fn time(&mut self, stamp: &[u8]) -> Option<Micros> {
         if self.stamp != stamp {
             let text = str::from_utf8(stamp).ok()?;
@@ -115,10 +138,6 @@ impl Parser {
 
 fn word(text: &[u8]) -> (&[u8], &[u8]) {
     memchr(b' ', text).map_or((text, &[]), |space| (&text[..space], &text[space + 1..]))
-}
-
-fn address(text: &[u8]) -> Option<IpAddr> {
-    str::from_utf8(text).ok()?.parse().ok()
 }
 
 /// The inside of the first quoted field, and what follows it.

@@ -18,6 +18,7 @@ use crate::admission::Rulebook;
 use crate::config::Config;
 use event::Interpreter;
 use judge::Judge;
+use line::Parser;
 pub use report::Report;
 pub use source::Log;
 use source::Merge;
@@ -34,7 +35,8 @@ pub fn replay(config: Config, logs: Vec<Log>, host: &str) -> anyhow::Result<Repo
             received.into_iter().flatten().for_each(|event| judge.judge(event));
             judge
         });
-        let mut merge = Merge::new(logs, Interpreter::new(rulebook, host));
+        let parser = Parser::new(&rulebook.config().clients);
+        let mut merge = Merge::new(logs, parser, Interpreter::new(rulebook, host));
         loop {
             let batch = merge.next_batch(BATCH);
             if batch.is_empty() || batches.send(batch).is_err() {

@@ -49,7 +49,7 @@ pub struct ClientRates {
     pub p50: u64,
     pub p99: u64,
     pub peak: u64,
-    /// There were too many clients to hold, so a light one may be counted more than once.
+    /// There were too many clients to hold, so their number and percentiles come from a sample.
     pub approximate: bool,
 }
 

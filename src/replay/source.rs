@@ -80,7 +80,7 @@ pub struct Merge<'a> {
     by_earliest: BinaryHeap<Reverse<(Micros, usize)>>,
     released_up_to: Micros,
     interpreter: Interpreter<'a>,
-    parser: Parser,
+    parser: Parser<'a>,
     line: Vec<u8>,
     requests: u64,
     late: u64,
@@ -91,13 +91,13 @@ pub struct Merge<'a> {
 }
 
 impl<'a> Merge<'a> {
-    pub fn new(logs: Vec<Log>, interpreter: Interpreter<'a>) -> Self {
+    pub fn new(logs: Vec<Log>, parser: Parser<'a>, interpreter: Interpreter<'a>) -> Self {
         let mut merge = Self {
             logs,
             by_earliest: BinaryHeap::new(),
             released_up_to: 0,
             interpreter,
-            parser: Parser::default(),
+            parser,
             line: Vec::new(),
             requests: 0,
             late: 0,

@@ -170,7 +170,39 @@ fn more_refused_clients_than_can_be_held_make_the_count_an_estimate() {
         (0..600).map(|n| line(&format!("10.0.{}.{}", n / 256, n % 256), 0, "/", 200)).collect();
     let report = run(&config(&format!("l: {{rate: 1/h}}{idle}")), &[round.repeat(4)]);
     assert_eq!(report.refused, 1800);
-    assert!(report.to_string().contains("about 600, of which 600 refused"), "{}", report.limits[0]);
+    assert!(report.to_string().contains("about 600, of which"), "{}", report.limits[0]);
+    assert!((520..=600).contains(&report.limits[0].clients_refused), "{}", report.limits[0]);
+}
+
+#[test]
+fn a_line_that_starts_with_a_list_of_addresses_belongs_to_the_client_in_it() {
+    let trusting = "trusted_proxies: 10.0.0.0/8";
+    for (start, setting, client) in [
+        ("203.0.113.7, 10.0.0.1", "", "203.0.113.7"),
+        ("203.0.113.7,10.0.0.1,10.0.0.2", "", "203.0.113.7"),
+        ("unknown, 203.0.113.7:4711, 10.0.0.1", "", "203.0.113.7"),
+        ("a.test 203.0.113.7, 10.0.0.1", "", "203.0.113.7"),
+        ("192.0.2.1, 203.0.113.7, 10.0.0.1", trusting, "203.0.113.7"),
+        ("10.0.0.2, 10.0.0.1", trusting, "10.0.0.2"),
+    ] {
+        let yaml = format!("{}\n{setting}", config("l: {rate: 1/h}"));
+        let report = run(&yaml, &[line(start, 0, "/", 200).repeat(2)]);
+        assert_eq!(report.limits[0].most_refused[0].key.as_deref(), Some(client), "{start}");
+    }
+}
+
+#[test]
+fn reading_no_request_is_a_failure_with_its_cause() {
+    for (log, cause) in [
+        ("\n", "the logs are empty"),
+        ("2026/01/02 10:00:00 [error] 7#7: open() failed\n", "a.log:1 is the first line that is no request"),
+        (&at(0..2).replace('\n', "\r"), "LF or CRLF"),
+    ] {
+        let folder = folder_with(&[("proxy.yaml", &config("l: {rate: 5/min}")), ("a.log", log)]);
+        let (code, report, error) = outcome(&mut tidegate(folder.path(), &["replay", "a.log"]));
+        assert_eq!((code, report.as_str()), (1, ""));
+        assert!(error.starts_with("error: no request was read: ") && error.contains(cause), "{error}");
+    }
 }
 
 #[test]
