@@ -65,13 +65,15 @@ async fn a_command_that_was_given_up_on_still_runs() {
 async fn steady_traffic_hides_a_dead_connection() {
     let redis = Redis::start();
     let unresponsive = UnresponsiveConfig { max_timeout: Some(Duration::from_secs(1)), interval: MOMENT / 3 };
-    let client = connect(&redis.url(), ConnectionConfig { unresponsive, ..Default::default() }, true).await;
-    let mut alarms = client.unresponsive_rx();
+    let settings = ConnectionConfig { unresponsive, ..Default::default() };
+    let client = Client::new(Config::from_url(&redis.url()).unwrap(), None, Some(settings), None);
+    let connection = client.init().await.unwrap();
     redis.signal(Signal::STOP);
     for _ in 0..60 {
         assert!(timeout(MOMENT / 10, increment(&client, "n")).await.is_err());
     }
-    assert!(alarms.try_recv().is_err());
+    assert!(!connection.is_finished());
+    eventually("fred gives up once the traffic stops", async || connection.is_finished()).await;
 }
 
 #[tokio::test]
@@ -96,7 +98,7 @@ async fn one_attempt_cannot_follow_a_moved_slot() {
     for shard in cluster.shards.iter().rev() {
         shard.cli(&["cluster", "setslot", "511", "node", &owner]);
     }
-    assert!(increment(&client, "{u0}").await.is_err());
+    assert_eq!(increment(&client, "{u0}").await.unwrap_err().details(), "Too many failed write attempts.");
 }
 
 #[tokio::test]
@@ -120,7 +122,8 @@ async fn a_full_queue_does_not_block_the_reconnect_of_one_server() {
     redis.kill();
     let overflow =
         futures_util::future::join_all((0..8).map(|_| timeout(MOMENT, increment(&client, "n")))).await;
-    assert!(overflow.iter().all(|result| !matches!(result, Ok(Ok(_)))));
+    let is_refused = |result: &Result<Result<u64, Error>, _>| matches!(result, Ok(Err(error)) if *error.kind() == ErrorKind::Backpressure);
+    assert!(overflow.iter().any(is_refused), "{overflow:?}");
     redis.restart();
     eventually("it reconnects", async || matches!(timeout(MOMENT, increment(&client, "n")).await, Ok(Ok(_))))
         .await;
@@ -129,20 +132,30 @@ async fn a_full_queue_does_not_block_the_reconnect_of_one_server() {
 #[tokio::test]
 async fn after_ask_a_reply_can_reach_the_wrong_caller() {
     let cluster = Cluster::start().await;
-    let client = connect(&cluster.url, ConnectionConfig::default(), true).await;
     let [source, target] = [0, 1].map(|shard| cluster.shards[shard].cli(&["cluster", "myid"]));
-    cluster.shards[1].cli(&["set", "{uh}", "1000"]);
+    cluster.shards[1].cli(&["set", "{uh}", "1000000"]);
     cluster.shards[1].cli(&["cluster", "setslot", "511", "importing", &source]);
     cluster.shards[0].cli(&["cluster", "setslot", "511", "migrating", &target]);
-    let caller = async |key: &str, range: std::ops::Range<u64>| {
+    // INCR gives a number in its own key's range, so any other reply was meant for another command.
+    let gets_stray = async |client: &Client, key: &str, range: std::ops::Range<u64>| {
         for _ in 0..200 {
-            match timeout(MOMENT * 3, increment(&client, key)).await {
+            match timeout(MOMENT, increment(client, key)).await {
                 Ok(Ok(count)) if range.contains(&count) => {}
-                _ => return true,
+                Ok(Ok(_)) => return true,
+                Ok(Err(error)) => return *error.kind() == ErrorKind::Parse,
+                Err(_) => break,
             }
         }
         false
     };
-    let (moving, settled) = tokio::join!(caller("{u0}", 0..1000), caller("{uh}", 1000..2000));
-    assert!(moving || settled);
+    // It is a race, so it may take a few clients.
+    eventually("a reply goes astray", async || {
+        let client = connect(&cluster.url, ConnectionConfig::default(), true).await;
+        let (moving, settled) = tokio::join!(
+            gets_stray(&client, "{u0}", 0..1_000_000),
+            gets_stray(&client, "{uh}", 1_000_000..2_000_000)
+        );
+        moving || settled
+    })
+    .await;
 }
