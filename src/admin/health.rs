@@ -29,6 +29,12 @@ pub struct ReplicaHealth {
     reload_error: Option<String>,
     /// Those in trouble come first.
     upstreams: Vec<UpstreamHealth>,
+    /// Whether Redis will evict keys when it is full. An older replica's report lacks this and the next.
+    #[serde(default)]
+    redis_evicts: bool,
+    /// How many states this replica has found that Redis lost, since the replica started.
+    #[serde(default)]
+    lost_states: u64,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -80,7 +86,12 @@ impl Report {
             refusals: who.refusals,
         });
         Self {
-            replica: ReplicaHealth { reload_error: replica.metrics.reload_error(), upstreams },
+            replica: ReplicaHealth {
+                reload_error: replica.metrics.reload_error(),
+                upstreams,
+                redis_evicts: replica.limiter.store_evicts(),
+                lost_states: replica.limiter.lost_states(),
+            },
             most_refused: refused.collect(),
         }
     }

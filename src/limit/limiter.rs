@@ -75,7 +75,7 @@ impl Limiter {
         Self { core, redis: None }
     }
 
-    /// Waits up to a second for the first connection. It fails only for a mistake that waiting
+    /// Waits for the first connection to succeed or fail. It fails only for a mistake that waiting
     /// cannot mend, such as a wrong password, and even then the limiter keeps trying.
     pub async fn ready(&self) -> Result<(), SetupError> {
         match &self.redis {
@@ -176,6 +176,16 @@ impl Limiter {
     /// Whether every shard answers, or `None` without Redis.
     pub fn store_up(&self) -> Option<bool> {
         self.redis.as_ref().map(|redis| redis.is_whole())
+    }
+
+    /// Whether Redis will evict states when its memory is full.
+    pub fn store_evicts(&self) -> bool {
+        self.redis.as_ref().is_some_and(|redis| redis.is_evicting())
+    }
+
+    /// How often this replica has found that Redis lost state.
+    pub fn lost_states(&self) -> u64 {
+        self.redis.as_ref().map_or(0, |redis| redis.data_losses())
     }
 
     /// How many clients' states this replica holds.

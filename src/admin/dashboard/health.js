@@ -33,11 +33,15 @@ function upstreamBadges(/** @type {Replica[]} */ replicas) {
 export function showHealth({ redis, replicas, limits }) {
   const stale = replicas.filter((replica) => replica.reload_error).length;
   const fallbacks = limits.reduce((sum, limit) => sum + limit.fallbacks, 0);
+  const lost = replicas.reduce((sum, replica) => sum + replica.lost_states, 0);
+  const evicts = replicas.some((replica) => replica.redis_evicts);
   const troubled = upstreamBadges(replicas);
 
   const badges = [REDIS[redis], ...troubled];
   if (redis === "up") badges.unshift(["well", plural(replicas.length, "replica")]);
   if (fallbacks) badges.push(["delayed", `${number(fallbacks)} decided without Redis`]);
+  if (evicts) badges.push(["delayed", "Redis evicts when full: set noeviction"]);
+  if (lost) badges.push(["delayed", `Redis lost state ${plural(lost, "time")}`]);
   if (!troubled.length) badges.push(["well", "Upstreams healthy"]);
   badges.push(
     stale ? ["refused", `Reload failed on ${plural(stale, "replica")}`] : ["well", "Config loaded"],

@@ -32,6 +32,8 @@ interface RefusedClient {
 interface Replica {
   reload_error: string | null;
   upstreams: { name: string; servers: number; healthy: number; breaker_open: boolean }[];
+  redis_evicts: boolean;
+  lost_states: number;
 }
 
 interface Overview {

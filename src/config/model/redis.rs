@@ -7,6 +7,7 @@ use url::Url;
 
 use super::{Secret, check_span};
 
+pub(crate) const MAX_PASSWORD_FILE_MIB: u64 = 1;
 const SENTINEL_NAME: &str = "sentinelServiceName";
 pub(crate) const NOT_A_REDIS_URL: &str = "not a Redis URL; write redis://[user:password@]host:port[/db], \
                                           percent-encoding any / ? # or @ in the password";

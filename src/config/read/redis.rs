@@ -9,10 +9,9 @@ use crate::config::error::Result;
 use crate::config::vocabulary::REDIS;
 use crate::config::yaml::Node;
 use crate::config::{
-    NEEDS_TLS, NOT_A_REDIS_URL, Redis, TWO_PASSWORDS, check_redis_prefix, is_redis_tls, parse_redis_url,
+    MAX_PASSWORD_FILE_MIB, NEEDS_TLS, NOT_A_REDIS_URL, Redis, TWO_PASSWORDS, check_redis_prefix,
+    is_redis_tls, parse_redis_url,
 };
-
-const MAX_PASSWORD_FILE_MIB: u64 = 1;
 
 /// `None` for `url: off`, which lets a variable switch Redis off under a fixed prefix.
 pub fn read(node: &Node, files: &mut Files) -> Result<Option<Redis>> {

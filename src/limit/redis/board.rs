@@ -1,23 +1,43 @@
 //! Boards: a short-lived note from each replica, for the others to read. One counts the replicas.
 
+use std::collections::VecDeque;
 use std::fmt;
-use std::sync::Weak;
-use std::sync::atomic::Ordering::Relaxed;
+use std::hash::{BuildHasher, RandomState};
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use bytes::Bytes;
-use tokio::time::{Instant, sleep};
+use fred::types::Value;
+use parking_lot::Mutex;
 
-use super::connection::Value;
-use super::{Redis, StoreError, script};
+use super::connection::{Connection, Reply};
+use super::error::CallError;
+use super::layout::Layout;
+use super::script::Script;
+use super::status::Status;
 
-const ROLL: &str = "replicas";
-const HEARTBEAT: Duration = Duration::from_secs(1);
+pub static BOARD: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("../../../lua/board.lua")));
+
+pub const HEARTBEATS: &str = "replicas";
 const PRESENT_FOR: Duration = Duration::from_secs(4);
+/// The fleet's size is the largest of this many counts. Right after an outage the other replicas'
+/// heartbeats have lapsed, and this gives them time to connect again.
+const COUNTS_KEPT: usize = 10;
 
 /// Chosen at random when a replica starts.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ReplicaId(pub u64);
+
+/// Tells the fleet that this replica is present, and learns how many are.
+pub struct Heartbeat {
+    pub replica: ReplicaId,
+    keys: [Bytes; 2],
+    is_stopped: AtomicBool,
+    counts: Mutex<VecDeque<u64>>,
+    replicas: AtomicU64,
+    status: Status,
+}
 
 impl fmt::Display for ReplicaId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -25,45 +45,81 @@ impl fmt::Display for ReplicaId {
     }
 }
 
-impl Redis {
-    /// Returns how many notes the board has. A `keep` of zero takes this replica's down.
-    pub async fn post(&self, board: &str, note: Vec<u8>, keep: Duration) -> Result<u64, StoreError> {
-        let arguments = [self.replica.to_string().into(), note.into(), keep.as_millis().to_string().into()];
-        self.on_board(board, &arguments).await?.as_u64().ok_or(StoreError)
+/// Differs between replicas, even those that start from one image at one moment.
+pub fn random() -> u64 {
+    RandomState::new().hash_one(())
+}
+
+/// The script's arguments for posting a note. A `keep` of zero removes it.
+pub fn encode_note(author: ReplicaId, note: Vec<u8>, keep: Duration) -> [Bytes; 3] {
+    [author.to_string().into(), note.into(), keep.as_millis().to_string().into()]
+}
+
+pub fn decode_notes(reply: Value) -> Vec<(ReplicaId, Vec<u8>)> {
+    let note = |pair: &[Value]| {
+        let author = u64::from_str_radix(&pair[0].as_str()?, 16).ok()?;
+        Some((ReplicaId(author), pair[1].as_bytes()?.to_vec()))
+    };
+    reply.into_array().chunks_exact(2).filter_map(note).collect()
+}
+
+impl Heartbeat {
+    pub fn new(layout: &Layout) -> Self {
+        Self {
+            replica: ReplicaId(random()),
+            keys: layout.board_keys(HEARTBEATS).map(Bytes::from),
+            is_stopped: AtomicBool::new(false),
+            counts: Mutex::default(),
+            replicas: AtomicU64::new(1),
+            status: Status::default(),
+        }
     }
 
-    pub async fn read(&self, board: &str) -> Result<Vec<(ReplicaId, Vec<u8>)>, StoreError> {
-        let fields = self.on_board(board, &[]).await?.into_array();
-        let note = |pair: &[Value]| {
-            let replica = u64::from_str_radix(&pair[0].as_str()?, 16).ok()?;
-            Some((ReplicaId(replica), pair[1].as_bytes()?.to_vec()))
-        };
-        Ok(fields.chunks_exact(2).filter_map(note).collect())
+    pub fn replicas(&self) -> u64 {
+        self.replicas.load(Relaxed)
     }
 
-    pub async fn leave(&self) {
-        self.leaving.store(true, Relaxed);
-        let _ = self.post(ROLL, Vec::new(), Duration::ZERO).await;
+    pub fn stop(&self) {
+        self.is_stopped.store(true, Relaxed);
     }
 
-    async fn on_board(&self, board: &str, arguments: &[Bytes]) -> Result<Value, StoreError> {
-        let keys = self.site.layout.board_keys(board).map(Bytes::from);
-        self.eval(0, &script::BOARD, &keys, arguments, Instant::now() + self.site.timeout)
-            .await
-            .map_err(|_| StoreError)
+    pub fn send<'a>(&self, connection: &'a Connection) -> Option<impl Future<Output = Reply> + use<'a>> {
+        let note = encode_note(self.replica, Vec::new(), PRESENT_FOR);
+        (!self.is_stopped.load(Relaxed)).then(|| connection.eval(&BOARD, &self.keys, &note, false))
+    }
+
+    /// Fails only with the connection, because limits can be shared without a count of the replicas.
+    pub fn record(&self, reply: Reply) -> Result<(), CallError> {
+        match reply {
+            Ok(count) => {
+                self.status.succeed();
+                let mut counts = self.counts.lock();
+                counts.truncate(COUNTS_KEPT - 1);
+                counts.push_front(count.as_u64().unwrap_or_default());
+                self.replicas.store(counts.iter().copied().fold(1, u64::max), Relaxed);
+            }
+            Err(error @ CallError::Broken(_)) => return Err(error),
+            Err(error @ (CallError::Setup(_) | CallError::Rejected(_))) if self.status.fail(&error) => {
+                tracing::warn!(
+                    "cannot count the replicas, so each may take too large a share in an outage: {error}"
+                );
+            }
+            Err(_) => {}
+        }
+        Ok(())
     }
 }
 
-pub async fn beat(redis: Weak<Redis>) {
-    while let Some(redis) = redis.upgrade().filter(|redis| !redis.leaving.load(Relaxed)) {
-        let rest = match redis.post(ROLL, Vec::new(), PRESENT_FOR).await {
-            Ok(present) => {
-                redis.replicas.store(present.max(1), Relaxed);
-                HEARTBEAT
-            }
-            Err(StoreError) => HEARTBEAT / 10,
-        };
-        drop(redis);
-        sleep(rest).await;
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_fleet_grows_at_once_and_shrinks_only_when_it_stays_smaller() {
+        let heartbeat = Heartbeat::new(&Layout::new(""));
+        let after =
+            |count| heartbeat.record(Ok(Value::Integer(count))).map(|()| heartbeat.replicas()).unwrap();
+        assert_eq!([1, 4, 1, 2, 3].map(after), [1, 4, 4, 4, 4]);
+        assert_eq!([3; 8].map(after), [4, 4, 4, 4, 4, 4, 3, 3]);
     }
 }

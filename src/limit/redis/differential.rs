@@ -1,19 +1,16 @@
 //! The Lua script on a real Redis beside the Rust steps: the same batches at the same times.
 
-#[path = "../../../tests/it/support/redis.rs"]
-#[expect(dead_code, reason = "the integration tests use the rest")]
-mod server;
-
 use std::sync::Arc;
 use std::time::Duration;
 
 use fastrand::Rng;
 use jiff::tz::TimeZone;
 
-use super::connection::{Connection, Endpoint};
+use super::connection::Connection;
+use super::endpoint::Endpoint;
 use super::layout::Layout;
 use super::script::{LIMIT_SOURCE, Script};
-use super::wire;
+use super::{test_server as server, wire};
 use crate::clock::{MILLISECOND, Micros, SECOND};
 use crate::config::{self, Budget, Period, Policy, Rate};
 use crate::fingerprint::Fingerprint;

@@ -16,8 +16,6 @@ const MODULES: [(&str, &str); 5] = [
 ];
 
 pub static LIMIT: LazyLock<Script> = LazyLock::new(|| Script::new(LIMIT_SOURCE));
-pub static PROBE: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("../../../lua/probe.lua")));
-pub static BOARD: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("../../../lua/board.lua")));
 
 pub struct Script {
     pub source: Bytes,

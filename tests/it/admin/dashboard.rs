@@ -1,6 +1,7 @@
 use super::browser::Browser;
-use super::{TOKEN, admin_with_token, limited, statuses};
+use super::{TOKEN, admin_with_token, limited, sharing, statuses};
 use crate::support::eventually;
+use crate::support::redis::Redis;
 
 #[tokio::test]
 async fn an_operator_signs_in_sees_who_is_refused_and_frees_them() {
@@ -36,4 +37,16 @@ async fn an_operator_signs_in_sees_who_is_refused_and_frees_them() {
     browser.click("#unban").await;
     browser.sees("#outcome", "lifted").await;
     assert_eq!(statuses(&proxy, key, 1).await, [200]);
+}
+
+#[tokio::test]
+async fn an_evicting_redis_and_lost_state_show() {
+    let redis = Redis::with("maxmemory 100mb\nmaxmemory-policy volatile-lru");
+    let proxy = limited("rate: 3/hour", &sharing(&redis)).await;
+    let browser = Browser::open(&format!("http://{}/", proxy.admin)).await;
+    browser.sees("#health", "Redis evicts when full").await;
+    statuses(&proxy, "a", 1).await;
+    redis.cli(&["flushall"]);
+    statuses(&proxy, "a", 1).await;
+    browser.sees("#health", "Redis lost state").await;
 }

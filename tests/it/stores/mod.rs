@@ -3,8 +3,10 @@
 mod drill;
 mod faults;
 mod fred_traps;
+mod health;
 mod outage;
 mod servers;
+mod tls;
 mod topologies;
 
 use crate::support::{Proxy, eventually};

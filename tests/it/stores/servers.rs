@@ -1,15 +1,20 @@
-//! Replicated and sharded Redis, and a link that loses replies.
+//! Replicated and sharded Redis, and a link that loses or delays replies.
 
 use std::process::Command;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU16, Ordering::Relaxed};
+use std::time::Duration;
 
+use futures_util::future::try_join;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::mpsc;
+use tokio::time::{Instant, sleep_until};
 
 use crate::support::eventually;
 use crate::support::redis::{Redis, spare_port};
 
+pub const THIRDS: [[&str; 2]; 3] = [["0", "5460"], ["5461", "10922"], ["10923", "16383"]];
 const QUICK_SYNC: &str = "repl-diskless-sync-delay 0";
 
 pub fn primary() -> Redis {
@@ -54,12 +59,18 @@ pub async fn sentinel(primary: &Redis, replica: &Redis) -> (Redis, String) {
 pub struct Cluster {
     pub shards: Vec<Redis>,
     pub url: String,
+    config: String,
 }
 
 impl Cluster {
     pub async fn start() -> Self {
-        let mut cluster = Self { shards: Vec::new(), url: String::new() };
-        for slots in [["0", "5460"], ["5461", "10922"], ["10923", "16383"]] {
+        Self::of("", &THIRDS).await
+    }
+
+    /// One shard for each range of slots. `config` holds lines of redis.conf.
+    pub async fn of(config: &str, ranges: &[[&str; 2]]) -> Self {
+        let mut cluster = Self { shards: Vec::new(), url: String::new(), config: config.into() };
+        for slots in ranges {
             let shard = cluster.join();
             shard.cli(&["cluster", "addslotsrange", slots[0], slots[1]]);
             shard.cli(&["cluster", "bumpepoch"]);
@@ -78,7 +89,8 @@ impl Cluster {
     pub fn join(&self) -> Redis {
         let bus = spare_port().to_string();
         let node = Redis::with(&format!(
-            "cluster-enabled yes\ncluster-port {bus}\ncluster-node-timeout 3000\ncluster-require-full-coverage no\n{QUICK_SYNC}"
+            "cluster-enabled yes\ncluster-port {bus}\ncluster-node-timeout 3000\ncluster-require-full-coverage no\n{QUICK_SYNC}\n{}",
+            self.config
         ));
         for shard in &self.shards {
             shard.cli(&["cluster", "meet", "127.0.0.1", &node.port.to_string(), &bus]);
@@ -96,7 +108,7 @@ impl Cluster {
     }
 }
 
-/// A relay to Redis that can swallow replies, or lead new connections elsewhere.
+/// A relay to Redis that can swallow or delay replies, or lead new connections elsewhere.
 pub struct Link {
     pub url: String,
     target: Arc<AtomicU16>,
@@ -105,13 +117,17 @@ pub struct Link {
 
 impl Link {
     pub async fn to(redis: &Redis) -> Self {
+        Self::with_delay(redis, Duration::ZERO).await
+    }
+
+    pub async fn with_delay(redis: &Redis, delay: Duration) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("redis://{}", listener.local_addr().unwrap());
         let link = Self { url, target: Arc::new(redis.port.into()), swallowing: Arc::default() };
         let (target, swallowing) = (link.target.clone(), link.swallowing.clone());
         tokio::spawn(async move {
             while let Ok((near, _)) = listener.accept().await {
-                tokio::spawn(relay(near, target.load(Relaxed), swallowing.clone()));
+                tokio::spawn(relay(near, target.load(Relaxed), swallowing.clone(), delay));
             }
         });
         link
@@ -126,23 +142,36 @@ impl Link {
     }
 }
 
-async fn relay(mut near: TcpStream, port: u16, swallowing: Arc<AtomicBool>) -> std::io::Result<()> {
+async fn relay(
+    mut near: TcpStream,
+    port: u16,
+    swallowing: Arc<AtomicBool>,
+    delay: Duration,
+) -> std::io::Result<()> {
     let mut far = TcpStream::connect(("127.0.0.1", port)).await?;
     near.set_nodelay(true).and(far.set_nodelay(true))?;
     let ((mut from_near, mut to_near), (mut from_far, mut to_far)) = (near.split(), far.split());
-    let replies = async {
+    let (on_the_way, mut arriving) = mpsc::unbounded_channel();
+    let read_replies = async move {
         // Once a reply is lost, the connection's later replies would answer the wrong calls.
         let (mut buffer, mut is_dead) = ([0; 4096], false);
         while let length @ 1.. = from_far.read(&mut buffer).await? {
             is_dead |= swallowing.load(Relaxed);
             if !is_dead {
-                to_near.write_all(&buffer[..length]).await?;
+                let _ = on_the_way.send((Instant::now() + delay, buffer[..length].to_vec()));
             }
+        }
+        Ok(())
+    };
+    let write_replies = async {
+        while let Some((due, bytes)) = arriving.recv().await {
+            sleep_until(due).await;
+            to_near.write_all(&bytes).await?;
         }
         Ok(())
     };
     tokio::select! {
         result = tokio::io::copy(&mut from_near, &mut to_far) => result.map(drop),
-        result = replies => result,
+        result = try_join(read_replies, write_replies) => result.map(drop),
     }
 }

@@ -1,4 +1,4 @@
-//! Cluster, TLS, ACL users, Valkey, and the messages for a URL that does not fit.
+//! Cluster, passwords, ACL users, Valkey, and the messages for a URL that does not fit.
 
 use std::process::Command;
 use std::time::Duration;
@@ -7,11 +7,11 @@ use rustix::process::Signal;
 use tidegate::config::{Budget, Policy};
 use tidegate::limit::{Adjustment, Outcome, Rule};
 
-use super::servers::Cluster;
-use super::{admits, await_store, fallbacks, patient, replica};
+use super::servers::{Cluster, THIRDS};
+use super::{admits, await_store, patient, replica};
 use crate::limiter::{Fleet, claim, hourly, rule};
 use crate::support::eventually;
-use crate::support::redis::{Redis, spare_port};
+use crate::support::redis::Redis;
 
 /// Uses every command that the scripts have, and must never fall back.
 async fn exercise(url: &str) {
@@ -49,32 +49,39 @@ async fn the_acl_rule_in_the_docs_is_enough() {
     let page = include_str!("../../../docs/redis.md");
     let user = page.lines().find_map(|line| line.strip_prefix("ACL SETUSER ")).unwrap();
     let redis = Redis::with(&format!("user default off\nuser {}", user.replace("PASSWORD", "p@ss")));
-    exercise(&format!("redis://tidegate:p%40ss@127.0.0.1:{}", redis.port)).await;
+    for database in [0, 2] {
+        exercise(&format!("redis://tidegate:p%40ss@127.0.0.1:{}/{database}", redis.port)).await;
+    }
 }
 
 #[tokio::test]
-async fn tls_trusts_the_given_authority_and_no_other() {
-    let folder = tempfile::TempDir::new().unwrap();
-    let [cert, key, other] =
-        ["cert", "key", "other"].map(|name| folder.path().join(name).display().to_string());
-    let [ours, theirs] = [(); 2].map(|()| rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap());
-    for (path, pem) in
-        [(&cert, ours.cert.pem()), (&key, ours.signing_key.serialize_pem()), (&other, theirs.cert.pem())]
-    {
-        std::fs::write(path, pem).unwrap();
-    }
-    let port = spare_port();
-    let _redis = Redis::with(&format!(
-        "tls-port {port}\ntls-cert-file {cert}\ntls-key-file {key}\ntls-auth-clients no"
-    ));
-    let trusting =
-        |ca_file: &str| format!("{{url: 'rediss://127.0.0.1:{port}', ca_file: '{ca_file}', timeout: 2s}}");
-    let proxy = replica(&trusting(&cert), "rate: 2/hour").await;
+async fn a_password_file_is_read_again_on_reconnecting() {
+    let (redis, file) = (Redis::with("requirepass first"), tempfile::NamedTempFile::new().unwrap());
+    std::fs::write(&file, "first\r\n").unwrap();
+    let config =
+        format!("{{url: '{}', timeout: 2s, password_file: '{}'}}", redis.url(), file.path().display());
+    let proxy = replica(&config, "rate: 2/hour").await;
     await_store(&proxy, true).await;
-    assert_eq!((admits(&proxy, 3, "a").await, fallbacks(&proxy).await), (2, 0.0));
-    let wary = replica(&trusting(&other), "rate: 2/hour").await;
-    eventually("the certificate is rejected", async || wary.log().to_lowercase().contains("certificate"))
-        .await;
+    redis.cli(&["-a", "first", "config", "set", "requirepass", "second"]);
+    redis.cli(&["-a", "second", "client", "kill", "type", "normal"]);
+    eventually("the old password is refused", async || proxy.log().contains("WRONGPASS")).await;
+    std::fs::write(&file, "second").unwrap();
+    await_store(&proxy, true).await;
+}
+
+/// A Cluster with one member acts like such a service: it redirects nothing, and keeps slots apart.
+#[tokio::test]
+async fn a_sharded_service_behind_one_address_needs_no_setting() {
+    let service = Cluster::of("", &[["0", "16383"]]).await;
+    exercise(&service.shards[0].url()).await;
+    let fleet = Fleet::at(&service.shards[0].url()).await;
+    let (site, user) =
+        (rule("site", Budget::FixedWindow(hourly(30))), rule("user", Budget::SlidingLog(hourly(1))));
+    for index in 0..32 {
+        let claims = [claim(&site, "all"), claim(&user, &index.to_string())];
+        assert_eq!(fleet.admits(2, &claims).await, usize::from(index < 30), "client {index}");
+    }
+    assert_eq!(service.shards[0].cli(&["keys", "*:user:*:set"]).lines().count(), 30);
 }
 
 #[tokio::test]
@@ -132,7 +139,16 @@ async fn a_frozen_shard_affects_only_its_own_keys() {
 
 #[tokio::test]
 async fn moving_slots_under_load_loses_no_count() {
-    let cluster = Cluster::start().await;
+    move_slots_under_load(Cluster::start().await).await;
+}
+
+#[tokio::test]
+async fn a_cluster_may_name_its_members_by_port_alone() {
+    move_slots_under_load(Cluster::of("cluster-preferred-endpoint-type unknown-endpoint", &THIRDS).await)
+        .await;
+}
+
+async fn move_slots_under_load(cluster: Cluster) {
     let (source, target) = (&cluster.shards[0], cluster.join());
     let [source_id, target_id] = [source, &target].map(|node| node.cli(&["cluster", "myid"]));
     eventually("the new member is in", async || {

@@ -1,0 +1,233 @@
+//! Runs a script on the server that holds a shard, at most once.
+//!
+//! A shard is a group of keys that one script may use together. A single server is one shard. On a
+//! Cluster, or a service that shards behind one address, each hash tag is one.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use fred::types::Value;
+use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+use prometheus_client::registry::Registry;
+use tokio::sync::Mutex;
+use tokio::task::coop::unconstrained;
+use tokio::time::{Instant, sleep};
+
+use super::board::{self, BOARD, HEARTBEATS, ReplicaId};
+use super::connection::Connection;
+use super::endpoint::{Endpoint, Kind};
+use super::error::{CallError, Failure, SetupError, StoreError};
+use super::layout::{Layout, TAGS};
+use super::metrics;
+use super::node::Node;
+use super::probe::Probe;
+use super::script::Script;
+use super::topology::Topology;
+use crate::config;
+
+/// The most shards that there can be.
+pub const SHARDS: usize = TAGS.len();
+
+/// How often a caller that waits for a first connection looks again.
+const LOOK_EVERY: Duration = Duration::from_millis(2);
+/// Finding a Cluster's servers, connecting to them and probing them takes up to this many.
+const START_ROUND_TRIPS: u32 = 20;
+const SHORTEST_START_WAIT: Duration = Duration::from_secs(5);
+const LONGEST_START_WAIT: Duration = Duration::from_secs(30);
+
+pub struct Redis {
+    /// For the caller to record how long its checks take.
+    pub(super) durations: Histogram,
+    endpoint: Arc<Endpoint>,
+    layout: Arc<Layout>,
+    probe: Arc<Probe>,
+    topology: Arc<Topology>,
+    /// A call holds its shard's turn until it is sent, so that calls which wait keep their order.
+    turns: [Mutex<()>; SHARDS],
+}
+
+/// Where a Cluster has told a call to go.
+struct Redirect {
+    node: Arc<Node>,
+    /// The slot is still on its way there.
+    asking: bool,
+}
+
+impl Redis {
+    /// Returns at once, and connects in the background.
+    pub fn start(config: &config::Redis) -> Result<Arc<Self>, SetupError> {
+        let (endpoint, layout) = (Arc::new(Endpoint::new(config)?), Arc::new(Layout::new(&config.prefix)));
+        let probe = Arc::new(Probe::new(layout.clone(), matches!(endpoint.kind, Kind::Cluster)));
+        Ok(Arc::new(Self {
+            durations: Histogram::new(exponential_buckets(0.000_125, 2.0, 13)),
+            topology: Topology::start(endpoint.clone(), probe.clone()),
+            endpoint,
+            layout,
+            probe,
+            turns: Default::default(),
+        }))
+    }
+
+    /// Waits, for a bounded time, until every shard is either up or away.
+    pub async fn ready(&self) -> Result<(), SetupError> {
+        let wait = (self.timeout() * START_ROUND_TRIPS).clamp(SHORTEST_START_WAIT, LONGEST_START_WAIT);
+        let deadline = Instant::now() + wait;
+        while self.topology.is_connecting() && Instant::now() < deadline {
+            sleep(LOOK_EVERY).await;
+        }
+        self.topology.mistake().filter(|_| !self.is_whole()).map_or(Ok(()), Err)
+    }
+
+    pub(super) fn layout(&self) -> &Layout {
+        &self.layout
+    }
+
+    pub fn timeout(&self) -> Duration {
+        self.endpoint.timeout()
+    }
+
+    /// This changes once, from 0 to `tag`, if the probe finds that a service is sharded.
+    pub fn shard_of_tag(&self, tag: usize) -> usize {
+        if self.probe.is_sharded() { tag } else { 0 }
+    }
+
+    /// A shard counts as up while its first connection opens.
+    pub fn is_up(&self, shard: usize) -> bool {
+        !self.topology.is_away(shard)
+    }
+
+    /// Whether every shard has a connection.
+    pub fn is_whole(&self) -> bool {
+        self.topology.is_whole()
+    }
+
+    /// Whether a server will drop keys when its memory is full.
+    pub fn is_evicting(&self) -> bool {
+        self.topology.is_evicting()
+    }
+
+    /// How many times the probe has found that a server lost its data.
+    pub fn data_losses(&self) -> u64 {
+        self.probe.data_losses()
+    }
+
+    /// An estimate of the shard's clock, in microseconds.
+    pub fn now(&self, shard: usize) -> i64 {
+        self.topology.node(shard).map_or_else(|| jiff::Timestamp::now().as_microsecond(), |node| node.now())
+    }
+
+    pub fn replica_id(&self) -> ReplicaId {
+        self.probe.heartbeat.replica
+    }
+
+    /// How many replicas were seen lately, this one included.
+    pub fn replicas(&self) -> u64 {
+        self.probe.heartbeat.replicas()
+    }
+
+    pub fn register_metrics(&self, registry: &mut Registry) {
+        metrics::register(registry, &self.topology, &self.durations);
+    }
+
+    /// Runs a script at most once: it is sent again only if Redis says that it did not run.
+    ///
+    /// Calls on a shard run in the order in which they are first polled, though one that a Cluster
+    /// redirects can be overtaken. Dropping the future does not take back a call that was sent.
+    pub(super) async fn eval(
+        &self,
+        shard: usize,
+        script: &Script,
+        keys: &[Bytes],
+        arguments: &[Bytes],
+    ) -> Result<Value, Failure> {
+        let (deadline, mut redirect) = (Instant::now() + self.timeout(), None::<Redirect>);
+        loop {
+            // tokio could otherwise make this call yield before it has taken its place in the line.
+            let turn = unconstrained(self.turns[shard].lock()).await;
+            let (node, connection) = self.connection(shard, redirect.as_ref(), deadline).await?;
+            let reply =
+                connection.eval(script, keys, arguments, redirect.as_ref().is_some_and(|to| to.asking));
+            drop(turn);
+            let (server, asking) = match reply.await {
+                Ok(reply) => return Ok(reply),
+                Err(CallError::Moved(server)) => (server, false),
+                Err(CallError::Ask(server)) => (server, true),
+                Err(CallError::TryAgain | CallError::CrossSlot) => return Err(Failure::KeysApart),
+                // Trouble with a board is no reason to stop sharing limits.
+                Err(CallError::Rejected(_) | CallError::Setup(_)) if script.sha == BOARD.sha => {
+                    return Err(Failure::NotReady);
+                }
+                Err(error) => return Err(self.fail(shard, &node, &connection, &error)),
+            };
+            if !matches!(self.endpoint.kind, Kind::Cluster) {
+                return Err(self.fail(shard, &node, &connection, &SetupError::IsCluster.into()));
+            }
+            if !asking {
+                self.topology.refresh_soon();
+            }
+            // Two servers can briefly each point to the other.
+            if redirect.is_some() {
+                sleep(LOOK_EVERY).await;
+            }
+            if Instant::now() >= deadline {
+                return Err(Failure::NotReady);
+            }
+            redirect = Some(Redirect { node: self.topology.node_at(server, None), asking });
+        }
+    }
+
+    /// Waits only for a server's first connection, and only until `deadline`.
+    async fn connection(
+        &self,
+        shard: usize,
+        redirect: Option<&Redirect>,
+        deadline: Instant,
+    ) -> Result<(Arc<Node>, Arc<Connection>), Failure> {
+        loop {
+            let node = redirect.map(|to| to.node.clone()).or_else(|| self.topology.node(shard));
+            if let Some(node) = &node
+                && let Some(connection) = node.connection()
+            {
+                return Ok((node.clone(), connection));
+            }
+            if !self.is_up(shard) || node.is_some_and(|node| node.is_away()) || Instant::now() >= deadline {
+                return Err(self.not_run(shard));
+            }
+            sleep(LOOK_EVERY).await;
+        }
+    }
+
+    fn fail(&self, shard: usize, node: &Node, connection: &Arc<Connection>, error: &CallError) -> Failure {
+        node.fail(connection, error);
+        self.topology.refresh_soon();
+        if matches!(error, CallError::Broken(_)) { Failure::InDoubt } else { self.not_run(shard) }
+    }
+
+    fn not_run(&self, shard: usize) -> Failure {
+        if self.is_up(shard) { Failure::NotReady } else { Failure::Away }
+    }
+
+    /// Returns how many notes the board has. A `keep` of zero removes this replica's.
+    pub async fn post(&self, board: &str, note: Vec<u8>, keep: Duration) -> Result<u64, StoreError> {
+        self.on_board(board, &board::encode_note(self.replica_id(), note, keep))
+            .await?
+            .as_u64()
+            .ok_or(StoreError)
+    }
+
+    pub async fn read(&self, board: &str) -> Result<Vec<(ReplicaId, Vec<u8>)>, StoreError> {
+        self.on_board(board, &[]).await.map(board::decode_notes)
+    }
+
+    /// Tells the other replicas not to count this one any more.
+    pub async fn leave(&self) {
+        self.probe.heartbeat.stop();
+        let _ = self.post(HEARTBEATS, Vec::new(), Duration::ZERO).await;
+    }
+
+    async fn on_board(&self, board: &str, arguments: &[Bytes]) -> Result<Value, StoreError> {
+        let keys = self.layout.board_keys(board).map(Bytes::from);
+        self.eval(0, &BOARD, &keys, arguments).await.map_err(|_| StoreError)
+    }
+}
