@@ -24,6 +24,7 @@ pub mod listen;
 pub mod route;
 pub mod upstream;
 
+mod batched_socket;
 pub mod canonical;
 mod capacity;
 pub mod clock;
@@ -31,6 +32,5 @@ pub mod config;
 pub mod fingerprint;
 mod grpc;
 mod hop_by_hop;
-mod outbox;
 mod problem;
 pub mod telemetry;

@@ -1,7 +1,7 @@
-//! Whose turn it is on a connection, and whether the client is taking too long over its own.
+//! Timing out a client that is idle, slow to send a head, or not reading.
 //!
-//! The socket and the requests leave marks in an [`Activity`] as they go. At each beat
-//! [`Patience`] reads them. Time spent waiting for the service never counts against the client.
+//! The socket and the requests set flags in an [`Activity`] as they go. At each tick
+//! [`Timeouts`] reads them. Time spent waiting for the service never counts against the client.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};
@@ -19,7 +19,7 @@ pub struct Activity {
     pub in_flight: Count,
     /// Those of them that wait for the service, not for the client to read.
     pub awaiting_service: Count,
-    /// A request or a response advanced since the last beat.
+    /// A request or a response advanced since the last tick.
     pub moved: Flag,
     pub write_blocked: Flag,
     pub head_begun: Flag,
@@ -62,10 +62,10 @@ impl Count {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Verdict {
+pub enum ClientState {
     Busy,
-    /// Nothing has happened for a whole beat, and nothing is owed by either side.
-    Resting,
+    /// Nothing has happened for a whole tick, and no request is in flight.
+    Quiet,
     IdleTooLong,
     SlowHead,
     StalledReader,
@@ -82,17 +82,17 @@ enum Awaiting {
     Reader,
 }
 
-pub struct Patience {
+pub struct Timeouts {
     idle_timeout: Duration,
     waiting: Option<(Awaiting, Instant)>,
 }
 
-impl Patience {
+impl Timeouts {
     pub fn new(idle_timeout: Duration) -> Self {
         Self { idle_timeout, waiting: None }
     }
 
-    pub fn judge(&mut self, activity: &Activity, now: Instant) -> Verdict {
+    pub fn check(&mut self, activity: &Activity, now: Instant) -> ClientState {
         let is_serving = activity.in_flight.get() > 0;
         let awaiting = match (is_serving, activity.awaiting_service.get()) {
             _ if activity.write_blocked.get() => Awaiting::Reader,
@@ -106,15 +106,15 @@ impl Patience {
             _ => {
                 activity.moved.set(false);
                 self.waiting = Some((awaiting, now));
-                return Verdict::Busy;
+                return ClientState::Busy;
             }
         };
         match awaiting {
-            Awaiting::Request if waited >= self.idle_timeout => Verdict::IdleTooLong,
-            Awaiting::Request => Verdict::Resting,
-            Awaiting::RestOfHead if waited >= limits::SLOW_HEAD => Verdict::SlowHead,
-            Awaiting::Reader if waited >= limits::STALLED_READER => Verdict::StalledReader,
-            _ => Verdict::Busy,
+            Awaiting::Request if waited >= self.idle_timeout => ClientState::IdleTooLong,
+            Awaiting::Request => ClientState::Quiet,
+            Awaiting::RestOfHead if waited >= limits::SLOW_HEAD => ClientState::SlowHead,
+            Awaiting::Reader if waited >= limits::STALLED_READER => ClientState::StalledReader,
+            _ => ClientState::Busy,
         }
     }
 }
@@ -123,44 +123,44 @@ impl Patience {
 mod tests {
     use super::*;
 
-    /// The second at which patience runs out, if it does within an hour.
-    fn gives_up(each_second: impl Fn(&Activity, u64)) -> Option<(u64, Verdict)> {
-        let (activity, mut patience, start) =
-            (Activity::default(), Patience::new(Duration::from_secs(75)), Instant::now());
+    /// The second at which the client is timed out, if it is within an hour.
+    fn gives_up(each_second: impl Fn(&Activity, u64)) -> Option<(u64, ClientState)> {
+        let (activity, mut timeouts, start) =
+            (Activity::default(), Timeouts::new(Duration::from_secs(75)), Instant::now());
         (0..3600).find_map(|second| {
             each_second(&activity, second);
-            let verdict = patience.judge(&activity, start + Duration::from_secs(second));
-            (!matches!(verdict, Verdict::Busy | Verdict::Resting)).then_some((second, verdict))
+            let state = timeouts.check(&activity, start + Duration::from_secs(second));
+            (!matches!(state, ClientState::Busy | ClientState::Quiet)).then_some((second, state))
         })
     }
 
     #[test]
     fn idle_time_counts_from_the_last_request() {
-        let verdict = gives_up(|it, second| it.moved.set(second == 50));
-        assert_eq!(verdict, Some((125, Verdict::IdleTooLong)));
+        let state = gives_up(|it, second| it.moved.set(second == 50));
+        assert_eq!(state, Some((125, ClientState::IdleTooLong)));
     }
 
     #[test]
     fn a_head_is_timed_from_its_first_byte() {
-        let verdict = gives_up(|it, second| it.head_begun.set(second >= 70));
-        assert_eq!(verdict, Some((80, Verdict::SlowHead)));
+        let state = gives_up(|it, second| it.head_begun.set(second >= 70));
+        assert_eq!(state, Some((80, ClientState::SlowHead)));
     }
 
     #[test]
     fn a_slow_reader_is_kept_until_it_stops() {
-        let verdict = gives_up(|it, second| {
+        let state = gives_up(|it, second| {
             it.write_blocked.set(true);
             it.moved.set(second <= 300 && second % 50 == 0);
         });
-        assert_eq!(verdict, Some((360, Verdict::StalledReader)));
+        assert_eq!(state, Some((360, ClientState::StalledReader)));
     }
 
     #[test]
     fn waiting_for_the_service_is_not_idleness() {
-        let verdict = gives_up(|it, second| {
+        let state = gives_up(|it, second| {
             it.in_flight.add((second == 0).into());
             it.awaiting_service.add((second == 0).into());
         });
-        assert_eq!(verdict, None);
+        assert_eq!(state, None);
     }
 }

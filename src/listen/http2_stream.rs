@@ -11,8 +11,8 @@ use std::task::{Context, Poll};
 use pin_project_lite::pin_project;
 use tokio::time::{Sleep, sleep};
 
-use super::exchange::Session;
 use super::limits;
+use super::service::Session;
 
 /// Gives each stream of one connection a task.
 #[derive(Clone)]
@@ -65,7 +65,7 @@ mod tests {
     use tokio::time::Instant;
 
     use super::*;
-    use crate::listen::exchange::Exchanges;
+    use crate::listen::service::HyperService;
 
     /// Repeats its bytes for ever.
     struct Endless(Bytes);
@@ -97,7 +97,7 @@ mod tests {
                 sleep(Duration::from_secs(request.uri().path()[1..].parse().unwrap())).await;
                 Ok::<_, Infallible>(Response::new(Endless(Bytes::from_static(b"0123456789"))))
             });
-            let service = Exchanges { handler: RefCell::new(handler), session: session.clone() };
+            let service = HyperService { handler: RefCell::new(handler), session: session.clone() };
             spawn_local(Builder::new(Executor(session)).serve_connection(TokioIo::new(far), service));
             let handshake = h2::client::Builder::new().initial_window_size(10).handshake::<_, Bytes>(near);
             let (mut client, connection) = handshake.await.unwrap();

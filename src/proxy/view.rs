@@ -10,7 +10,7 @@ use std::sync::Arc;
 use crate::admission::{Recorder, Responder, Rulebook, Sinks};
 use crate::limit::Limiter;
 use crate::replica::Snapshot;
-use crate::upstream::{Pool, TrailerScreen};
+use crate::upstream::{Pool, TrailerFilter};
 
 pub struct View {
     pub rulebook: Arc<Rulebook>,
@@ -19,7 +19,7 @@ pub struct View {
     pub responder: Responder,
     /// In the order of the configuration's upstreams.
     pub pools: Vec<Pool>,
-    pub trailer_filter: TrailerScreen,
+    pub trailer_filter: TrailerFilter,
 }
 
 impl View {

@@ -16,7 +16,7 @@ use tokio::time::{Instant, sleep};
 use super::ports::listen_addresses;
 use super::sources::Stamps;
 use crate::config::{Config, KeyPart, Loaded};
-use crate::listen::{Gate, Rules};
+use crate::listen::{Registry, Settings};
 use crate::replica::Replica;
 
 const LOOK_EVERY: Duration = Duration::from_millis(250);
@@ -27,13 +27,19 @@ const RETRY_EVERY: Duration = Duration::from_secs(5);
 #[derive(Clone)]
 pub struct Reloader {
     pub replica: Arc<Replica>,
-    pub gate: Arc<Gate>,
+    pub registry: Arc<Registry>,
     /// What `redis.ca_file` held at the start, which is what the limiter goes on trusting.
     pub redis_authorities: Option<Vec<u8>>,
 }
 
 pub fn redis_authorities(config: &Config) -> Option<Vec<u8>> {
     std::fs::read(config.redis.as_ref()?.ca_file.as_ref()?).ok()
+}
+
+pub fn start_upstreams(replica: &Replica) {
+    for upstream in replica.snapshot().upstreams.iter() {
+        upstream.start();
+    }
 }
 
 enum Attempt {
@@ -73,7 +79,7 @@ impl Reloader {
             match attempt.unwrap_or_else(|panic| Attempt::Failed(panic.to_string())) {
                 Attempt::Applied(stamps) => {
                     seen = stamps;
-                    super::start_upstreams(&self.replica);
+                    start_upstreams(&self.replica);
                     tracing::info!("configuration reloaded");
                     self.replica.metrics.reloaded(Ok(()));
                 }
@@ -109,9 +115,9 @@ impl Reloader {
         if redis_authorities(&config) != self.redis_authorities {
             deferred.push("redis.ca_file");
         }
-        let rules = Rules::new(&config)?;
+        let settings = Settings::new(&config)?;
         self.replica.reload(config)?;
-        self.gate.set_rules(rules);
+        self.registry.set_settings(settings);
         self.forget_outdated_clients(running.config());
         for warning in warnings {
             tracing::warn!("{warning}");

@@ -13,12 +13,12 @@ use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use tokio::task::{spawn_blocking, spawn_local};
 use tokio_util::sync::CancellationToken;
 
-use crate::listen::{self, Arrival, OnRefusal, Pulse};
+use crate::listen::{self, Accepted, OnRefusal, Ticker};
 use crate::proxy;
 use crate::replica::Replica;
 
 /// A connection between two runtimes, registered with neither.
-type Handover = Arrival<std::net::TcpStream>;
+type Handover = Accepted<std::net::TcpStream>;
 
 /// Tasks run this many times between looks at the sockets. tokio's 61 splits up the requests that
 /// arrived together, and with them the batches for Redis.
@@ -64,12 +64,12 @@ impl Workers {
         })
     }
 
-    pub fn assign(&self, arrival: Arrival) {
-        let Some(other) = arrival.worker().checked_sub(1) else {
-            return self.own.serve(arrival);
+    pub fn assign(&self, accepted: Accepted) {
+        let Some(other) = accepted.worker().checked_sub(1) else {
+            return self.own.serve(accepted);
         };
         if let Some((inbox, _)) = self.others.borrow().get(other)
-            && let Ok(handover) = arrival.convert(TcpStream::into_std)
+            && let Ok(handover) = accepted.convert(TcpStream::into_std)
         {
             let _ = inbox.send(handover);
         }
@@ -87,7 +87,7 @@ impl Workers {
 
     /// Drops the connections that remain.
     pub async fn stop(&self) {
-        self.own.pulse.stop().await;
+        self.own.ticker.stop().await;
         // A worker stops when its inbox closes, so all stop together.
         let threads = Vec::from_iter(self.others.take().into_iter().map(|(_inbox, thread)| thread));
         for thread in threads {
@@ -98,7 +98,7 @@ impl Workers {
 
 struct Worker {
     proxy: proxy::Worker,
-    pulse: Rc<Pulse>,
+    ticker: Rc<Ticker>,
     on_refusal: OnRefusal,
 }
 
@@ -107,22 +107,22 @@ impl Worker {
         let proxy = proxy::Worker::new(&replica);
         let counter = proxy.clone();
         let on_refusal = Rc::new(move |status| counter.count_unrouted(status));
-        Self { proxy, on_refusal, pulse: Pulse::start(draining.cancelled_owned()) }
+        Self { proxy, on_refusal, ticker: Ticker::start(draining.cancelled_owned()) }
     }
 
     async fn run(self, mut inbox: UnboundedReceiver<Handover>) {
         while let Some(handover) = inbox.recv().await {
-            if let Ok(arrival) = handover.convert(TcpStream::from_std) {
-                self.serve(arrival);
+            if let Ok(accepted) = handover.convert(TcpStream::from_std) {
+                self.serve(accepted);
             }
         }
-        self.pulse.stop().await;
+        self.ticker.stop().await;
     }
 
-    fn serve(&self, arrival: Arrival) {
+    fn serve(&self, accepted: Accepted) {
         let proxy = self.proxy.clone();
-        let (pulse, on_refusal) = (self.pulse.clone(), self.on_refusal.clone());
-        let connection = listen::serve(arrival, pulse, on_refusal, move |peer| proxy.service(peer));
+        let (ticker, on_refusal) = (self.ticker.clone(), self.on_refusal.clone());
+        let connection = listen::serve(accepted, ticker, on_refusal, move |peer| proxy.service(peer));
         spawn_local(connection);
     }
 }

@@ -14,13 +14,6 @@ use crate::config::{CircuitBreaker, Trip};
 const SLICES: usize = 10;
 const WAIT_FOR_PROBE: Duration = Duration::from_secs(1);
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum BreakerState {
-    Closed,
-    Open,
-    HalfOpen,
-}
-
 pub struct Breaker {
     /// The upstream's, for the log.
     name: String,
@@ -49,11 +42,11 @@ struct Slice {
     bad: u64,
 }
 
-/// Leave to send one request. Dropped unsettled, it counts only if it was already slow.
+/// Permission to send one request. Dropped unsettled, it counts only if it was already slow.
 pub struct Pass {
     breaker: Arc<Breaker>,
     issued: Instant,
-    is_probe: bool,
+    pub is_probe: bool,
     failed: Option<bool>,
     upload: Upload,
 }
@@ -63,12 +56,8 @@ impl Breaker {
         Self { name: name.into(), config, phase: Mutex::new(Phase::closed(Instant::now())) }
     }
 
-    pub fn state(&self) -> BreakerState {
-        match *self.phase.lock() {
-            Phase::Closed(_) => BreakerState::Closed,
-            Phase::Open { since, .. } if since.elapsed() < self.config.open_for => BreakerState::Open,
-            Phase::Open { .. } => BreakerState::HalfOpen,
-        }
+    pub fn is_open(&self) -> bool {
+        matches!(*self.phase.lock(), Phase::Open { .. })
     }
 
     /// Refuses with the time until a request may next pass.
@@ -148,10 +137,6 @@ impl Pass {
         (!matches!(self.breaker.config.trip, Trip::SlowRatio { .. })).then_some(self)
     }
 
-    pub fn is_probe(&self) -> bool {
-        self.is_probe
-    }
-
     fn was_bad(&self, now: Instant) -> Option<bool> {
         let waited = self.upload.servers_turn_since(self.issued).map_or(Duration::ZERO, |since| now - since);
         match self.breaker.config.trip {
@@ -168,8 +153,8 @@ impl Drop for Pass {
         let now = Instant::now();
         let open = Phase::Open { since: now, probe: None };
         match (&mut *phase, self.was_bad(now)) {
-            (Phase::Open { since, probe }, verdict) if self.is_probe && self.issued >= *since => {
-                match verdict {
+            (Phase::Open { since, probe }, was_bad) if self.is_probe && self.issued >= *since => {
+                match was_bad {
                     None => *probe = probe.filter(|&latest| latest != self.issued),
                     Some(true) => *phase = open,
                     Some(false) => {
@@ -193,7 +178,6 @@ impl Drop for Pass {
 
 #[cfg(test)]
 mod tests {
-    use super::BreakerState::{Closed, HalfOpen, Open};
     use super::*;
     use tokio::time::advance;
 
@@ -206,68 +190,68 @@ mod tests {
         ))
     }
 
-    fn answer(breaker: &Arc<Breaker>, times: usize, failed: bool) -> BreakerState {
+    fn opens_after(breaker: &Arc<Breaker>, times: usize, failed: bool) -> bool {
         (0..times).for_each(|_| breaker.admit().unwrap().settle(failed));
-        breaker.state()
+        breaker.is_open()
     }
 
     #[tokio::test(start_paused = true)]
     async fn a_slow_ratio_opens_strictly_above_its_threshold() {
         let (ratio, slow_after) = (0.8, SECOND / 2);
         let breaker = breaker(Trip::SlowRatio { ratio, slow_after }, 5);
-        answer(&breaker, 3, false);
+        opens_after(&breaker, 3, false);
         for slow in 1..=13 {
-            assert_eq!(breaker.state(), Closed, "before slow call {slow}");
+            assert!(!breaker.is_open(), "before slow call {slow}");
             let pass = breaker.admit().unwrap();
             advance(SECOND).await;
             pass.settle(false);
         }
-        assert_eq!(breaker.state(), Open);
+        assert!(breaker.is_open());
     }
 
     #[tokio::test(start_paused = true)]
     async fn a_ratio_of_one_opens_on_equality_once_there_are_enough_requests() {
         let breaker = breaker(Trip::ErrorRatio(1.0), 4);
-        assert_eq!(answer(&breaker, 3, true), Closed);
-        assert_eq!(answer(&breaker, 1, true), Open);
+        assert!(!opens_after(&breaker, 3, true));
+        assert!(opens_after(&breaker, 1, true));
     }
 
     #[tokio::test(start_paused = true)]
     async fn errors_leave_the_window() {
         let breaker = breaker(Trip::ErrorCount(2), 1);
-        answer(&breaker, 2, true);
+        opens_after(&breaker, 2, true);
         advance(60 * SECOND).await;
-        assert_eq!(answer(&breaker, 2, true), Closed);
-        assert_eq!(answer(&breaker, 1, true), Open);
+        assert!(!opens_after(&breaker, 2, true));
+        assert!(opens_after(&breaker, 1, true));
     }
 
     #[tokio::test(start_paused = true)]
     async fn a_probe_that_drags_on_is_overtaken_and_then_ignored() {
         let breaker = breaker(Trip::ErrorCount(0), 1);
-        answer(&breaker, 1, true);
+        opens_after(&breaker, 1, true);
         advance(5 * SECOND).await;
         let dragging = breaker.admit().unwrap();
         advance(4 * SECOND).await;
         assert!(breaker.admit().is_err());
         advance(SECOND).await;
-        assert_eq!(answer(&breaker, 1, true), Open);
+        assert!(opens_after(&breaker, 1, true));
         dragging.settle(false);
-        assert_eq!(breaker.state(), Open);
+        assert!(breaker.is_open());
     }
 
     #[tokio::test(start_paused = true)]
     async fn one_probe_decides() {
         let breaker = breaker(Trip::ErrorCount(0), 1);
-        answer(&breaker, 1, true);
+        opens_after(&breaker, 1, true);
         advance(2 * SECOND).await;
         assert_eq!(breaker.admit().err(), Some(3 * SECOND));
         advance(3 * SECOND).await;
         let abandoned = breaker.admit().unwrap();
         assert!(breaker.admit().is_err());
         drop(abandoned);
-        assert_eq!(breaker.state(), HalfOpen);
-        assert_eq!(answer(&breaker, 1, true), Open);
+        assert!(breaker.is_open());
+        assert!(opens_after(&breaker, 1, true));
         advance(5 * SECOND).await;
-        assert_eq!(answer(&breaker, 1, false), Closed);
+        assert!(!opens_after(&breaker, 1, false));
     }
 }

@@ -14,11 +14,11 @@ use tokio_util::either::Either;
 
 use super::endpoint::Endpoint;
 use super::error::{Error, SetupError};
+use crate::batched_socket::{BatchedSocket, Side};
 use crate::capacity::files;
 use crate::config::{self, Protocol, crypto_provider, read_roots};
-use crate::outbox::{self, Side};
 
-pub type Socket = TokioIo<Either<outbox::Socket, Box<TlsStream<outbox::Socket>>>>;
+pub type Socket = TokioIo<Either<BatchedSocket, Box<TlsStream<BatchedSocket>>>>;
 
 static SYSTEM_ROOTS: LazyLock<Arc<RootCertStore>> = LazyLock::new(|| {
     let mut roots = RootCertStore::empty();
@@ -62,7 +62,7 @@ impl Dialer {
         let tcp =
             TcpStream::connect(endpoint.address).await.map_err(|cause| blame(cause, endpoint.address))?;
         tcp.set_nodelay(true)?;
-        let tcp = outbox::Socket::new(tcp, file, Side::Upstream);
+        let tcp = BatchedSocket::new(tcp, file, Side::Upstream);
         let Some((_, tls)) = self.tls.as_ref().filter(|_| endpoint.server.tls) else {
             return Ok(TokioIo::new(Either::Left(tcp)));
         };

@@ -15,9 +15,9 @@ use std::sync::Arc;
 use http::header::AUTHORIZATION;
 use http::{HeaderMap, StatusCode, Version};
 
-use super::Upstream;
+use super::endpoint_pool::EndpointPool;
 use super::error::Error;
-use super::lane::Lane;
+use super::servers::Upstream;
 use crate::capacity::{Held, chargeable, files};
 use crate::config::Config;
 
@@ -42,7 +42,7 @@ pub struct ClientConnection {
 }
 
 struct PrivatePool {
-    lane: Rc<Lane>,
+    pool: Rc<EndpointPool>,
     address: IpAddr,
     _charge: Option<Held>,
 }
@@ -78,16 +78,16 @@ impl Downstream<'_> {
         upstream: &Arc<Upstream>,
         version: Version,
         signs_in: bool,
-    ) -> Option<Rc<Lane>> {
+    ) -> Option<Rc<EndpointPool>> {
         let mut pools = self.connection.private.borrow_mut();
         let is_ours =
-            |it: &PrivatePool| Arc::ptr_eq(&it.lane.upstream, upstream) && it.address == self.address;
+            |it: &PrivatePool| Arc::ptr_eq(&it.pool.upstream, upstream) && it.address == self.address;
         let place = pools.iter().position(is_ours)?;
-        (signs_in || self.has_one_user(version)).then(|| pools.remove(place).lane)
+        (signs_in || self.has_one_user(version)).then(|| pools.remove(place).pool)
     }
 
     /// Keeps a private pool whose server answered with `status`, if a later request may use it.
-    pub(super) fn keep_private(&self, lane: Rc<Lane>, version: Version, status: StatusCode) {
+    pub(super) fn keep_private(&self, pool: Rc<EndpointPool>, version: Version, status: StatusCode) {
         if status != StatusCode::UNAUTHORIZED && !self.has_one_user(version) {
             return;
         }
@@ -96,6 +96,6 @@ impl Downstream<'_> {
         if pools.len() == MOST_PRIVATE_POOLS {
             pools.remove(0);
         }
-        pools.push(PrivatePool { lane, address: self.address, _charge: charge });
+        pools.push(PrivatePool { pool, address: self.address, _charge: charge });
     }
 }

@@ -57,7 +57,7 @@ impl Endpoint {
         !self.is_ejected() && !self.failing_checks.load(Relaxed)
     }
 
-    /// True for one caller each time that an ejected endpoint has served its time.
+    /// True for one caller each time that an ejected endpoint is due to be tried again.
     pub fn claim_trial(&self) -> bool {
         if !self.is_ejected() || self.failing_checks.load(Relaxed) {
             return false;
@@ -112,14 +112,14 @@ impl Endpoint {
 }
 
 /// The current endpoints. Workers keep a copy, and compare versions to see that it still holds.
-pub struct Directory {
+pub struct EndpointList {
     endpoints: Mutex<Vec<Arc<Endpoint>>>,
     version: AtomicUsize,
     /// Fires once every name has been looked up, with or without success.
     pub looked_up: CancellationToken,
 }
 
-impl Directory {
+impl EndpointList {
     /// Starts with the servers that are given by address.
     pub fn new(servers: &[Server]) -> Self {
         let literal = |server: &Server| {
@@ -137,7 +137,7 @@ impl Directory {
         self.version.load(Acquire)
     }
 
-    pub fn endpoints(&self) -> Vec<Arc<Endpoint>> {
+    pub fn current(&self) -> Vec<Arc<Endpoint>> {
         self.endpoints.lock().clone()
     }
 

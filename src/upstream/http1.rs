@@ -37,10 +37,10 @@ pub struct Connection {
     sender: SendRequest<RequestBody>,
     driver: http1::Connection<ReadFirst, RequestBody>,
     finished: bool,
-    /// Nothing can have come of the last poll until hyper has had a turn.
+    /// hyper must be polled before there can be any new result.
     is_due: bool,
     watchdog: Watchdog,
-    relay: Arc<Relay>,
+    relay: Arc<WakeRelay>,
     waker: Waker,
     /// How many sweeps have found it in the pool since its last use.
     pub idle_sweeps: u32,
@@ -49,16 +49,16 @@ pub struct Connection {
 }
 
 #[derive(Default)]
-struct Relay {
+struct WakeRelay {
     woken: AtomicBool,
     waiter: AtomicWaker,
     /// The next write starts a request.
     at_head: AtomicBool,
     /// A read found nothing in this turn. hyper tries several times, and the first is enough.
-    is_dry: AtomicBool,
+    read_nothing: AtomicBool,
 }
 
-impl Wake for Relay {
+impl Wake for WakeRelay {
     fn wake(self: Arc<Self>) {
         self.wake_by_ref();
     }
@@ -71,7 +71,7 @@ impl Wake for Relay {
 
 impl Connection {
     pub async fn open(socket: Socket, timeout: Duration, keeps_case: bool) -> io::Result<Box<Self>> {
-        let relay = Arc::<Relay>::default();
+        let relay = Arc::<WakeRelay>::default();
         let (sender, driver) = http1::Builder::new()
             .writev(false)
             .preserve_header_case(keeps_case)
@@ -143,7 +143,7 @@ impl Connection {
 
     fn turn(&mut self) {
         self.relay.woken.store(false, Relaxed);
-        self.relay.is_dry.store(false, Relaxed);
+        self.relay.read_nothing.store(false, Relaxed);
         let cx = &mut Context::from_waker(&self.waker);
         // An error here also reaches the response or its body.
         self.finished = self.finished || self.driver.poll_unpin(cx).is_ready();
@@ -181,7 +181,7 @@ impl Connection {
 struct ReadFirst {
     socket: Socket,
     sent: SentHead,
-    relay: Arc<Relay>,
+    relay: Arc<WakeRelay>,
 }
 
 fn unless_closed<T>(written: Poll<io::Result<T>>) -> Poll<io::Result<T>> {
@@ -201,11 +201,11 @@ impl Read for ReadFirst {
         cx: &mut Context<'_>,
         buffer: ReadBufCursor<'_>,
     ) -> Poll<io::Result<()>> {
-        if self.relay.is_dry.load(Relaxed) {
+        if self.relay.read_nothing.load(Relaxed) {
             return Poll::Pending;
         }
         let polled = Pin::new(&mut self.socket).poll_read(cx, buffer);
-        self.relay.is_dry.store(polled.is_pending(), Relaxed);
+        self.relay.read_nothing.store(polled.is_pending(), Relaxed);
         polled
     }
 }

@@ -19,8 +19,8 @@ use hyper::client::conn::http2::{self, SendRequest};
 use hyper_util::rt::tokio::TokioLocalExecutor;
 use tokio::task::spawn_local;
 
-use super::Error;
 use super::dial::Socket;
+use super::error::Error;
 use super::upload::RequestBody;
 
 const MOST_STREAMS: usize = 1000;
@@ -33,7 +33,8 @@ type Driver = http2::Connection<Socket, RequestBody, TokioLocalExecutor>;
 pub struct Connection {
     sender: RefCell<SendRequest<RequestBody>>,
     driver: Rc<RefCell<Option<Driver>>>,
-    retired: Cell<bool>,
+    /// Streams in flight may finish, but no more start.
+    pub retired: Cell<bool>,
     /// How many sweeps in a row have found it without a stream.
     pub idle_sweeps: Cell<u32>,
 }
@@ -90,11 +91,6 @@ impl Connection {
 
     pub fn has_room(self: &Rc<Self>) -> bool {
         self.is_open() && self.streams() < self.most_streams()
-    }
-
-    /// Lets the streams in flight finish, and starts no more.
-    pub fn retire(&self) {
-        self.retired.set(true);
     }
 
     pub fn send(

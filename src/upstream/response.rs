@@ -9,10 +9,9 @@ use http_body::{Body, Frame, SizeHint};
 use hyper::body::Incoming;
 use hyper::upgrade::OnUpgrade;
 
-use super::Error;
 use super::breaker::Pass;
-use super::lane::Lease;
-use super::link::Link;
+use super::endpoint_pool::{Checkout, Connection};
+use super::error::Error;
 use super::upload::Upload;
 use crate::config::Server;
 use crate::grpc;
@@ -21,7 +20,7 @@ pub struct ResponseBody {
     source: Incoming,
     upload: Upload,
     /// `None` once a tunnel has taken the connection.
-    pub(super) carrier: Option<(Link, Lease)>,
+    pub(super) carrier: Option<(Connection, Checkout)>,
     /// The client's side of a 101.
     pub(super) upgrade: Option<OnUpgrade>,
     /// The breaker's, while a gRPC call has yet to give its status.
@@ -30,13 +29,13 @@ pub struct ResponseBody {
 
 impl ResponseBody {
     /// Boxed, since a response is moved many times on its way out.
-    pub(super) fn new(source: Incoming, link: Link, lane: Lease, upload: Upload) -> Box<Self> {
-        Box::new(Self { source, upload, carrier: Some((link, lane)), upgrade: None, pass: None })
+    pub(super) fn new(source: Incoming, connection: Connection, pool: Checkout, upload: Upload) -> Box<Self> {
+        Box::new(Self { source, upload, carrier: Some((connection, pool)), upgrade: None, pass: None })
     }
 
     /// The server that answered, as configured and as resolved. `None` once a tunnel has begun.
     pub fn server(&self) -> Option<(&Server, SocketAddr)> {
-        self.carrier.as_ref().map(|(_, lane)| (&lane.endpoint.server, lane.endpoint.address))
+        self.carrier.as_ref().map(|(_, pool)| (&pool.endpoint.server, pool.endpoint.address))
     }
 }
 
@@ -45,22 +44,22 @@ impl Body for ResponseBody {
     type Error = Error;
 
     fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Error>>> {
-        let Self { source, upload, pass, carrier: Some((link, lane)), .. } = self.get_mut() else {
+        let Self { source, upload, pass, carrier: Some((connection, pool)), .. } = self.get_mut() else {
             return Poll::Ready(None);
         };
-        link.drive(cx, |cx, watchdog| {
+        connection.drive(cx, |cx, watchdog| {
             if let Poll::Ready(frame) = Pin::new(&mut *source).poll_frame(cx) {
                 watchdog.feed();
                 let frame = frame.map(|it| it.map_err(|error| upload.blame(Error::Broken(error))));
                 if let (Some(undecided), Some(frame)) = (&pass, &frame)
-                    && let Some(failed) = call_failed(frame, undecided.is_probe())
+                    && let Some(failed) = call_failed(frame, undecided.is_probe)
                     && let Some(pass) = pass.take()
                 {
                     pass.settle(failed);
                 }
                 return Poll::Ready(frame);
             }
-            let silence = upload.poll_silence(cx, watchdog, lane.timeout(), true);
+            let silence = upload.poll_silence(cx, watchdog, pool.timeout(), true);
             silence.map(|error| Some(Err(error)))
         })
     }
@@ -86,8 +85,8 @@ fn call_failed(frame: &Result<Frame<Bytes>, Error>, is_probe: bool) -> Option<bo
 
 impl Drop for ResponseBody {
     fn drop(&mut self) {
-        if let Some((Link::Http1(connection), lane)) = self.carrier.take() {
-            lane.give_back(connection);
+        if let Some((Connection::Http1(connection), pool)) = self.carrier.take() {
+            pool.give_back(connection);
         }
     }
 }

@@ -11,18 +11,18 @@ use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncReadExt, copy_bidirectional, join, split};
 use tokio_util::io::InspectReader;
 
-use super::ResponseBody;
 use super::dial::Socket;
-use super::link::Link;
+use super::endpoint_pool::Connection;
+use super::response::ResponseBody;
 use super::watchdog::Watchdog;
 
-/// Given the body of a 101, joins the client to the server and holds `guard` until they part.
+/// Given the body of a 101, joins the client to the server and holds `guard` until the tunnel ends.
 pub fn tunnel(body: &mut ResponseBody, guard: impl Sized + 'static) {
     if let Some(client) = body.upgrade.take()
-        && let Some((Link::Http1(server), lane)) = body.carrier.take()
+        && let Some((Connection::Http1(server), pool)) = body.carrier.take()
     {
         tokio::task::spawn_local(async move {
-            if let Err(cause) = copy(client, server.into_parts(), lane.timeout()).await {
+            if let Err(cause) = copy(client, server.into_parts(), pool.timeout()).await {
                 tracing::debug!(%cause, "a tunnel broke off");
             }
             drop(guard);

@@ -13,7 +13,7 @@ use http_body::{Body, Frame, SizeHint};
 use hyper::body::Incoming;
 use tokio::time::Instant;
 
-use super::Error;
+use super::error::Error;
 use super::watchdog::Watchdog;
 
 const MOST_KEPT: u64 = 128 * 1024;
@@ -25,7 +25,7 @@ const LEAST_RATE: f64 = 240.0;
 const LEAST_RATE_AFTER: Duration = Duration::from_secs(20);
 
 /// Drops the trailer fields that an upstream must not get.
-pub type TrailerScreen = Rc<dyn Fn(&mut HeaderMap)>;
+pub type TrailerFilter = Rc<dyn Fn(&mut HeaderMap)>;
 
 /// Shared by the attempts at one request. Empty, and free, when the request has no body.
 #[derive(Clone, Default)]
@@ -33,7 +33,7 @@ pub struct Upload(Option<Rc<RefCell<Progress>>>);
 
 struct Progress {
     source: Incoming,
-    screen: TrailerScreen,
+    filter: TrailerFilter,
     max_body: u64,
     received: u64,
     /// All that was received, or `None` once some of it is forgotten.
@@ -59,13 +59,13 @@ pub struct RequestBody {
 }
 
 impl Upload {
-    pub fn new(source: Incoming, max_body: Option<u64>, screen: &TrailerScreen, keeps: bool) -> Self {
+    pub fn new(source: Incoming, max_body: Option<u64>, filter: &TrailerFilter, keeps: bool) -> Self {
         if source.is_end_stream() {
             return Self(None);
         }
         Self(Some(Rc::new(RefCell::new(Progress {
             source,
-            screen: screen.clone(),
+            filter: filter.clone(),
             max_body: max_body.unwrap_or(u64::MAX),
             received: 0,
             kept: Some(Vec::new()),
@@ -161,7 +161,7 @@ impl Progress {
             None => return Poll::Ready(None),
         };
         if let Some(trailers) = frame.trailers_mut() {
-            (self.screen)(trailers);
+            (self.filter)(trailers);
         }
         self.received += frame.data_ref().map_or(0, Bytes::len) as u64;
         if self.received > self.max_body {
@@ -258,8 +258,8 @@ mod tests {
                 sleep(Duration::from_secs(1)).await;
             }
         });
-        let screen: TrailerScreen = Rc::new(|_| {});
-        let upload = Upload::new(bodies.recv().await.unwrap(), None, &screen, false);
+        let filter: TrailerFilter = Rc::new(|_| {});
+        let upload = Upload::new(bodies.recv().await.unwrap(), None, &filter, false);
         let (mut body, limit) = (upload.rewind().unwrap(), Duration::from_secs(2));
         // A server that is slow to read costs the client nothing.
         sleep(Duration::from_secs(100)).await;

@@ -19,8 +19,8 @@ use tokio::time::Instant;
 
 use super::call::{Batch, Call, Then};
 use super::{Op, Store};
+use crate::batched_socket;
 use crate::limit::limiter::Core;
-use crate::outbox;
 
 const MAX_CALLS: usize = 4;
 const MAX_GATHER: Duration = Duration::from_millis(1);
@@ -129,7 +129,7 @@ impl Lane {
     /// answer. An idle worker waits one turn.
     async fn gather(&self) {
         self.wake.notified().await;
-        let progress = || (self.backlog(), outbox::times_emptied());
+        let progress = || (self.backlog(), batched_socket::batches_sent());
         let (started, mut before) = (Instant::now(), progress());
         loop {
             tokio::task::yield_now().await;

@@ -1,29 +1,24 @@
-//! A listening socket that outlives every error an accept can meet.
+//! A listening socket that keeps accepting after any error.
 
 use std::io::{self, ErrorKind};
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use socket2::{SockRef, TcpKeepalive};
-use tokio::net::{TcpListener, TcpSocket, TcpStream};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::net::{TcpListener, TcpSocket};
+use tokio::time::{Instant, sleep};
 
-use super::head::Refusal;
-use super::{Arrival, Gate, OnRefusal, wire};
-use crate::capacity::ByAddress;
+use super::handshake::{Accepted, turn_away};
+use super::registry::Registry;
+use super::service::OnRefusal;
 use crate::capacity::files::{self, OpenFile};
 
 /// The kernel lowers this to `net.core.somaxconn`.
 const BACKLOG: u32 = 65_535;
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(50);
 const WARN_EVERY: Duration = Duration::from_secs(10);
-/// Short, since a connection that is being turned away still takes a file.
-const TURN_AWAY_WITHIN: Duration = Duration::from_millis(500);
-
-static BEING_TURNED_AWAY: ByAddress = ByAddress::new();
-
 pub struct Listener {
     socket: TcpListener,
     last_warning: Option<Instant>,
@@ -51,8 +46,13 @@ impl Listener {
         self.socket
     }
 
-    /// The next connection that `gate` lets in by `entrance`, this listener's place in its rules.
-    pub async fn accept(&mut self, gate: &Arc<Gate>, entrance: usize, on_refusal: &OnRefusal) -> Arrival {
+    /// The next connection that is within the limits. `index` is this listener's place in `listen`.
+    pub async fn accept(
+        &mut self,
+        registry: &Arc<Registry>,
+        index: usize,
+        on_refusal: &OnRefusal,
+    ) -> Accepted {
         loop {
             let accepted = match files::any_spare() {
                 true => self.socket.accept().await,
@@ -69,12 +69,12 @@ impl Listener {
                 }
             };
             let file = OpenFile::count();
-            match gate.admit(entrance, address) {
-                Ok(ticket) => return Arrival { socket, file, address, entrance, ticket },
+            match registry.admit(index, address) {
+                Ok(registration) => return Accepted { socket, file, address, listener: index, registration },
                 Err(refusal) => {
                     on_refusal(refusal.0);
                     self.warn("turning connections away", &refusal.1);
-                    if !gate.is_tls(entrance) {
+                    if !registry.is_tls(index) {
                         turn_away(socket, file, address, refusal);
                     }
                 }
@@ -104,15 +104,4 @@ fn open(address: SocketAddr, only_v6: bool) -> io::Result<TcpListener> {
     SockRef::from(&socket).set_tcp_keepalive(&TcpKeepalive::new().with_time(Duration::from_secs(60)))?;
     socket.bind(address)?;
     socket.listen(BACKLOG)
-}
-
-/// Says why a clear-text connection is refused, unless its address has many such already.
-pub(super) fn turn_away(mut socket: TcpStream, file: OpenFile, address: IpAddr, refusal: Refusal) {
-    let Some(held) = BEING_TURNED_AWAY.take(address.into(), files::spare() / 4) else { return };
-    tokio::task::spawn_local(async move {
-        // Clients discard a response that comes before their request.
-        let _ = timeout(TURN_AWAY_WITHIN, socket.peek(&mut [0])).await;
-        let _ = timeout(TURN_AWAY_WITHIN, wire::linger(&mut socket, &refusal.to_http1())).await;
-        drop((file, held));
-    });
 }

@@ -1,4 +1,5 @@
-//! A client's byte stream, clear or encrypted, that reports what crosses it.
+//! A client's socket as hyper sees it. Reads and writes are noted in the connection's [`Activity`],
+//! and HTTP/1 input passes through the [`Scanner`].
 
 use std::io::{self, IoSlice};
 use std::pin::Pin;
@@ -14,21 +15,21 @@ use tokio_util::either::Either;
 use tokio_util::io::poll_read_buf;
 
 use super::activity::Activity;
-use super::framing::Scanner;
-use super::gate::Ticket;
 use super::limits;
-use crate::outbox::Socket;
+use super::registry::Registration;
+use super::scanner::Scanner;
+use crate::batched_socket::BatchedSocket;
 
 /// How far into a waiting request we read to see whether its client is still there.
 const LOOK_AHEAD: usize = 128 * 1024;
 
-/// After that much of a long upload, this is still enough to see its end.
-const GLANCE: usize = 4 * 1024;
+/// Once a long upload has used that up, this much more may be read, to see a hang-up after it.
+const LEAST_LOOK_AHEAD: usize = 4 * 1024;
 
-pub type Stream = Either<Socket, Box<TlsStream<Socket>>>;
+pub type MaybeTls = Either<BatchedSocket, Box<TlsStream<BatchedSocket>>>;
 
-pub struct Wire {
-    stream: Stream,
+pub struct ClientIo {
+    stream: MaybeTls,
     /// Taken from the stream, and yet to be seen by hyper.
     unread: BytesMut,
     /// In this poll a read found nothing, so the task will hear of the next byte or a hang-up.
@@ -36,12 +37,12 @@ pub struct Wire {
     look_ahead_left: usize,
     activity: Arc<Activity>,
     scanner: Scanner,
-    /// Here so that a tunnel, which takes the wire, still counts as a connection.
-    _ticket: Ticket,
+    /// Here so that a tunnel, which takes this over, still counts as a connection.
+    _registration: Registration,
 }
 
-impl Wire {
-    pub fn new(stream: Stream, activity: Arc<Activity>, ticket: Ticket) -> Self {
+impl ClientIo {
+    pub fn new(stream: MaybeTls, activity: Arc<Activity>, registration: Registration) -> Self {
         Self {
             stream,
             unread: BytesMut::new(),
@@ -49,7 +50,7 @@ impl Wire {
             look_ahead_left: 0,
             activity,
             scanner: Scanner::default(),
-            _ticket: ticket,
+            _registration: registration,
         }
     }
 
@@ -73,7 +74,7 @@ impl Wire {
     /// asked for yet, as in a limiter's queue.
     fn look_for_hang_up(&mut self, cx: &mut Context<'_>) -> io::Result<()> {
         if self.unread.is_empty() {
-            self.look_ahead_left = self.look_ahead_left.max(GLANCE);
+            self.look_ahead_left = self.look_ahead_left.max(LEAST_LOOK_AHEAD);
         }
         while self.look_ahead_left > 0 && self.tcp().poll_read_ready(cx)?.is_ready() {
             self.unread.reserve(self.look_ahead_left.min(8 * 1024));
@@ -94,8 +95,8 @@ impl Wire {
         Ok(())
     }
 
-    pub async fn close_with(&mut self, last_words: &[u8]) {
-        let _ = timeout(limits::LINGER, linger(&mut self.stream, last_words)).await;
+    pub async fn close_with(&mut self, response: &[u8]) {
+        let _ = timeout(limits::LINGER, linger(&mut self.stream, response)).await;
     }
 
     fn note_write<T>(&self, polled: Poll<T>) -> Poll<T> {
@@ -115,8 +116,8 @@ fn scan(scanner: &mut Scanner, activity: &Activity, piece: &[u8]) -> Option<Vec<
 
 /// Closing with input unread sends a reset, which can destroy a response that the client has not
 /// read yet. So this ends our side and discards input until the client ends its own.
-pub async fn linger(stream: &mut (impl AsyncRead + AsyncWrite + Unpin), last_words: &[u8]) -> io::Result<()> {
-    stream.write_all(last_words).await?;
+pub async fn linger(stream: &mut (impl AsyncRead + AsyncWrite + Unpin), response: &[u8]) -> io::Result<()> {
+    stream.write_all(response).await?;
     // hyper may have done so already.
     let _ = stream.shutdown().await;
     let mut discarded = Vec::with_capacity(16 * 1024);
@@ -126,7 +127,7 @@ pub async fn linger(stream: &mut (impl AsyncRead + AsyncWrite + Unpin), last_wor
     Ok(())
 }
 
-impl AsyncRead for Wire {
+impl AsyncRead for ClientIo {
     fn poll_read(
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -162,7 +163,7 @@ impl AsyncRead for Wire {
     }
 }
 
-impl AsyncWrite for Wire {
+impl AsyncWrite for ClientIo {
     fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
         let polled = Pin::new(&mut self.stream).poll_write(cx, bytes);
         self.note_write(polled)

@@ -1,4 +1,4 @@
-//! Who may connect, how many at once, and to which worker they go.
+//! Counting open connections, to enforce the limits on them and to pick the least busy worker.
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -16,15 +16,16 @@ use crate::capacity::{ByAddress, Held, chargeable, files};
 use crate::config::{self, Clients, Config};
 
 const FULL: Refusal = Refusal(StatusCode::SERVICE_UNAVAILABLE, "The server has too many connections.");
-const GREEDY: Refusal = Refusal(StatusCode::TOO_MANY_REQUESTS, "This address has too many connections.");
+const ADDRESS_FULL: Refusal =
+    Refusal(StatusCode::TOO_MANY_REQUESTS, "This address has too many connections.");
 const UNTRUSTED: Refusal =
     Refusal(StatusCode::FORBIDDEN, "This port takes the PROXY protocol, and only from trusted_proxies.");
 
 static CONNECTIONS: ByAddress = ByAddress::new();
 
-/// The part of the configuration that new connections meet.
-pub struct Rules {
-    pub(super) entrances: Vec<Entrance>,
+/// The part of the configuration that applies to new connections.
+pub struct Settings {
+    pub(super) listeners: Vec<ListenerSettings>,
     pub(super) clients: Clients,
     max_connections: Option<usize>,
     max_connections_per_ip: Option<usize>,
@@ -32,23 +33,23 @@ pub struct Rules {
     pub(super) preserve_header_case: bool,
 }
 
-pub(super) struct Entrance {
+pub(super) struct ListenerSettings {
     pub tls: Option<TlsAcceptor>,
     pub proxy_protocol: bool,
 }
 
-impl Rules {
+impl Settings {
     /// Reads and checks the certificates.
     pub fn new(config: &Config) -> anyhow::Result<Self> {
-        let entrance = |listener: &config::Listener| {
+        let settings = |listener: &config::Listener| {
             let has_tls = !listener.tls.is_empty();
-            Ok(Entrance {
+            Ok(ListenerSettings {
                 tls: has_tls.then(|| tls::acceptor(&listener.tls)).transpose()?,
                 proxy_protocol: listener.proxy_protocol,
             })
         };
         Ok(Self {
-            entrances: config.listen.iter().map(entrance).collect::<anyhow::Result<_>>()?,
+            listeners: config.listen.iter().map(settings).collect::<anyhow::Result<_>>()?,
             clients: config.clients.clone(),
             max_connections: config.max_connections,
             max_connections_per_ip: config.max_connections_per_ip,
@@ -58,30 +59,30 @@ impl Rules {
     }
 }
 
-pub struct Gate {
-    rules: ArcSwap<Rules>,
+pub struct Registry {
+    settings: ArcSwap<Settings>,
     by_worker: Box<[AtomicUsize]>,
 }
 
 /// Counts one connection until it is dropped.
-pub struct Ticket {
-    gate: Arc<Gate>,
+pub struct Registration {
+    registry: Arc<Registry>,
     pub worker: usize,
     /// Against its address's share of the files, and against `max_connections_per_ip`.
     charges: Option<(Held, Option<Held>)>,
 }
 
-impl Gate {
-    pub fn new(rules: Rules, workers: usize) -> Arc<Self> {
+impl Registry {
+    pub fn new(settings: Settings, workers: usize) -> Arc<Self> {
         Arc::new(Self {
-            rules: ArcSwap::from_pointee(rules),
+            settings: ArcSwap::from_pointee(settings),
             by_worker: (0..workers.max(1)).map(|_| AtomicUsize::new(0)).collect(),
         })
     }
 
     /// Open connections are left as they are.
-    pub fn set_rules(&self, rules: Rules) {
-        self.rules.store(Arc::new(rules));
+    pub fn set_settings(&self, settings: Settings) {
+        self.settings.store(Arc::new(settings));
     }
 
     /// Tunnels included.
@@ -89,49 +90,49 @@ impl Gate {
         self.by_worker.iter().map(|count| count.load(Relaxed)).sum()
     }
 
-    pub(super) fn is_tls(&self, entrance: usize) -> bool {
-        self.rules.load().entrances[entrance].tls.is_some()
+    pub(super) fn is_tls(&self, listener: usize) -> bool {
+        self.settings.load().listeners[listener].tls.is_some()
     }
 
     /// Only one thread admits, so the total cannot rise between the test and the count.
-    pub(super) fn admit(self: &Arc<Self>, entrance: usize, peer: IpAddr) -> Result<Ticket, Refusal> {
-        let rules = self.rules.load();
-        if rules.max_connections.is_some_and(|most| self.connections() >= most) {
+    pub(super) fn admit(self: &Arc<Self>, listener: usize, peer: IpAddr) -> Result<Registration, Refusal> {
+        let settings = self.settings.load();
+        if settings.max_connections.is_some_and(|most| self.connections() >= most) {
             return Err(FULL);
         }
-        if rules.entrances[entrance].proxy_protocol && !rules.clients.trusts(peer) {
+        if settings.listeners[listener].proxy_protocol && !settings.clients.trusts(peer) {
             return Err(UNTRUSTED);
         }
         let workers = 0..self.by_worker.len();
         let worker = workers.min_by_key(|&it| self.by_worker[it].load(Relaxed)).unwrap_or(0);
         self.by_worker[worker].fetch_add(1, Relaxed);
-        let mut ticket = Ticket { gate: self.clone(), worker, charges: None };
-        ticket.count_client(peer)?;
-        Ok(ticket)
+        let mut registration = Registration { registry: self.clone(), worker, charges: None };
+        registration.count_client(peer)?;
+        Ok(registration)
     }
 }
 
-impl Ticket {
-    pub(super) fn rules(&self) -> Arc<Rules> {
-        self.gate.rules.load_full()
+impl Registration {
+    pub(super) fn settings(&self) -> Arc<Settings> {
+        self.registry.settings.load_full()
     }
 
     /// Charges the connection to `address`, unless that is a proxy, which speaks for many.
     pub(super) fn count_client(&mut self, address: IpAddr) -> Result<(), Refusal> {
-        let rules = self.gate.rules.load();
+        let settings = self.registry.settings.load();
         if self.charges.is_none()
-            && let Some(client) = chargeable(&rules.clients, address)
+            && let Some(client) = chargeable(&settings.clients, address)
         {
-            let within = |most| CONNECTIONS.take(client, most).ok_or(GREEDY);
-            let connection = rules.max_connections_per_ip.map(within).transpose()?;
-            self.charges = Some((files::charge(client).ok_or(GREEDY)?, connection));
+            let within = |most| CONNECTIONS.take(client, most).ok_or(ADDRESS_FULL);
+            let connection = settings.max_connections_per_ip.map(within).transpose()?;
+            self.charges = Some((files::charge(client).ok_or(ADDRESS_FULL)?, connection));
         }
         Ok(())
     }
 }
 
-impl Drop for Ticket {
+impl Drop for Registration {
     fn drop(&mut self) {
-        self.gate.by_worker[self.worker].fetch_sub(1, Relaxed);
+        self.registry.by_worker[self.worker].fetch_sub(1, Relaxed);
     }
 }

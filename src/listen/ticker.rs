@@ -1,7 +1,7 @@
 //! One timer for all of a worker's connections.
 //!
 //! Arming a timer for each request costs more than parsing it. Instead each connection looks at
-//! its own activity once a beat, and between beats pays one comparison for each poll.
+//! its own activity once a tick, and between ticks pays one comparison for each poll.
 
 use std::cell::Cell;
 use std::future::poll_fn;
@@ -13,56 +13,56 @@ use std::time::Duration;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep};
 
-const BEAT: Duration = Duration::from_secs(1);
-const BEAT_WHILE_DRAINING: Duration = Duration::from_millis(200);
+const TICK: Duration = Duration::from_secs(1);
+const TICK_WHILE_DRAINING: Duration = Duration::from_millis(200);
 
-/// When this many more connections hold buffers, an early beat parks those that have gone quiet.
+/// When this many more connections hold buffers, an early tick parks those that have gone quiet.
 const SURGE: usize = 1000;
 
 #[derive(Default)]
-pub struct Pulse {
-    /// Connections that are not parked, and the fewest that there have been since the last beat.
+pub struct Ticker {
+    /// Connections that are not parked, and the fewest that there have been since the last tick.
     awake: Cell<usize>,
     fewest_awake: Cell<usize>,
-    beats: Cell<u64>,
-    draining: Cell<bool>,
-    stopped: Cell<bool>,
-    listeners: Notify,
+    ticks: Cell<u64>,
+    pub(super) draining: Cell<bool>,
+    pub(super) stopped: Cell<bool>,
+    connections: Notify,
 }
 
-impl Pulse {
-    /// Beats on this thread's runtime until `drain` resolves, and faster from then on.
+impl Ticker {
+    /// Ticks on this thread's runtime until `drain` resolves, and faster from then on.
     pub fn start(drain: impl Future<Output = ()> + 'static) -> Rc<Self> {
-        let pulse = Rc::<Self>::default();
-        let heart = pulse.clone();
+        let ticker = Rc::<Self>::default();
+        let ticking = ticker.clone();
         tokio::task::spawn_local(async move {
             tokio::select! {
-                () = heart.beat_every(BEAT) => {}
-                () = drain => heart.draining.set(true),
+                () = ticking.tick_every(TICK) => {}
+                () = drain => ticking.draining.set(true),
             }
-            heart.beat_every(BEAT_WHILE_DRAINING).await;
+            ticking.tick_every(TICK_WHILE_DRAINING).await;
         });
-        pulse
+        ticker
     }
 
-    async fn beat_every(&self, period: Duration) {
+    async fn tick_every(&self, period: Duration) {
         loop {
             sleep(period).await;
-            self.beat();
+            self.tick();
         }
     }
 
-    fn beat(&self) {
+    fn tick(&self) {
         self.fewest_awake.set(self.awake.get());
-        self.beats.update(|beats| beats + 1);
-        self.listeners.notify_waiters();
+        self.ticks.update(|ticks| ticks + 1);
+        self.connections.notify_waiters();
     }
 
     /// Counts a connection as holding buffers while `serving` runs.
     pub(super) async fn while_awake<T>(&self, serving: impl Future<Output = T>) -> T {
         self.awake.update(|awake| awake + 1);
         if self.awake.get() >= self.fewest_awake.get() + SURGE {
-            self.beat();
+            self.tick();
         }
         let output = serving.await;
         self.awake.update(|awake| awake - 1);
@@ -73,25 +73,17 @@ impl Pulse {
     /// Ends every connection now, and gives their tasks a moment to drop what they hold.
     pub async fn stop(&self) {
         self.stopped.set(true);
-        self.beat();
+        self.tick();
         sleep(Duration::from_millis(10)).await;
     }
 
-    pub(super) fn is_stopped(&self) -> bool {
-        self.stopped.get()
-    }
-
-    pub(super) fn is_draining(&self) -> bool {
-        self.draining.get()
-    }
-
-    /// The time of the next beat. Must stay on the task that first polls it.
+    /// The time of the next tick. Must stay on the task that first polls it.
     pub(super) async fn next(&self) -> Instant {
-        let seen = self.beats.get();
-        let mut notified = pin!(self.listeners.notified());
+        let seen = self.ticks.get();
+        let mut notified = pin!(self.connections.notified());
         let mut is_registered = false;
         poll_fn(|cx| {
-            if self.beats.get() != seen {
+            if self.ticks.get() != seen {
                 return Poll::Ready(Instant::now());
             }
             if !std::mem::replace(&mut is_registered, true) {

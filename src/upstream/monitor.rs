@@ -1,4 +1,4 @@
-//! Background work that keeps an upstream's directory true: name lookups and health checks.
+//! Background work that keeps an upstream's endpoints up to date: name lookups and health checks.
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -12,10 +12,10 @@ use tokio::net::lookup_host;
 use tokio::task::spawn_local;
 use tokio::time::{sleep, timeout};
 
-use super::Upstream;
 use super::endpoint::Endpoint;
+use super::endpoint_pool::EndpointPool;
 use super::error::Error;
-use super::lane::Lane;
+use super::servers::Upstream;
 use super::upload::RequestBody;
 use crate::config::{HealthCheck, Server};
 
@@ -38,12 +38,12 @@ impl Upstream {
                 if was_failing { LOOK_UP_AFTER_FAILURE } else { LOOK_UP_EVERY }
             });
         } else {
-            self.directory.looked_up.cancel();
+            self.endpoints.looked_up.cancel();
         }
         if let Some(check) = self.config.health_check.clone() {
             self.repeat(async move |upstream| {
-                upstream.directory.looked_up.cancelled().await;
-                let endpoints = upstream.directory.endpoints();
+                upstream.endpoints.looked_up.cancelled().await;
+                let endpoints = upstream.endpoints.current();
                 join_all(endpoints.iter().map(|it| upstream.check(it, &check))).await;
                 check.interval
             });
@@ -70,7 +70,7 @@ impl Upstream {
         let lookups = self.named_servers().map(async |server| {
             let found = lookup_host((server.host.as_str(), server.port)).await;
             found
-                .map(|found| self.directory.update(server, &Vec::from_iter(found)))
+                .map(|found| self.endpoints.update(server, &Vec::from_iter(found)))
                 .inspect_err(|cause| {
                     if !quietly {
                         tracing::warn!(name = server.host, %cause, "cannot resolve an upstream server");
@@ -79,7 +79,7 @@ impl Upstream {
                 .is_ok()
         });
         let resolved = join_all(lookups).await;
-        self.directory.looked_up.cancel();
+        self.endpoints.looked_up.cancel();
         !resolved.contains(&false)
     }
 
@@ -88,11 +88,11 @@ impl Upstream {
         *request.uri_mut() = check.path.clone().into();
         let agent = HeaderValue::from_static("tidegate-health-check");
         request.headers_mut().insert(USER_AGENT, agent);
-        // A lane of its own, so that each check also proves that the server accepts connections.
-        let lane = Lane::new(self.clone(), endpoint.clone()).lease(false);
+        // A pool of its own, so that each check also proves that the server accepts connections.
+        let pool = EndpointPool::new(self.clone(), endpoint.clone()).checkout(false);
         let exchange = async {
-            let link = lane.connect(self.config.protocol, false).await?;
-            let sent = link.send(&mut request, lane).await;
+            let connection = pool.connect(self.config.protocol, false).await?;
+            let sent = connection.send(&mut request, pool).await;
             sent.map_err(|failure| failure.error)
         };
         let limit = check.interval.max(LEAST_CHECK_TIMEOUT);

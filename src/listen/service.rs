@@ -1,7 +1,7 @@
-//! One request and its response as the connection sees them: checked on the way in, and marked in
-//! the connection's [`Activity`] until the last byte is handed over.
+//! The service that hyper calls. It checks each request's head before the handler sees it, and
+//! records the request in the connection's [`Activity`] until its response has ended.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::convert::Infallible;
 use std::error::Error;
 use std::pin::Pin;
@@ -18,10 +18,10 @@ use ipnet::IpNet;
 use pin_project_lite::pin_project;
 use tower::Service;
 
-use super::Pulse;
 use super::activity::Activity;
 use super::head::{self, Refusal};
 use super::limits;
+use super::ticker::Ticker;
 use crate::capacity::{ByAddress, Held};
 
 type BoxError = Box<dyn Error + Send + Sync>;
@@ -49,13 +49,13 @@ where
     type Body = B;
 }
 
-/// Hears the status of each request or connection that is answered without its [`Handler`].
+/// Is called with the status of each request or connection that is answered without its [`Handler`].
 pub type OnRefusal = Rc<dyn Fn(StatusCode)>;
 
 /// What the requests on one connection share.
 pub struct Session {
     pub activity: Arc<Activity>,
-    pub pulse: Rc<Pulse>,
+    pub ticker: Rc<Ticker>,
     pub on_refusal: OnRefusal,
     /// Whether the request that was polled last waits for the service. If not, it waits for its client.
     pub polled_awaits_service: Cell<Option<bool>>,
@@ -64,22 +64,21 @@ pub struct Session {
 }
 
 impl Session {
-    pub fn new(pulse: Rc<Pulse>, on_refusal: OnRefusal, client: Option<IpNet>) -> Rc<Self> {
+    pub fn new(ticker: Rc<Ticker>, on_refusal: OnRefusal, client: Option<IpNet>) -> Rc<Self> {
         let (activity, polled_awaits_service) = Default::default();
-        Rc::new(Self { activity, pulse, on_refusal, polled_awaits_service, client })
+        Rc::new(Self { activity, ticker, on_refusal, polled_awaits_service, client })
     }
 }
 
-/// The service that hyper calls.
-pub struct Exchanges<H> {
-    pub handler: std::cell::RefCell<H>,
+pub struct HyperService<H> {
+    pub handler: RefCell<H>,
     pub session: Rc<Session>,
 }
 
-impl<H: Handler> hyper::service::Service<Request<Incoming>> for Exchanges<H> {
-    type Response = Response<Reply<H::Body>>;
+impl<H: Handler> hyper::service::Service<Request<Incoming>> for HyperService<H> {
+    type Response = Response<TrackedBody<H::Body>>;
     type Error = Infallible;
-    type Future = Exchange<H::Future>;
+    type Future = ResponseFuture<H::Future>;
 
     fn call(&self, mut request: Request<Incoming>) -> Self::Future {
         let activity = &self.session.activity;
@@ -87,37 +86,37 @@ impl<H: Handler> hyper::service::Service<Request<Incoming>> for Exchanges<H> {
         activity.had_body.set(has_body);
         activity.unframed.set(request.version() == Version::HTTP_10);
         let is_http1 = request.version() != Version::HTTP_2;
-        let mut turn = Turn::begin(self.session.clone());
+        let mut in_flight = InFlight::begin(self.session.clone());
         let checked = if activity.ambiguous.get() && request.headers().contains_key(TRANSFER_ENCODING) {
             Err(AMBIGUOUS)
         } else {
-            turn.charge_stream().and_then(|()| head::normalize(&mut request, has_body))
+            in_flight.charge_stream().and_then(|()| head::normalize(&mut request, has_body))
         };
-        let answer = match checked {
-            Ok(()) => Answer::Handled { future: self.handler.borrow_mut().call(request) },
+        let source = match checked {
+            Ok(()) => Source::Handled { future: self.handler.borrow_mut().call(request) },
             Err(refusal) => {
                 (self.session.on_refusal)(refusal.0);
-                Answer::Refused { refusal }
+                Source::Refused { refusal }
             }
         };
-        Exchange { answer, turn: Some(turn), is_http1 }
+        ResponseFuture { source, in_flight: Some(in_flight), is_http1 }
     }
 }
 
 /// Counts one request as in flight.
-struct Turn {
+struct InFlight {
     session: Rc<Session>,
     awaits_service: bool,
     _stream: Option<Box<Held>>,
 }
 
-impl Turn {
+impl InFlight {
     fn begin(session: Rc<Session>) -> Self {
         session.activity.in_flight.add(1);
         session.activity.head_begun.set(false);
-        let mut turn = Self { session, awaits_service: false, _stream: None };
-        turn.await_service(true);
-        turn
+        let mut in_flight = Self { session, awaits_service: false, _stream: None };
+        in_flight.await_service(true);
+        in_flight
     }
 
     /// Counts the request against its address, if its connection has many in flight.
@@ -142,7 +141,7 @@ impl Turn {
     }
 }
 
-impl Drop for Turn {
+impl Drop for InFlight {
     fn drop(&mut self) {
         self.await_service(false);
         self.session.activity.in_flight.add(-1);
@@ -150,57 +149,57 @@ impl Drop for Turn {
 }
 
 pin_project! {
-    pub struct Exchange<F> {
+    pub struct ResponseFuture<F> {
         #[pin]
-        answer: Answer<F>,
-        turn: Option<Turn>,
+        source: Source<F>,
+        in_flight: Option<InFlight>,
         is_http1: bool,
     }
 }
 
 pin_project! {
-    #[project = AnswerProjection]
-    enum Answer<F> {
+    #[project = SourceProjection]
+    enum Source<F> {
         Handled { #[pin] future: F },
         Refused { refusal: Refusal },
     }
 }
 
-impl<F: Future<Output = Result<Response<B>, Infallible>>, B: From<Bytes>> Future for Exchange<F> {
-    type Output = Result<Response<Reply<B>>, Infallible>;
+impl<F: Future<Output = Result<Response<B>, Infallible>>, B: From<Bytes>> Future for ResponseFuture<F> {
+    type Output = Result<Response<TrackedBody<B>>, Infallible>;
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.project();
-        let (mut response, mut closes) = match this.answer.project() {
-            AnswerProjection::Handled { future } => (ready!(future.poll(cx))?, false),
-            AnswerProjection::Refused { refusal } => (refusal.response().map(B::from), true),
+        let (mut response, mut closes) = match this.source.project() {
+            SourceProjection::Handled { future } => (ready!(future.poll(cx))?, false),
+            SourceProjection::Refused { refusal } => (refusal.response().map(B::from), true),
         };
-        let mut turn = this.turn.take();
-        if let Some(turn) = &mut turn {
-            turn.await_service(false);
+        let mut in_flight = this.in_flight.take();
+        if let Some(in_flight) = &mut in_flight {
+            in_flight.await_service(false);
             if response.status() == StatusCode::SWITCHING_PROTOCOLS {
-                turn.session.activity.opaque.set(true);
+                in_flight.session.activity.opaque.set(true);
             } else {
-                closes |= turn.session.pulse.is_draining();
+                closes |= in_flight.session.ticker.draining.get();
             }
         }
         if closes && *this.is_http1 {
             response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
         }
-        Poll::Ready(Ok(response.map(|body| Reply { body, turn, failure: None })))
+        Poll::Ready(Ok(response.map(|body| TrackedBody { body, in_flight, failure: None })))
     }
 }
 
 pin_project! {
-    pub struct Reply<B> {
+    pub struct TrackedBody<B> {
         #[pin]
         body: B,
-        turn: Option<Turn>,
+        in_flight: Option<InFlight>,
         failure: Option<BoxError>,
     }
 }
 
-impl<B: Body<Data = Bytes, Error: Into<BoxError>>> Body for Reply<B> {
+impl<B: Body<Data = Bytes, Error: Into<BoxError>>> Body for TrackedBody<B> {
     type Data = Bytes;
     type Error = BoxError;
 
@@ -213,8 +212,8 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>>> Body for Reply<B> {
             return Poll::Ready(Some(Err(failure)));
         }
         let polled = this.body.poll_frame(cx).map_err(Into::into);
-        if let Some(turn) = this.turn {
-            turn.await_service(polled.is_pending());
+        if let Some(in_flight) = this.in_flight {
+            in_flight.await_service(polled.is_pending());
         }
         if let Poll::Ready(Some(Err(failure))) = polled {
             // hyper discards its buffer on an error. A pause lets it send what did arrive.

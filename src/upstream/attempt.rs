@@ -2,7 +2,6 @@
 
 use std::future::poll_fn;
 use std::pin::pin;
-use std::rc::Rc;
 use std::task::{Context, Poll};
 
 use futures_util::future::Either;
@@ -10,16 +9,12 @@ use http::header::HOST;
 use http::{Request, Response};
 use hyper::client::conn::TrySendError;
 
-use super::lane::Lease;
+use super::endpoint_pool::{Checkout, Connection};
+use super::error::Error;
+use super::response::ResponseBody;
 use super::upload::RequestBody;
 use super::watchdog::Watchdog;
-use super::{Error, ResponseBody, framing, http1, http2};
-
-/// A connection that is ready for a request.
-pub enum Link {
-    Http1(Box<http1::Connection>),
-    Http2(Rc<http2::Connection>, Watchdog),
-}
+use super::{framing, http2};
 
 pub struct Failure {
     pub error: Error,
@@ -38,36 +33,24 @@ pub enum Delivery {
     Lost,
 }
 
-impl Link {
-    /// Polls `outcome`, which awaits something from this link, and keeps the link moving for it.
-    pub fn drive<T>(
-        &mut self,
-        cx: &mut Context<'_>,
-        mut outcome: impl FnMut(&mut Context<'_>, &mut Watchdog) -> Poll<T>,
-    ) -> Poll<T> {
-        match self {
-            Self::Http1(connection) => connection.drive(cx, outcome),
-            Self::Http2(_, watchdog) => outcome(cx, watchdog),
-        }
-    }
-
+impl Connection {
     /// Uses up the body of `request`. After a failure its head is whole, unless it is [`Delivery::Lost`].
     pub async fn send(
         mut self,
         request: &mut Request<RequestBody>,
-        lane: Lease,
+        pool: Checkout,
     ) -> Result<Response<Box<ResponseBody>>, Failure> {
         let upload = request.body().upload.clone();
         let fail = |error, delivery| Failure { error: upload.blame(error), delivery };
         if !request.headers().contains_key(HOST) {
-            request.headers_mut().insert(HOST, lane.endpoint.host());
+            request.headers_mut().insert(HOST, pool.endpoint.host());
         }
         // They hold the case of the field names, which a second attempt needs too.
         let extensions = request.extensions().clone();
         let mut head = pin!(match &mut self {
             Self::Http1(connection) => Either::Left(connection.send(request)),
             Self::Http2(connection, _) => {
-                let copy = http2::copy_of(request, lane.endpoint.server.tls);
+                let copy = http2::copy_of(request, pool.endpoint.server.tls);
                 Either::Right(connection.send(copy.map_err(|error| fail(error, Delivery::Lost))?))
             }
         });
@@ -76,12 +59,12 @@ impl Link {
                 watchdog.feed();
                 return Poll::Ready(Ok(head));
             }
-            upload.poll_silence(cx, watchdog, lane.timeout(), false).map(Err)
+            upload.poll_silence(cx, watchdog, pool.timeout(), false).map(Err)
         };
         match poll_fn(|cx| self.drive(cx, &mut await_head)).await {
             Ok(Ok(mut response)) => {
                 framing::repair(&mut response).map_err(|error| fail(error, Delivery::Lost))?;
-                Ok(response.map(|body| ResponseBody::new(body, self, lane, upload)))
+                Ok(response.map(|body| ResponseBody::new(body, self, pool, upload)))
             }
             Ok(Err(mut failed)) => {
                 let delivery = self.take_back(request, &mut failed);
@@ -89,9 +72,9 @@ impl Link {
                 Err(fail(Error::Broken(failed.into_error()), delivery))
             }
             Err(silence) => {
-                // The whole connection may be dead, and nothing else would tell.
+                // The whole connection may be dead, and a timeout is the only sign of that.
                 if let (Self::Http2(connection, _), Error::TimedOut) = (&self, &silence) {
-                    connection.retire();
+                    connection.retired.set(true);
                 }
                 Err(fail(silence, Delivery::Lost))
             }

@@ -1,9 +1,9 @@
 //! A TCP stream whose small writes leave together with those of the worker's other connections.
 //!
 //! A write that wakes a sleeping peer costs half as much again, and the kernel's code and ours push
-//! each other out of the processor's caches. So small writes wait in an outbox until the tasks that
+//! each other out of the processor's caches. So small writes wait in a batch until the tasks that
 //! are ready have run, and are then sent back to back. There is no timer: on an idle worker the
-//! outbox is next in line.
+//! batch leaves at once.
 
 use std::cell::{Cell, RefCell};
 use std::io::{self, ErrorKind, IoSlice};
@@ -25,16 +25,16 @@ const MOST_QUEUED: usize = 4096;
 /// A connection keeps its buffer between writes of up to this size.
 const MOST_KEPT: usize = 512;
 /// How long queued bytes wait for a peer that does not read.
-const PATIENCE: Duration = Duration::from_secs(60);
+const SEND_TIMEOUT: Duration = Duration::from_secs(60);
 
 thread_local! {
-    static OUTBOX: RefCell<[Vec<Arc<Sender>>; 2]> = RefCell::default();
-    static TIMES_EMPTIED: Cell<u64> = const { Cell::new(0) };
+    static BATCH: RefCell<[Vec<Arc<Sender>>; 2]> = RefCell::default();
+    static BATCHES_SENT: Cell<u64> = const { Cell::new(0) };
 }
 
-/// Stands still while this thread serves nobody.
-pub fn times_emptied() -> u64 {
-    TIMES_EMPTIED.get()
+/// How many batches this thread has sent. It does not change while the thread serves nobody.
+pub fn batches_sent() -> u64 {
+    BATCHES_SENT.get()
 }
 
 /// Each side's writes are sent in a run of their own, so that its peers stay awake through it.
@@ -44,13 +44,13 @@ pub enum Side {
     Client,
 }
 
-pub struct Socket {
+pub struct BatchedSocket {
     reader: OwnedReadHalf,
     sender: Arc<Sender>,
     side: Side,
 }
 
-/// Outlives its [`Socket`] for as long as bytes are queued.
+/// Outlives its [`BatchedSocket`] for as long as bytes are queued.
 struct Sender {
     /// Only `None` while it is dropped.
     half: Option<OwnedWriteHalf>,
@@ -65,7 +65,7 @@ struct Queue {
     failed: bool,
 }
 
-impl Socket {
+impl BatchedSocket {
     pub fn new(stream: TcpStream, file: OpenFile, side: Side) -> Self {
         let (reader, half) = stream.into_split();
         Self {
@@ -120,7 +120,7 @@ impl Sender {
     async fn send_when_there_is_room(self: Arc<Self>) {
         let Some(half) = &self.half else { return };
         let sending = async { while half.writable().await.is_ok() && self.is_blocked() {} };
-        if tokio::time::timeout(PATIENCE, sending).await.is_err() {
+        if tokio::time::timeout(SEND_TIMEOUT, sending).await.is_err() {
             // The peer must never read later bytes in place of these.
             *self.queue.lock() = Queue { bytes: Vec::new(), failed: true };
             let _ = socket2::SockRef::from(half.as_ref()).shutdown(Shutdown::Both);
@@ -137,23 +137,23 @@ impl Drop for Sender {
     }
 }
 
-fn post(sender: Arc<Sender>, side: Side) {
-    OUTBOX.with_borrow_mut(|outbox| {
-        if outbox.iter().all(Vec::is_empty) {
-            tokio::spawn(async { empty_outbox() });
+fn add_to_batch(sender: Arc<Sender>, side: Side) {
+    BATCH.with_borrow_mut(|batch| {
+        if batch.iter().all(Vec::is_empty) {
+            tokio::spawn(async { send_batch() });
         }
-        outbox[side as usize].push(sender);
+        batch[side as usize].push(sender);
     });
 }
 
-fn empty_outbox() {
-    TIMES_EMPTIED.set(times_emptied() + 1);
-    for sender in OUTBOX.take().into_iter().flatten().filter(|sender| sender.is_blocked()) {
+fn send_batch() {
+    BATCHES_SENT.set(batches_sent() + 1);
+    for sender in BATCH.take().into_iter().flatten().filter(|sender| sender.is_blocked()) {
         tokio::spawn(sender.send_when_there_is_room());
     }
 }
 
-impl AsyncRead for Socket {
+impl AsyncRead for BatchedSocket {
     fn poll_read(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -163,7 +163,7 @@ impl AsyncRead for Socket {
     }
 }
 
-impl AsyncWrite for Socket {
+impl AsyncWrite for BatchedSocket {
     fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
         self.poll_write_vectored(cx, &[IoSlice::new(bytes)])
     }
@@ -180,7 +180,7 @@ impl AsyncWrite for Socket {
             return self.poll_after_queue(cx, |tcp| tcp.try_write_vectored(slices));
         }
         if queue.bytes.is_empty() {
-            post(self.sender.clone(), self.side);
+            add_to_batch(self.sender.clone(), self.side);
         }
         queue.bytes.reserve(length);
         slices.iter().for_each(|slice| queue.bytes.extend_from_slice(slice));
@@ -208,10 +208,10 @@ mod tests {
 
     use super::*;
 
-    async fn pair() -> (Socket, TcpStream) {
+    async fn pair() -> (BatchedSocket, TcpStream) {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let near = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
-        (Socket::new(near, OpenFile::count(), Side::Client), listener.accept().await.unwrap().0)
+        (BatchedSocket::new(near, OpenFile::count(), Side::Client), listener.accept().await.unwrap().0)
     }
 
     #[tokio::test]
