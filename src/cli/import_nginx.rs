@@ -12,5 +12,11 @@ pub struct Args {
 pub fn run(args: Args) -> anyhow::Result<()> {
     let import = crate::nginx::import(&args.file)?;
     import.notes.iter().for_each(super::diagnose);
+    if import.closed_routes > 0 {
+        super::diagnose(format_args!(
+            "warning: routes that answer 501 until you edit them: {}",
+            import.closed_routes
+        ));
+    }
     super::print(import.yaml)
 }

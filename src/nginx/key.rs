@@ -23,7 +23,12 @@ pub struct Key {
 }
 
 impl Key {
-    pub fn of(zone: &Directive, http: &Scope<'_>, notes: &Notes) -> Result<Self, String> {
+    pub fn of(
+        zone: &Directive,
+        http: &Scope<'_>,
+        client_ip_header: Option<&str>,
+        notes: &Notes,
+    ) -> Result<Self, String> {
         let (expression, exempt_ips) = allowlist(zone.arg(0), http).unwrap_or((zone.arg(0), Vec::new()));
         let mut key = Self { exempt_ips, ..Self::default() };
         for (_, [variable]) in VARIABLE.captures_iter(expression).map(|found| found.extract()) {
@@ -40,10 +45,13 @@ impl Key {
                     notes.add(zone, "`key: path` leaves out the query, which $request_uri includes");
                     "path".into()
                 }
-                (_, Some(("http", name))) => format!("header:{}", name.replace('_', "-").to_lowercase()),
+                ("proxy_add_x_forwarded_for", _) => header("x-forwarded-for", zone, client_ip_header, notes)?,
+                (_, Some(("http", name))) => {
+                    header(&name.replace('_', "-").to_lowercase(), zone, client_ip_header, notes)?
+                }
                 (_, Some(("arg", name))) => format!("query:{name}"),
                 (_, Some(("cookie", name))) => format!("cookie:{name}"),
-                _ => return Err(format!("no key matches ${variable}, so NOTHING IS LIMITED by this zone")),
+                _ => return Err(format!("no key matches ${variable}")),
             };
             if !key.parts.contains(&part) {
                 key.parts.push(part);
@@ -52,19 +60,29 @@ impl Key {
         // Only headers, query parameters and cookies have a name after a colon, and can be absent.
         let all_optional = !key.parts.is_empty() && key.parts.iter().all(|part| part.contains(':'));
         let has_fixed_text = key.per_server || !VARIABLE.replace_all(expression, "").is_empty();
-        key.can_be_empty = all_optional && !has_fixed_text;
-        if all_optional && has_fixed_text {
-            notes.add(
-                zone,
-                "requests that lack the key are counted by address; in nginx they share one budget",
-            );
-        } else if all_optional && key.parts.len() > 1 {
-            notes.add(
-                zone,
-                "a request that lacks any part of the key skips the limit; in nginx it must lack all",
-            );
+        // With several parts, a client could leave one out and skip a limit that nginx applied.
+        key.can_be_empty = all_optional && !has_fixed_text && key.parts.len() == 1;
+        if all_optional && !key.can_be_empty {
+            notes.add(zone, "requests that lack a part of the key are counted by address in its place");
         }
         Ok(key)
+    }
+}
+
+/// Forwarding headers are dropped unless a trusted proxy sent them, so a key on one would count nobody.
+fn header(
+    name: &str,
+    zone: &Directive,
+    client_ip_header: Option<&str>,
+    notes: &Notes,
+) -> Result<String, String> {
+    if ["x-forwarded-for", "x-real-ip", "forwarded"].contains(&name) || client_ip_header == Some(name) {
+        notes.add(zone, "it now counts by `ip`; behind a balancer, list that in `trusted_proxies`, or all its clients share one budget");
+        Ok("ip".into())
+    } else if ["x-forwarded-host", "x-forwarded-proto", "via"].contains(&name) {
+        Err(format!("no key can read {name}, which only a trusted proxy may send"))
+    } else {
+        Ok(format!("header:{name}"))
     }
 }
 
@@ -73,6 +91,9 @@ impl Key {
 fn allowlist<'a>(variable: &str, http: &Scope<'a>) -> Option<(&'a str, Vec<String>)> {
     let map = http.own("map").iter().find(|map| map.arg(1) == variable)?;
     let geo = http.own("geo").iter().find(|geo| geo.args == [map.arg(0)])?;
+    if map.block.iter().any(|row| row.name.starts_with('~') || row.name == "include") {
+        return None;
+    }
     let lookup = |table: &'a Directive, name: &str| {
         table.block.iter().find(|row| row.name == name).map(|row| row.arg(0))
     };

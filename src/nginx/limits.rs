@@ -43,10 +43,10 @@ struct Use<'a> {
 }
 
 impl<'a> Limits<'a> {
-    pub fn new(http: &Scope<'a>, notes: &'a Notes) -> Self {
+    pub fn new(http: &Scope<'a>, client_ip_header: Option<&str>, notes: &'a Notes) -> Self {
         let zones = http.own("limit_req_zone").iter().chain(http.own("limit_conn_zone")).map(|directive| {
             let name = directive.option("zone").and_then(|zone| zone.split(':').next()).unwrap_or_default();
-            (name, notes.keep(directive, zone(directive, http, notes)))
+            (name, notes.keep(directive, zone(directive, http, client_ip_header, notes)))
         });
         Self {
             zones: zones.collect(),
@@ -57,14 +57,15 @@ impl<'a> Limits<'a> {
         }
     }
 
-    /// The names of the limits that apply in `scope`, which are defined on the way.
-    pub fn names(&mut self, scope: &Scope<'a>, server_name: &str) -> Vec<String> {
+    /// The names of the limits that apply in `scope`, which are defined on the way. `None` if one of
+    /// them cannot be carried over.
+    pub fn names(&mut self, scope: &Scope<'a>, server_name: &str) -> Option<Vec<String>> {
         let directives = scope.all("limit_req").iter().chain(scope.all("limit_conn"));
-        let mut uses: Vec<_> = directives
-            .filter_map(|directive| self.notes.keep(directive, self.read(directive, scope)))
-            .collect();
+        let uses: Vec<_> =
+            directives.map(|directive| self.notes.require(directive, self.read(directive, scope))).collect();
+        let mut uses: Vec<_> = uses.into_iter().collect::<Option<_>>()?;
         self.keep_one_queue(&mut uses);
-        uses.iter().filter_map(|used| self.define(used, scope, server_name)).collect()
+        uses.iter().map(|used| self.define(used, scope, server_name)).collect()
     }
 
     fn read(&self, directive: &'a Directive, scope: &Scope<'_>) -> Result<Use<'a>, String> {
@@ -117,8 +118,10 @@ impl<'a> Limits<'a> {
             ("on_limit", self.refusal(used.directive, scope))
         });
         let definition = yaml::map(entries);
-        self.notes
-            .keep(used.directive, yaml::verify([("limits", yaml::map([("limit", definition.clone())]))]))?;
+        self.notes.require(
+            used.directive,
+            yaml::verify([("limits", yaml::map([("limit", definition.clone())]))]),
+        )?;
 
         self.count_addresses |= key.parts.iter().any(|part| part == "ip");
         // What nginx counts together.
@@ -147,12 +150,17 @@ impl<'a> Limits<'a> {
     }
 }
 
-fn zone(directive: &Directive, http: &Scope<'_>, notes: &Notes) -> Result<Zone, String> {
+fn zone(
+    directive: &Directive,
+    http: &Scope<'_>,
+    client_ip_header: Option<&str>,
+    notes: &Notes,
+) -> Result<Zone, String> {
     let rate = match directive.name.as_str() {
         "limit_req_zone" => Some(rate(directive.option("rate").unwrap_or("1r/s"))?),
         _ => None,
     };
-    Ok(Zone { rate, key: Key::of(directive, http, notes)? })
+    Ok(Zone { rate, key: Key::of(directive, http, client_ip_header, notes)? })
 }
 
 fn rate(text: &str) -> Result<Rate, &'static str> {

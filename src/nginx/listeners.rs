@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use anyhow::Result;
 use indexmap::{IndexMap, IndexSet};
 use serde_yaml::Value;
 
@@ -10,62 +11,110 @@ use super::servers::Server;
 use super::syntax::Directive;
 use super::yaml;
 
-/// The values of `trusted_proxies` and `client_ip_header`.
-pub fn real_ip(servers: &[Server<'_>], notes: &Notes) -> (Vec<String>, Option<String>) {
-    let mut trusted = IndexSet::new();
-    let mut first_settings = None;
-    for Server { directive, scope, .. } in servers {
+/// Where requests come in, and who may say where they came from.
+pub struct Listeners {
+    pub listen: Vec<Value>,
+    pub trusted_proxies: Vec<String>,
+    pub client_ip_header: Option<String>,
+    /// Of each listener.
+    schemes_and_ports: Vec<(&'static str, String)>,
+}
+
+impl Listeners {
+    /// A relative path to a certificate starts from `folder`.
+    pub fn new(servers: &[Server<'_>], folder: &Path, notes: &Notes) -> Result<Self> {
+        let (trusted_proxies, header) = real_ip(servers, notes)?.unwrap_or_default();
+        let is_default = ["", "x-forwarded-for", "proxy_protocol"].contains(&header.as_str());
+        let (mut listen, mut schemes_and_ports) = (Vec::new(), Vec::new());
+        let listeners = by_address(servers, folder);
+        for (address, listener) in &listeners {
+            let port = address.rsplit(':').next().unwrap_or_default();
+            // A socket on every address already takes the connections to one of them.
+            let everywhere = format!("0.0.0.0:{port}");
+            let wildcard =
+                listeners.get(&everywhere).filter(|_| *address != everywhere && !address.starts_with('['));
+            match wildcard {
+                Some(wildcard) if listener.has_tls && !wildcard.has_tls => {
+                    return Err(
+                        listener.directives[0].error(format!("{everywhere} would serve it in clear text"))
+                    );
+                }
+                Some(_) => {
+                    notes.left_out(listener.directives[0], format!("{everywhere} covers this address"))
+                }
+                None => {
+                    if let Some(value) =
+                        notes.keep(listener.directives[0], listener.to_yaml(address, &trusted_proxies))
+                    {
+                        listen.push(value);
+                        schemes_and_ports
+                            .push((if listener.has_tls { "https" } else { "http" }, port.into()));
+                    }
+                }
+            }
+        }
+        Ok(Self {
+            listen,
+            trusted_proxies,
+            client_ip_header: (!is_default).then_some(header),
+            schemes_and_ports,
+        })
+    }
+
+    /// The value of `$scheme`, if it is the same on every listener.
+    pub fn scheme(&self) -> Option<&str> {
+        common(self.schemes_and_ports.iter().map(|(scheme, _)| *scheme))
+    }
+
+    /// The value of `$server_port`, if it is the same on every listener.
+    pub fn port(&self) -> Option<&str> {
+        common(self.schemes_and_ports.iter().map(|(_, port)| port.as_str()))
+    }
+}
+
+fn common<'v>(mut values: impl Iterator<Item = &'v str>) -> Option<&'v str> {
+    values.next().filter(|first| values.all(|other| other == *first))
+}
+
+/// The trusted networks and their header. Servers that forward must agree on them, or one would believe
+/// an address that it did not believe before.
+fn real_ip(servers: &[Server<'_>], notes: &Notes) -> Result<Option<(Vec<String>, String)>> {
+    let mut agreed = None;
+    for Server { directive, scope, .. } in servers.iter().filter(|server| server.forwards) {
+        let header = scope.get("real_ip_header");
+        let name = header.map_or("x-real-ip".into(), |header| header.arg(0).to_lowercase());
+        let takes_last_hop =
+            name == "proxy_protocol" || (name == "x-forwarded-for" && !scope.is_on("real_ip_recursive"));
         let mut networks = Vec::new();
         for source in scope.all("set_real_ip_from") {
             let network = source.arg(0);
+            if takes_last_hop && network.ends_with("/0") {
+                return Err(source.error("Tidegate skips every trusted hop, so a client could choose its address; name the balancer's networks"));
+            }
             if notes.keep(source, yaml::verify([("trusted_proxies", network.into())])).is_some() {
                 networks.push(network.to_owned());
             }
         }
-        let header = scope.get("real_ip_header");
-        let header_name = header.map_or("x-real-ip".into(), |header| header.arg(0).to_lowercase());
-        if let Some(header) = header
-            && header_name == "x-forwarded-for"
-            && !scope.is_on("real_ip_recursive")
-        {
-            notes.add(header, "trusted hops in the header are skipped, as with `real_ip_recursive on`");
+        if let Some(header) = header.filter(|_| takes_last_hop) {
+            notes.add(header, "trusted hops in X-Forwarded-For are skipped, as with `real_ip_recursive on`");
         }
-        trusted.extend(networks.iter().cloned());
-        let settings = (!networks.is_empty()).then_some((networks, header_name));
-        let first = first_settings.get_or_insert_with(|| settings.clone());
-        if *first != settings {
-            notes.add(
-                directive,
-                "its real-IP settings differ from the first server's; they are merged, and apply to all",
-            );
-            *first = first.take().or(settings);
+        let settings = (!networks.is_empty()).then_some((networks, name));
+        if *agreed.get_or_insert_with(|| settings.clone()) != settings {
+            return Err(directive.error("its set_real_ip_from or real_ip_header differs from an earlier server's, and Tidegate has one for all; move them to `http`"));
         }
-        note_in_locations(&directive.block, notes);
     }
-    let header = first_settings.flatten().map(|(_, header)| header);
-    (
-        trusted.into_iter().collect(),
-        header.filter(|name| !["x-forwarded-for", "proxy_protocol"].contains(&name.as_str())),
-    )
-}
-
-fn note_in_locations(block: &[Directive], notes: &Notes) {
-    for location in block.iter().filter(|directive| directive.name == "location") {
-        for directive in location.block.iter().filter(|directive| directive.name.contains("real_ip")) {
-            notes.left_out(directive, "a client's address does not depend on the route");
-        }
-        note_in_locations(&location.block, notes);
-    }
+    Ok(agreed.flatten())
 }
 
 #[derive(Default)]
 struct Listener<'a> {
     directives: Vec<&'a Directive>,
     certificates: IndexSet<Value>,
+    has_tls: bool,
 }
 
-pub fn listen(servers: &[Server<'_>], trusted: &[String], folder: &Path, notes: &Notes) -> Vec<Value> {
-    let mut listeners: IndexMap<String, Listener<'_>> = IndexMap::new();
+fn by_address<'a>(servers: &[Server<'a>], folder: &Path) -> IndexMap<String, Listener<'a>> {
+    let mut listeners: IndexMap<String, Listener<'a>> = IndexMap::new();
     // The default server's certificate goes first, to be served when SNI matches none.
     let (default, named): (Vec<_>, Vec<_>) = servers.iter().partition(|server| server.hosts.contains(&None));
     for server in default.into_iter().chain(named) {
@@ -73,42 +122,28 @@ pub fn listen(servers: &[Server<'_>], trusted: &[String], folder: &Path, notes: 
         let pairs = server.scope.all("ssl_certificate").iter().zip(server.scope.all("ssl_certificate_key"));
         let certificates: Vec<_> =
             pairs.map(|(cert, key)| yaml::map([("cert", path(cert)), ("key", path(key))])).collect();
-        let own = server.scope.own("listen");
-        let implied = own.is_empty().then_some(("80", server.directive));
-        for (written, directive) in own.iter().map(|&listen| (listen.arg(0), listen)).chain(implied) {
-            if directive.has("quic") {
-                notes.left_out(directive, "HTTP/3 is not served");
-                continue;
-            }
-            let listener = listeners.entry(address(written)).or_default();
+        for (address, directive) in &server.listens {
+            let listener = listeners.entry(address.clone()).or_default();
             listener.directives.push(directive);
             listener.certificates.extend(certificates.iter().cloned());
+            // `ssl on` is the older way to say it.
+            listener.has_tls |= directive.has("ssl") || server.scope.is_on("ssl");
         }
     }
-    let usable = listeners.iter().filter_map(|(address, listener)| {
-        let directive = listener.directives.first()?;
-        // A socket on every address already takes the connections to one of them.
-        let everywhere = format!("0.0.0.0:{}", address.rsplit(':').next()?);
-        if *address != everywhere && !address.starts_with('[') && listeners.contains_key(&everywhere) {
-            notes.left_out(directive, format!("{everywhere} covers this address"));
-            return None;
-        }
-        notes.keep(directive, listener.to_yaml(address, trusted))
-    });
-    usable.collect()
+    listeners
 }
 
 impl Listener<'_> {
     fn to_yaml(&self, address: &str, trusted: &[String]) -> Result<Value, String> {
         let has = |word| self.directives.iter().any(|directive| directive.has(word));
-        if has("ssl") && self.certificates.is_empty() {
+        if self.has_tls && self.certificates.is_empty() {
             return Err("it has no ssl_certificate and ssl_certificate_key".into());
         }
-        let listener = if has("ssl") || has("proxy_protocol") {
+        let listener = if self.has_tls || has("proxy_protocol") {
             let certificates = yaml::compact(self.certificates.iter().cloned().collect());
             yaml::map([
                 ("address", address.into()),
-                ("tls", yaml::optional(has("ssl").then_some(certificates))),
+                ("tls", yaml::optional(self.has_tls.then_some(certificates))),
                 ("proxy_protocol", yaml::optional(has("proxy_protocol").then_some(true))),
             ])
         } else {
@@ -116,18 +151,5 @@ impl Listener<'_> {
         };
         yaml::verify([("listen", listener.clone()), ("trusted_proxies", trusted.to_vec().into())])?;
         Ok(listener)
-    }
-}
-
-fn address(written: &str) -> String {
-    let (host, port) = match written.rsplit_once(':') {
-        Some((host, port)) if !written.ends_with(']') => (host, port),
-        _ if written.parse::<u16>().is_ok() => ("*", written),
-        _ => (written, "80"),
-    };
-    match host {
-        "*" => format!("0.0.0.0:{port}"),
-        "localhost" => format!("127.0.0.1:{port}"),
-        _ => format!("{host}:{port}"),
     }
 }

@@ -1,158 +1,165 @@
-//! A server's `location` blocks as one flat list, ordered so that routes pick the one nginx would.
+//! A server's `location` blocks, and which of them nginx picks for a path.
 
-use std::collections::HashSet;
-
-use serde_yaml::Value;
+use regex::{Regex, RegexBuilder};
 
 use super::notes::Notes;
+use super::path_regex::PathRegex;
 use super::scope::Scope;
+use super::servers::Server;
 use super::syntax::Directive;
-use super::yaml;
 
 pub struct Location<'a> {
+    /// Counts from 0 within a server.
+    pub id: usize,
     pub directive: &'a Directive,
     pub scope: Scope<'a>,
-    pub pattern: Pattern,
-    /// `^~`: no regular expression is tried once this prefix has matched.
-    beats_regexes: bool,
+    pub matcher: Matcher,
+    pub nested: Vec<Location<'a>>,
 }
 
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub enum Pattern {
-    Prefix(String),
+pub enum Matcher {
     Exact(String),
-    Regex(String),
+    Prefix {
+        path: String,
+        /// `^~`: the regular expressions beside it are not tried once it has matched.
+        beats_regexes: bool,
+    },
+    Regex {
+        as_in_nginx: Regex,
+        rewritten: PathRegex,
+        /// The expression could not be carried over, and this one matches more paths.
+        is_widened: bool,
+    },
 }
 
-impl Pattern {
-    pub fn to_yaml(&self) -> [(&'static str, Value); 2] {
-        // nginx compares decoded paths, and gives `*` no meaning.
-        let literal = |path: &str| path.replace('%', "%25").replace('*', "%2A").into();
-        match self {
-            Self::Prefix(path) => [("path", literal(path)), ("exact", Value::Null)],
-            Self::Exact(path) => [("path", literal(path)), ("exact", true.into())],
-            Self::Regex(regex) => [("path_regex", regex.as_str().into()), ("exact", Value::Null)],
+impl<'a> Location<'a> {
+    /// The server itself, which takes the paths that none of its locations does.
+    pub fn root(server: &Server<'a>, notes: &Notes) -> Self {
+        // A server's `return` runs before a location is looked for.
+        let has_locations = server.scope.own("return").is_empty();
+        Self {
+            id: 0,
+            directive: server.directive,
+            scope: server.scope.clone(),
+            matcher: Matcher::Prefix { path: "/".into(), beats_regexes: false },
+            nested: if has_locations { nested(&server.scope, &mut 0, notes) } else { Vec::new() },
         }
     }
 
-    /// Routes see through letter case and extra slashes.
-    pub fn normalized(&self) -> Self {
-        let normal = |path: &str| {
-            path.split('/')
-                .filter(|part| !part.is_empty())
-                .flat_map(|part| ["/", part])
-                .collect::<String>()
-                .to_ascii_lowercase()
-        };
-        match self {
-            Self::Prefix(path) => Self::Prefix(normal(path)),
-            Self::Exact(path) => Self::Exact(normal(path)),
-            Self::Regex(_) => self.clone(),
+    /// This one and all that are inside it, in the order of their ids.
+    pub fn all(&self) -> Vec<&Self> {
+        std::iter::once(self).chain(self.nested.iter().flat_map(Self::all)).collect()
+    }
+
+    /// `None` for a regular expression.
+    pub fn path(&self) -> Option<&str> {
+        match &self.matcher {
+            Matcher::Exact(path) | Matcher::Prefix { path, .. } => Some(path),
+            Matcher::Regex { .. } => None,
+        }
+    }
+
+    pub fn prefix(&self) -> Option<&str> {
+        self.path().filter(|_| matches!(self.matcher, Matcher::Prefix { .. }))
+    }
+
+    pub fn beats_regexes(&self) -> bool {
+        matches!(self.matcher, Matcher::Prefix { beats_regexes: true, .. })
+    }
+
+    pub fn matches(&self, path: &str) -> bool {
+        match &self.matcher {
+            Matcher::Exact(own) => path == own,
+            Matcher::Prefix { path: own, .. } => path.starts_with(own),
+            Matcher::Regex { as_in_nginx, .. } => as_in_nginx.is_match(path),
+        }
+    }
+
+    /// nginx takes an exact match at once. Otherwise it goes down the longest prefixes, and on its way
+    /// back up takes the first regular expression that matches. If none does, the deepest prefix wins.
+    pub fn select(&self, path: &str) -> &Self {
+        let matching = || self.nested.iter().filter(|location| location.matches(path));
+        if let Some(exact) = matching().find(|location| matches!(location.matcher, Matcher::Exact(_))) {
+            return exact;
+        }
+        let longest =
+            matching().filter_map(|found| Some((found.prefix()?.len(), found))).max_by_key(|by| by.0);
+        let deepest = longest.map_or(self, |(_, location)| location.select(path));
+        match longest {
+            Some((_, location)) if location.beats_regexes() || deepest.prefix().is_none() => deepest,
+            _ => matching().find(|location| location.path().is_none()).unwrap_or(deepest),
         }
     }
 }
 
-pub fn of<'a>(server: &Scope<'a>, notes: &Notes) -> Vec<Location<'a>> {
+fn nested<'a>(outer: &Scope<'a>, last_id: &mut usize, notes: &Notes) -> Vec<Location<'a>> {
     let mut locations = Vec::new();
-    flatten(server, "/", &mut locations, notes);
-    keep_precedence(&mut locations, notes);
-
-    let mut taken = HashSet::new();
-    for repeat in locations.extract_if(.., |location| !taken.insert(location.pattern.normalized())) {
-        notes
-            .left_out(repeat.directive, "it differs from an earlier location only by letter case or slashes");
-    }
-    let ends_inside_a_segment =
-        |location: &&Location<'_>| prefix(location).is_some_and(|path| !path.ends_with('/'));
-    if let Some(location) = locations.iter().find(ends_inside_a_segment) {
-        notes.add(
-            location.directive,
-            "here and below, a prefix now matches whole segments: /a covers /a/b but not /ab",
-        );
+    for &directive in outer.own("location") {
+        let Some(matcher) = notes.keep(directive, matcher(&directive.args.concat())) else { continue };
+        let scope = outer.inside(directive);
+        *last_id += 1;
+        locations.push(Location {
+            id: *last_id,
+            directive,
+            matcher,
+            nested: nested(&scope, last_id, notes),
+            scope,
+        });
     }
     locations
 }
 
-/// Restates the two rules of nginx that routes lack: `/a/` takes what is under `/a` from it, and a
-/// `^~` prefix wins over every regular expression.
-fn keep_precedence(locations: &mut [Location<'_>], notes: &Notes) {
-    let prefixes: HashSet<String> = locations.iter().filter_map(prefix).map(str::to_owned).collect();
-    let has_regex = locations.iter().any(|location| matches!(location.pattern, Pattern::Regex(_)));
-    for location in locations.iter_mut() {
-        let Some(path) = prefix(location).map(str::to_owned) else { continue };
-        if prefixes.contains(&format!("{path}/")) {
-            location.pattern = Pattern::Exact(path);
-        } else if location.beats_regexes && has_regex {
-            let is_innermost = location.scope.own("location").is_empty()
-                && !prefixes.iter().any(|other| other.len() > path.len() && other.starts_with(&path));
-            // A third slash starts a path in the URL, and a path_regex has no prefix to strip.
-            let keeps_path =
-                location.scope.own("proxy_pass").iter().all(|pass| pass.arg(0).matches('/').count() <= 2);
-            if is_innermost && keeps_path {
-                location.pattern = Pattern::Regex(prefix_as_regex(&path));
-            } else {
-                notes.add(
-                    location.directive,
-                    "`^~` is lost here: a matching path_regex wins over this prefix",
-                );
-            }
+fn matcher(written: &str) -> Result<Matcher, &'static str> {
+    if let Some(source) = written.strip_prefix('~') {
+        let (source, ignores_case) = source.strip_prefix('*').map_or((source, false), |rest| (rest, true));
+        let candidates = [source.into(), without_assertions(source), fixed_beginning(source), "^/".into()];
+        let parsed = candidates.iter().find_map(|candidate: &String| {
+            Some(Matcher::Regex {
+                rewritten: PathRegex::parse(candidate)?,
+                as_in_nginx: RegexBuilder::new(candidate).case_insensitive(ignores_case).build().ok()?,
+                is_widened: candidate != source,
+            })
+        });
+        return parsed.ok_or("it is not a regular expression");
+    }
+    let path = written.strip_prefix("^~").or(written.strip_prefix('=')).unwrap_or(written);
+    match path {
+        _ if written.starts_with('=') && path.starts_with('/') => Ok(Matcher::Exact(path.into())),
+        _ if !path.is_empty() && !path.starts_with('/') => Err("no request reaches it directly"),
+        _ => {
+            let path = if path.is_empty() { "/" } else { path }.into();
+            Ok(Matcher::Prefix { path, beats_regexes: written.starts_with("^~") })
         }
     }
-    if has_regex {
-        locations.sort_by_key(|location| !location.beats_regexes);
-    }
 }
 
-fn prefix_as_regex(path: &str) -> String {
-    match path.strip_suffix('/') {
-        Some(folder) => format!("^{}(/|$)", regex::escape(folder)),
-        None => format!("^{}", regex::escape(path)),
-    }
-}
-
-fn prefix<'l>(location: &'l Location<'_>) -> Option<&'l str> {
-    match &location.pattern {
-        Pattern::Prefix(path) => Some(path),
-        _ => None,
-    }
-}
-
-/// Inner locations go first, as nginx tries their regular expressions first.
-fn flatten<'a>(outer: &Scope<'a>, under: &str, all: &mut Vec<Location<'a>>, notes: &Notes) {
-    let mut regexes = Vec::new();
-    for &directive in outer.own("location") {
-        let Some(pattern) = notes.keep(directive, pattern(directive, under)) else { continue };
-        let beats_regexes = directive.arg(0).starts_with("^~");
-        let location = Location { directive, scope: outer.inside(directive), pattern, beats_regexes };
-        if let Pattern::Regex(_) = location.pattern {
-            flatten(&location.scope, under, &mut regexes, notes);
-            regexes.push(location);
-        } else {
-            flatten(&location.scope, prefix(&location).unwrap_or(under), all, notes);
-            all.push(location);
+/// Without its look-arounds and word boundaries, an expression matches all that it did, and more.
+fn without_assertions(source: &str) -> String {
+    let (mut kept, mut rest) = (String::new(), source);
+    let (mut open_groups, mut in_class) = (0_usize, false);
+    while let Some(c) = rest.chars().next() {
+        let length = rest.chars().take(if c == '\\' { 2 } else { 1 }).map(char::len_utf8).sum();
+        let token = &rest[..length];
+        let starts_assertion = ["(?=", "(?!", "(?<=", "(?<!"].iter().any(|start| rest.starts_with(start));
+        in_class = (in_class || token == "[") && token != "]";
+        match token {
+            "(" if !in_class && (open_groups > 0 || starts_assertion) => open_groups += 1,
+            ")" if !in_class && open_groups > 0 => open_groups -= 1,
+            r"\b" | r"\B" if !in_class => {}
+            _ if open_groups == 0 => kept += token,
+            _ => {}
         }
+        rest = &rest[length..];
     }
-    all.extend(regexes);
+    kept
 }
 
-fn pattern(location: &Directive, under: &str) -> Result<Pattern, String> {
-    let written = location.args.concat();
-    let pattern = if let Some(path) = written.strip_prefix('=') {
-        Pattern::Exact(path.into())
-    } else if let Some(regex) = written.strip_prefix("~*").or(written.strip_prefix('~')) {
-        // The matched form of a path has no final slash.
-        let regex = match regex.strip_suffix("/$") {
-            Some(path) if path != "^" && !path.ends_with('\\') => format!("{path}/?$"),
-            _ => regex.into(),
-        };
-        let folder = under.trim_end_matches('/');
-        let is_anchored = folder.is_empty() || regex.starts_with('^') || regex.starts_with(folder);
-        Pattern::Regex(if is_anchored { regex } else { format!("^{}.*(?:{regex})", regex::escape(folder)) })
-    } else if written.starts_with('@') {
-        return Err("no request reaches a named location directly".into());
-    } else {
-        Pattern::Prefix(written.trim_start_matches("^~").into())
-    };
-    yaml::verify_route(pattern.to_yaml())?;
-    Ok(pattern)
+/// The whole segments that every match starts with, as an expression.
+fn fixed_beginning(source: &str) -> String {
+    let anchored = source.strip_prefix('^').filter(|_| !source.contains('|')).unwrap_or_default();
+    let end = anchored.find(|c: char| !c.is_ascii_alphanumeric() && !"/_-".contains(c));
+    let (fixed, rest) = anchored.split_at(end.unwrap_or(anchored.len()));
+    let is_last_optional = rest.starts_with(['?', '*', '{']);
+    let fixed = &fixed[..fixed.len().saturating_sub(is_last_optional.into())];
+    format!("^{}", fixed.rfind('/').map_or("/", |slash| &fixed[..=slash]))
 }

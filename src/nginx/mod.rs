@@ -1,14 +1,21 @@
 //! From an nginx configuration to the `proxy.yaml` that admits the same requests.
 //!
-//! A limit that vanishes silently in a migration is the worst outcome, so whatever cannot be carried
-//! over becomes a note with its file and line. Each piece is tried against the real configuration
-//! reader before it is kept, which is why the result always passes `tidegate check`.
+//! A guard or a limit that vanishes in a migration is the worst outcome. So a route that would be more
+//! open than its location answers 501, and what cannot be settled route by route stops the import.
+//! Each such cause, and each harmless loss, is a note with its file and line. Each piece is tried
+//! against the real configuration reader before it is kept, so the result always passes `tidegate check`.
 
+mod action;
+mod guards;
+mod harmless;
+mod headers;
 mod key;
 mod limits;
 mod listeners;
 mod locations;
 mod notes;
+mod path_regex;
+mod precedence;
 mod routes;
 mod scope;
 mod servers;
@@ -18,9 +25,10 @@ mod yaml;
 
 use std::path::Path;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, anyhow, ensure};
 
 use crate::config::Config;
+use listeners::Listeners;
 use notes::Notes;
 use scope::Scope;
 
@@ -29,30 +37,42 @@ pub struct Import {
     pub yaml: String,
     /// What was left out or now behaves differently, each as `file:line: directive: text`.
     pub notes: Vec<String>,
+    /// How many routes answer 501 because their location could not be carried over.
+    pub closed_routes: usize,
 }
 
 /// `file` is a whole `nginx.conf`, or a piece that belongs inside its `http` block.
 pub fn import(file: &Path) -> anyhow::Result<Import> {
     let notes = Notes::default();
-    let directives = syntax::read(file, &notes)?;
-    notes.add_unknown(&directives);
+    let translated = translate(file, &notes);
+    let notes = notes.into_lines();
+    match translated {
+        Ok((yaml, closed_routes)) => Ok(Import { yaml, notes, closed_routes }),
+        Err(error) => Err(anyhow!([vec![format!("{error:#}")], notes].concat().join("\n"))),
+    }
+}
+
+fn translate(file: &Path, notes: &Notes) -> anyhow::Result<(String, usize)> {
+    let directives = syntax::read(file, notes)?;
+    harmless::note_dropped(&directives, notes);
     let http = directives.iter().find(|directive| directive.name == "http");
     let http = Scope::outermost(http.map_or(&directives, |http| &http.block));
 
-    let servers = servers::select(&http, &notes);
-    let mut routes = routes::Routes::new(&http, &notes);
-    servers.iter().for_each(|server| routes.add(server));
-    if routes.all.is_empty() {
-        let reasons: String = notes.into_lines().iter().map(|note| format!("\n{note}")).collect();
-        bail!("{} has no `server` block that can be carried over{reasons}", file.display());
+    let servers = servers::select(&http, notes)?;
+    let listeners = Listeners::new(&servers, &std::path::absolute(file)?.with_file_name(""), notes)?;
+    let mut routes = routes::Routes::new(&http, &listeners, notes);
+    servers.iter().filter(|server| !server.hosts.is_empty()).try_for_each(|server| routes.add(server))?;
+    ensure!(routes.any_carried_over, "{} has no `server` block that can be carried over", file.display());
+    // With no `listen`, Tidegate would serve in clear text on its own default port.
+    ensure!(!listeners.listen.is_empty(), "{} has no `listen` that can be carried over", file.display());
+    if !servers.iter().any(|server| server.hosts.contains(&None)) {
+        routes.close_other_hosts();
     }
 
-    let folder = std::path::absolute(file)?.with_file_name("");
-    let (trusted_proxies, client_ip_header) = listeners::real_ip(&servers, &notes);
     let yaml = yaml::document([
-        ("listen", listeners::listen(&servers, &trusted_proxies, &folder, &notes).into()),
-        ("trusted_proxies", trusted_proxies.into()),
-        ("client_ip_header", yaml::optional(client_ip_header)),
+        ("listen", listeners.listen.clone().into()),
+        ("trusted_proxies", listeners.trusted_proxies.clone().into()),
+        ("client_ip_header", yaml::optional(listeners.client_ip_header.clone())),
         // nginx tells every IPv6 address apart.
         ("ipv6_prefix", yaml::optional(routes.limits.count_addresses.then_some(128))),
         ("upstreams", routes.upstreams.defined.into_yaml()),
@@ -62,5 +82,5 @@ pub fn import(file: &Path) -> anyhow::Result<Import> {
     Config::parse(&yaml, Path::new("proxy.yaml")).context("the import would not be valid")?;
     let yaml =
         format!("# Imported from nginx. Add `redis: URL` to share these limits between replicas.\n{yaml}");
-    Ok(Import { yaml, notes: notes.into_lines() })
+    Ok((yaml, routes.closed))
 }

@@ -1,99 +1,147 @@
-//! What each location does with a request, as the keys of a route.
+//! The routes of each server: what each location does, under the patterns that pick it.
 
-use indexmap::IndexMap;
 use serde_yaml::Value;
 
+use super::action::Action;
+use super::guards::{self, Access};
 use super::limits::Limits;
-use super::locations::{self, Location, Pattern};
-use super::notes::{Notes, denies_all};
+use super::listeners::Listeners;
+use super::locations::{Location, Matcher};
+use super::notes::Notes;
+use super::precedence::{self, Pattern};
 use super::scope::Scope;
 use super::servers::Server;
 use super::syntax::Directive;
 use super::upstreams::Upstreams;
-use super::yaml;
+use super::{headers, yaml};
 
-type Keys = Vec<(&'static str, Value)>;
-
-/// A location that cannot be served keeps its route, or its requests would reach a broader one.
-const NOT_IMPLEMENTED: u16 = 501;
+/// The default of `client_max_body_size`.
+const NGINX_MAX_BODY: &str = "1MiB";
 
 pub struct Routes<'a> {
     pub all: Vec<Value>,
+    /// How many of them answer 501.
+    pub closed: usize,
+    /// Whether any stands for a location or a `return`, and does what it did.
+    pub any_carried_over: bool,
     pub limits: Limits<'a>,
     pub upstreams: Upstreams<'a>,
+    listeners: &'a Listeners,
     notes: &'a Notes,
 }
 
 impl<'a> Routes<'a> {
-    pub fn new(http: &Scope<'a>, notes: &'a Notes) -> Self {
+    pub fn new(http: &Scope<'a>, listeners: &'a Listeners, notes: &'a Notes) -> Self {
         Self {
             all: Vec::new(),
-            limits: Limits::new(http, notes),
+            closed: 0,
+            any_carried_over: false,
+            limits: Limits::new(http, listeners.client_ip_header.as_deref(), notes),
             upstreams: Upstreams::new(http, notes),
+            listeners,
             notes,
         }
     }
 
-    pub fn add(&mut self, server: &Server<'a>) {
-        let root = Pattern::Prefix("/".into());
-        let mut routes = match server.scope.own("return").first() {
-            Some(answer) => vec![(root.clone(), self.answer(answer, &server.scope))],
-            None => {
-                let locations = locations::of(&server.scope, self.notes);
-                locations
-                    .iter()
-                    .map(|location| (location.pattern.clone(), self.action(location, server.name())))
-                    .collect()
+    pub fn add(&mut self, server: &Server<'a>) -> anyhow::Result<()> {
+        let root = Location::root(server, self.notes);
+        let actions = self.actions(&root, server);
+        let closed = Action::closed();
+        for choice in precedence::choices(&root, &actions, self.notes) {
+            let action = if choice.is_closed { &closed } else { &actions[choice.location.id] };
+            let is_filler = choice.location.id == root.id && server.scope.own("return").is_empty();
+            self.any_carried_over |= !is_filler && !action.is_closed();
+            // With no route the answer is 404 too. A named host needs one, or it would fall to the default.
+            if is_filler
+                && server.hosts == [None]
+                && !root.nested.is_empty()
+                && matches!(choice.pattern, Pattern::Prefix(_))
+            {
+                continue;
             }
-        };
-        // Without a root, a host's other paths would fall to the default server.
-        let needs_root = routes.is_empty() || server.hosts != [None];
-        if needs_root && routes.iter().all(|(pattern, _)| pattern.normalized() != root.normalized()) {
-            routes.push((root, status(404)));
-        }
-        for host in &server.hosts {
-            for (pattern, action) in &routes {
-                let matching =
-                    [("host", yaml::optional(host.as_deref()))].into_iter().chain(pattern.to_yaml());
-                self.all.push(yaml::map(matching.chain(action.clone())));
+            let pattern = choice.pattern.to_yaml();
+            yaml::verify_route(pattern.clone()).map_err(|why| choice.location.directive.error(why))?;
+            for host in &server.hosts {
+                self.push(host.as_deref(), pattern.clone(), action);
             }
         }
+        Ok(())
     }
 
-    fn action(&mut self, location: &Location<'a>, server_name: &str) -> Keys {
+    /// Answers 501 for every host that no server has.
+    pub fn close_other_hosts(&mut self) {
+        self.push(None, Pattern::Prefix("/".into()).to_yaml(), &Action::closed());
+    }
+
+    fn push(&mut self, host: Option<&str>, pattern: [(&'static str, Value); 2], action: &Action) {
+        let keys = [("host", yaml::optional(host))].into_iter().chain(pattern).chain(action.to_yaml());
+        self.all.push(yaml::map(keys));
+        self.closed += usize::from(action.is_closed());
+    }
+
+    /// By the id of their location.
+    fn actions(&mut self, root: &Location<'a>, server: &Server<'a>) -> Vec<Action> {
+        let locations = root.all();
+        let each =
+            locations.iter().map(|location| self.action(location, server).unwrap_or_else(Action::closed));
+        let mut actions: Vec<_> = each.collect();
+        for location in locations {
+            let covers = |inner: &&Location<'_>| actions[location.id].covers(&actions[inner.id]);
+            let why = match location.matcher {
+                Matcher::Regex { is_widened: true, .. } => {
+                    "a route cannot match as this expression does, and takes a wider one"
+                }
+                Matcher::Regex { .. } if !location.all().iter().all(covers) => {
+                    "a route cannot match two expressions at once"
+                }
+                _ => continue,
+            };
+            self.notes.closes(location.directive, why);
+            actions[location.id] = Action::closed();
+        }
+        actions
+    }
+
+    /// `None`, with a note of each cause, if the location cannot be carried over.
+    fn action(&mut self, location: &Location<'a>, server: &Server<'a>) -> Option<Action> {
         let scope = &location.scope;
         if scope.get("internal").is_some() {
-            return status(404);
+            return Some(Action::status(404));
         }
         if let Some(answer) = scope.own("return").first() {
             for limit in scope.own("limit_req").iter().chain(scope.own("limit_conn")) {
                 self.notes.left_out(limit, "nginx runs `return` before any limit, so it had no effect");
             }
-            return self.answer(answer, scope);
+            if server.lacks_a_listener && answer.arg(0).starts_with('2') {
+                self.notes.closes(answer, "it would be served on a listener that its server lacks");
+                return None;
+            }
+            return self.answer(answer, scope).filter(|_| guards::are_all_known(scope, self.notes));
         }
-        let action = match scope.own("proxy_pass").iter().chain(scope.own("grpc_pass")).next() {
-            _ if denies_all(&location.directive.block) => Some(status(403)),
-            Some(pass) => self.notes.keep(pass, self.forward(pass, location)),
-            None => None,
+        if !scope.is_location() {
+            return Some(Action::status(404));
+        }
+        let limits = self.limits.names(scope, server.name());
+        let access = guards::access(scope, self.notes);
+        if access == Access::Denied {
+            return Some(Action::status(403));
+        }
+        let is_unguarded = guards::are_all_known(scope, self.notes) && access == Access::Open;
+        let Some(pass) = scope.own("proxy_pass").iter().chain(scope.own("grpc_pass")).next() else {
+            self.notes.closes(location.directive, "it has no upstream");
+            return None;
         };
-        let mut keys = action.unwrap_or_else(|| {
-            self.notes.add(
-                location.directive,
-                format!("it has no upstream, so its route answers {NOT_IMPLEMENTED}"),
-            );
-            status(NOT_IMPLEMENTED)
-        });
-        // Printed right after the upstream or the response.
-        keys.insert(1, ("limits", self.limits.names(scope, server_name).into()));
-        keys
+        let mut action = self.forward(pass, location)?;
+        action.limits = limits?;
+        is_unguarded.then_some(action)
     }
 
-    fn answer(&self, answer: &Directive, scope: &Scope<'_>) -> Keys {
+    fn answer(&self, answer: &Directive, scope: &Scope<'_>) -> Option<Action> {
         // `return URL` is short for `return 302 URL`.
         let (code, text) = answer.arg(0).parse().map_or((302, answer.arg(0)), |code| (code, answer.arg(1)));
         if code == 444 {
             self.notes.add(answer, "answers 403 in place of closing the connection");
-            return status(403);
+            return Some(Action::status(403));
         }
         let is_redirect = matches!(code, 301..=303 | 307 | 308);
         let mut respond = vec![("status", code.into())];
@@ -110,106 +158,45 @@ impl<'a> Routes<'a> {
         } else {
             yaml::verify([("routes", yaml::map([("respond", respond.clone())]))])
         };
-        if let Err(why) = verdict {
-            self.notes.left_out(answer, format!("{why}; its route answers {NOT_IMPLEMENTED}"));
-            return status(NOT_IMPLEMENTED);
-        }
-        vec![("respond", respond), ("response_headers", self.response_headers(scope))]
+        self.notes.require(answer, verdict)?;
+        let response_headers = headers::of_response(scope, None, self.notes)?;
+        Some(Action::new(vec![("respond", respond), ("response_headers", response_headers)]))
     }
 
-    fn forward(&mut self, directive: &'a Directive, location: &Location<'a>) -> Result<Keys, String> {
-        let scope = &location.scope;
-        let pass = self.upstreams.pass(directive, scope)?;
-        let strips = match &location.pattern {
-            _ if pass.path.is_empty() => false,
-            Pattern::Prefix(path) | Pattern::Exact(path) if path == pass.path => false,
-            Pattern::Prefix(_) | Pattern::Exact(_) if pass.path == "/" => true,
-            _ => {
-                self.notes.add(directive, "its path is not carried over: a prefix can be stripped but not replaced, so requests keep theirs");
-                false
-            }
+    fn forward(&mut self, directive: &'a Directive, location: &Location<'a>) -> Option<Action> {
+        let (scope, notes) = (&location.scope, self.notes);
+        let pass = notes.require(directive, self.upstreams.pass(directive, scope))?;
+        // With its own path kept, a request could reach parts of the upstream that nginx never showed.
+        let strips = match location.path() {
+            _ if pass.path.is_empty() => Ok(false),
+            Some(path) if path == pass.path => Ok(false),
+            Some(_) if pass.path == "/" => Ok(true),
+            _ => Err("a prefix can be stripped but not replaced"),
         };
-        let max_body = scope.get("client_max_body_size").and_then(|size| self.max_body(size));
-        Ok(vec![
+        let strips = notes.require(directive, strips);
+        let max_body = match scope.get("client_max_body_size") {
+            Some(size) => notes.require(size, max_body(size.arg(0))),
+            None => Some(NGINX_MAX_BODY.into()),
+        };
+        let module = directive.name.trim_end_matches("_pass");
+        let request_headers = headers::of_request(scope, module, pass.authority, self.listeners, notes);
+        let response_headers = headers::of_response(scope, Some(module), notes);
+        Some(Action::new(vec![
             ("upstream", pass.upstream.into()),
-            ("strip_prefix", yaml::optional(strips.then_some(true))),
-            ("max_body", yaml::optional(max_body)),
-            ("request_headers", self.request_headers(scope, pass.authority)),
-            ("response_headers", self.response_headers(scope)),
-        ])
-    }
-
-    fn max_body(&self, directive: &Directive) -> Option<String> {
-        let size = directive.arg(0).to_ascii_uppercase();
-        let size = if size.ends_with(['K', 'M', 'G']) { size + "iB" } else { size + "B" };
-        self.notes.keep(directive, yaml::verify_route([("max_body", size.as_str().into())]))?;
-        // To nginx, 0 means no cap.
-        (!size.starts_with('0')).then_some(size)
-    }
-
-    fn request_headers(&self, scope: &Scope<'_>, authority: &str) -> Value {
-        let mut edits = Edits::default();
-        let directives = scope.all("proxy_set_header");
-        let sets_host = directives.iter().any(|directive| {
-            directive.arg(0).eq_ignore_ascii_case("host") && directive.arg(1) != "$proxy_host"
-        });
-        if !sets_host {
-            edits.set.insert("host".into(), vec![authority.into()]);
-        }
-        for directive in directives {
-            match (directive.arg(0).to_lowercase().as_str(), directive.arg(1)) {
-                ("connection" | "upgrade", _)
-                | ("host" | "x-forwarded-host", "$host" | "$http_host" | "$proxy_host")
-                | ("x-forwarded-for", "$proxy_add_x_forwarded_for" | "$remote_addr")
-                | ("x-forwarded-proto", "$scheme") => {}
-                ("x-real-ip", "$remote_addr") => {
-                    self.notes.left_out(directive, "the upstream finds the client in X-Forwarded-For")
-                }
-                (name, value) => drop(self.notes.keep(directive, edits.add(name, value))),
-            }
-        }
-        edits.into_yaml()
-    }
-
-    fn response_headers(&self, scope: &Scope<'_>) -> Value {
-        let mut edits = Edits::default();
-        for directive in scope.all("proxy_hide_header").iter().chain(scope.all("add_header")) {
-            self.notes.keep(directive, edits.add(&directive.arg(0).to_lowercase(), directive.arg(1)));
-        }
-        edits.into_yaml()
+            ("strip_prefix", yaml::optional(strips?.then_some(true))),
+            ("max_body", max_body?),
+            ("request_headers", request_headers?),
+            ("response_headers", response_headers?),
+        ]))
     }
 }
 
-fn status(code: u16) -> Keys {
-    vec![("respond", yaml::respond(code))]
-}
-
-#[derive(Default)]
-struct Edits {
-    set: IndexMap<String, Vec<String>>,
-    remove: Vec<String>,
-}
-
-impl Edits {
-    /// An empty value removes the header.
-    fn add(&mut self, name: &str, value: &str) -> Result<(), String> {
-        if value.contains('$') {
-            return Err("a header cannot hold variables".into());
-        }
-        let verify = |edit, what| yaml::verify_route([("request_headers", yaml::map([(edit, what)]))]);
-        if value.is_empty() {
-            verify("remove", name.into())?;
-            self.remove.push(name.into());
-        } else {
-            verify("set", yaml::map([(name, value.into())]))?;
-            self.set.entry(name.into()).or_default().push(value.into());
-        }
-        Ok(())
+fn max_body(written: &str) -> Result<Value, String> {
+    let size = written.to_ascii_uppercase();
+    // To nginx, 0 means no cap.
+    if size.trim_end_matches(['K', 'M', 'G']).parse() == Ok(0_u64) {
+        return Ok(Value::Null);
     }
-
-    fn into_yaml(mut self) -> Value {
-        self.remove.retain(|name| !self.set.contains_key(name));
-        let set = self.set.into_iter().map(|(name, values)| (name, yaml::compact(values)));
-        yaml::map([("set", yaml::map(set)), ("remove", self.remove.into())])
-    }
+    let size = if size.ends_with(['K', 'M', 'G']) { size + "iB" } else { size + "B" };
+    yaml::verify_route([("max_body", size.as_str().into())]).map(|()| size.into())
 }

@@ -3,31 +3,60 @@
 use std::collections::HashMap;
 use std::rc::Rc;
 
+use super::harmless;
 use super::syntax::Directive;
 
 #[derive(Clone)]
 pub struct Scope<'a>(Rc<Level<'a>>);
 
 struct Level<'a> {
+    block: &'a [Directive],
+    is_location: bool,
     by_name: HashMap<&'a str, Vec<&'a Directive>>,
+    unknown: Vec<&'a Directive>,
     outer: Option<Scope<'a>>,
 }
 
 impl<'a> Scope<'a> {
     pub fn outermost(block: &'a [Directive]) -> Self {
-        Self::new(block, None)
+        Self::new(block, false, None)
     }
 
     pub fn inside(&self, directive: &'a Directive) -> Self {
-        Self::new(&directive.block, Some(self.clone()))
+        Self::new(&directive.block, directive.name == "location", Some(self.clone()))
     }
 
-    fn new(block: &'a [Directive], outer: Option<Self>) -> Self {
+    fn new(block: &'a [Directive], is_location: bool, outer: Option<Self>) -> Self {
         let mut by_name: HashMap<_, Vec<_>> = HashMap::new();
         for directive in block {
             by_name.entry(directive.name.as_str()).or_default().push(directive);
         }
-        Self(Rc::new(Level { by_name, outer }))
+        Self(Rc::new(Level {
+            block,
+            is_location,
+            by_name,
+            unknown: harmless::unknown_in(block, is_location),
+            outer,
+        }))
+    }
+
+    /// This block, then each one around it.
+    pub fn levels(&self) -> impl Iterator<Item = &Self> {
+        std::iter::successors(Some(self), |level| level.0.outer.as_ref())
+    }
+
+    pub fn is_location(&self) -> bool {
+        self.0.is_location
+    }
+
+    /// Those of this very block that are neither carried over nor known to be harmless.
+    pub fn unknown(&self) -> &[&'a Directive] {
+        &self.0.unknown
+    }
+
+    /// Those of this very block with either name, as they were written.
+    pub fn in_order(&self, names: [&str; 2]) -> Vec<&'a Directive> {
+        self.0.block.iter().filter(|directive| names.contains(&directive.name.as_str())).collect()
     }
 
     /// Those written in this very block.

@@ -1,17 +1,22 @@
 //! nginx's syntax: words, `;`, blocks and `include`.
 
-use std::path::Path;
+use std::fmt::Display;
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use super::notes::Notes;
-use crate::config::text_file;
 
 const MAX_FILE_MIB: u64 = 64;
 /// Of blocks and includes together, so a file that includes itself stops here.
 const MAX_DEPTH: usize = 64;
 const MAX_DIRECTIVES: usize = 2_000_000;
+/// They come with nginx and hold no guard, so a configuration that was copied without them is whole.
+const STOCK_FILES: [&str; 5] =
+    ["mime.types", "fastcgi.conf", "fastcgi_params", "scgi_params", "uwsgi_params"];
 
 pub struct Directive {
     pub name: String,
@@ -35,13 +40,33 @@ impl Directive {
     pub fn has(&self, word: &str) -> bool {
         self.args.iter().any(|arg| arg == word)
     }
+
+    /// Stops the import at this directive.
+    pub fn error(&self, why: impl Display) -> anyhow::Error {
+        anyhow!("{}:{}: {}: {why}", self.file.display(), self.line, self.name)
+    }
 }
 
 /// The directives of `file`, with those of every included file in place.
 pub fn read(file: &Path, notes: &Notes) -> Result<Vec<Directive>> {
-    let text = text_file(file, MAX_FILE_MIB).with_context(|| format!("cannot read {}", file.display()))?;
+    let text = text_of(file).with_context(|| format!("cannot read {}", file.display()))?;
     let mut reader = Reader { folder: file.parent().unwrap_or(Path::new("")), notes, directives: 0 };
     reader.block(&mut Words::new(file, &text), Token::End, 0)
+}
+
+/// nginx reads bytes, so a comment may be in any encoding. [`Words`] refuses such bytes elsewhere.
+fn text_of(file: &Path) -> io::Result<String> {
+    let mut bytes = Vec::new();
+    if File::open(file)?.take((MAX_FILE_MIB << 20) + 1).read_to_end(&mut bytes)? as u64 > MAX_FILE_MIB << 20 {
+        return Err(io::Error::other(format!("it is larger than {MAX_FILE_MIB} MiB")));
+    }
+    let text = String::from_utf8_lossy(&bytes);
+    // Beside line feeds, a carriage return does not end a comment for nginx.
+    Ok(if text.trim_end().contains('\n') {
+        text.into()
+    } else {
+        text.replace("\r\n", "\n").replace('\r', "\n")
+    })
 }
 
 struct Reader<'a> {
@@ -95,34 +120,53 @@ impl Reader<'_> {
                 ),
             }
             if directive.name == "include" {
-                block.extend(self.include(&directive, depth + 1)?);
+                block.extend(self.include(directive, depth + 1)?);
             } else {
                 block.push(directive);
             }
         }
     }
 
-    fn include(&mut self, include: &Directive, depth: usize) -> Result<Vec<Directive>> {
-        let pattern = include.arg(0);
-        let files = if pattern.contains(['*', '?', '[']) {
-            let pattern = Path::new(&glob::Pattern::escape(&self.folder.to_string_lossy())).join(pattern);
-            let options =
-                glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
-            glob::glob_with(&pattern.to_string_lossy(), options).into_iter().flatten().flatten().collect()
-        } else {
-            vec![self.folder.join(pattern)]
+    /// An `include` whose files cannot be read stays in place, where it counts as an unknown directive.
+    fn include(&mut self, include: Directive, depth: usize) -> Result<Vec<Directive>> {
+        let (mut block, mut is_whole) = (Vec::new(), true);
+        for file in self.files(&include) {
+            match file.and_then(|file| Ok((text_of(&file)?, file))) {
+                Ok((text, file)) => {
+                    block.extend(self.block(&mut Words::new(&file, &text), Token::End, depth)?)
+                }
+                Err(why) => {
+                    self.notes.add(&include, format!("cannot read {}: {why}", include.arg(0)));
+                    is_whole &= STOCK_FILES.iter().any(|stock| Path::new(include.arg(0)).ends_with(stock));
+                }
+            }
+        }
+        block.extend((!is_whole).then_some(include));
+        Ok(block)
+    }
+
+    fn files(&self, include: &Directive) -> Vec<io::Result<PathBuf>> {
+        let (pattern, path) = (include.arg(0), self.folder.join(include.arg(0)));
+        let is_pattern = |text: &str| text.contains(['*', '?', '[']);
+        if !is_pattern(pattern) {
+            return vec![Ok(path)];
+        }
+        // An empty folder is usual. A missing one means that the configuration was copied without it.
+        let fixed = Path::new(pattern).ancestors().find(|part| !is_pattern(&part.to_string_lossy()));
+        let folder = Path::new(".").join(self.folder).join(fixed.unwrap_or(Path::new("")));
+        let escaped = Path::new(&glob::Pattern::escape(&self.folder.to_string_lossy())).join(pattern);
+        let options = glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
+        let found = folder
+            .read_dir()
+            .and_then(|_| glob::glob_with(&escaped.to_string_lossy(), options).map_err(io::Error::other));
+        let files: Vec<_> = match found {
+            Ok(paths) => paths.map(|path| path.map_err(io::Error::from)).collect(),
+            Err(why) => vec![Err(why)],
         };
         if files.is_empty() {
             self.notes.add(include, format!("no file matches {pattern}"));
         }
-        let mut block = Vec::new();
-        for file in files {
-            match text_file(&file, MAX_FILE_MIB) {
-                Ok(text) => block.extend(self.block(&mut Words::new(&file, &text), Token::End, depth)?),
-                Err(why) => self.notes.left_out(include, format!("cannot read {}: {why}", file.display())),
-            }
-        }
-        Ok(block)
+        files
     }
 }
 
@@ -174,14 +218,21 @@ impl<'a> Words<'a> {
                 Some('{') => return Ok(Token::Open),
                 Some('}') => return Ok(Token::Close),
                 Some('#') => self.skip_past("\n"),
-                Some(space) if space.is_ascii_whitespace() => {}
-                Some(quote @ ('"' | '\'')) => return self.quoted(quote).map(Token::Word),
+                Some(space) if space.is_ascii_whitespace() || space == '\u{feff}' => {}
+                Some(quote @ ('"' | '\'')) => return self.quoted(quote).and_then(|word| self.checked(word)),
                 Some(_) => {
                     self.rest = start;
-                    return Ok(Token::Word(self.bare()));
+                    let word = self.bare();
+                    return self.checked(word);
                 }
             }
         }
+    }
+
+    fn checked(&self, word: String) -> Result<Token> {
+        let is_text = !word.contains([char::REPLACEMENT_CHARACTER, '\0']);
+        ensure!(is_text, self.error("this is not UTF-8 text; save the file as UTF-8"));
+        Ok(Token::Word(word))
     }
 
     fn bare(&mut self) -> String {

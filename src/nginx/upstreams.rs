@@ -41,6 +41,13 @@ impl<'a> Upstreams<'a> {
         let (authority, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
         let scheme = scheme.replace("grpc", "http");
         let block = self.blocks.get(authority);
+        let mut inside = block.iter().flat_map(|block| &block.block);
+        if let Some(unknown) = inside.find(|inner| {
+            inner.option("max_conns").is_some_and(|most| most != "0") || !is_harmless(&inner.name)
+        }) {
+            self.notes.left_out(unknown, "it may limit or refuse requests");
+            return Err(format!("see the note on line {} of its upstream", unknown.line));
+        }
         let servers = block
             .map_or_else(|| vec![format!("{scheme}://{authority}")], |block| self.servers(block, &scheme));
         if servers.is_empty() {
@@ -115,4 +122,10 @@ impl<'a> Upstreams<'a> {
             self.notes.keep(directive, parsed.map(|_| text).ok_or("write it as one number and unit"))
         }))
     }
+}
+
+/// Whether a directive in an `upstream` block only says where a request goes.
+fn is_harmless(name: &str) -> bool {
+    let known = ["server", "zone", "least_conn", "least_time", "ip_hash", "hash", "random", "fair", "sticky"];
+    known.contains(&name) || name.starts_with("keepalive") || name.starts_with("resolver")
 }

@@ -1,4 +1,5 @@
 //! `tidegate import-nginx`.
 
+mod guards;
 mod side_by_side;
 mod translation;

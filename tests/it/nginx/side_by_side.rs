@@ -1,5 +1,6 @@
 //! The same requests to a real nginx and to Tidegate on the import of its configuration.
 
+use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -12,6 +13,7 @@ use tokio::process::{Child, Command};
 use crate::config::{folder_with, outcome, tidegate};
 use crate::support::{Call, Echo, Proxy, Reply, eventually};
 
+const SITE: &str = include_str!("site.conf");
 const MAIN: &str = "daemon off; master_process off; pid nginx.pid; error_log stderr emerg; events {}
 http {
     access_log off;
@@ -27,7 +29,7 @@ struct Pair {
 }
 
 impl Pair {
-    async fn start() -> Self {
+    async fn start(site: &str) -> Self {
         // Bound but not listening, this keeps the port from others until nginx has it.
         let reserved = TcpSocket::new_v4().unwrap();
         reserved.set_reuseaddr(true).unwrap();
@@ -35,7 +37,7 @@ impl Pair {
         let address = reserved.local_addr().unwrap();
 
         let upstream = Echo::start().await;
-        let site = include_str!("site.conf")
+        let site = site
             .replace("ADDRESS", &address.to_string())
             .replace("UPSTREAM", upstream.url.trim_start_matches("http://"));
         let folder = folder_with(&[("nginx.conf", MAIN), ("sites/site.conf", &site)]);
@@ -79,7 +81,7 @@ fn essentials(reply: &Reply) -> (u16, String) {
 
 #[tokio::test]
 async fn both_route_forward_and_refuse_alike() {
-    let pair = Pair::start().await;
+    let pair = Pair::start(SITE).await;
     let from = |address| ("x-forwarded-for", address);
     let cases: [(&str, (&str, &str), &[u16]); 18] = [
         ("/page?a=1", from("203.0.113.1"), &[200, 200, 200, 200, 429]),
@@ -111,8 +113,26 @@ async fn both_route_forward_and_refuse_alike() {
 }
 
 #[tokio::test]
+async fn both_pick_the_same_location() {
+    let pair = Pair::start(include_str!("locations.conf")).await;
+    let folders =
+        "/ /staff /staff/ /staff-news/ /. /admin/ /private/ /administer /vault/ /vault/open/ /app/ /app/b/
+        /app/old/ /files/ /pair/";
+    let mut statuses = BTreeSet::new();
+    for folder in folders.split_whitespace() {
+        for file in ["a", "a/", "a.php", "a.php%0A", "a.css", ".htaccess", "run.php"] {
+            statuses.insert(pair.status(&format!("{folder}{file}"), ("x-other", "a")).await);
+        }
+    }
+    assert_eq!(statuses, [200, 403, 404].into());
+    for path in ["/admin/", "/private/", "/staff", "/vault/", "/pair"] {
+        assert_eq!(pair.status(path, ("x-other", "a")).await, 403, "{path}");
+    }
+}
+
+#[tokio::test]
 async fn both_queue_a_burst() {
-    let pair = Pair::start().await;
+    let pair = Pair::start(SITE).await;
     for address in pair.addresses {
         let started = Instant::now();
         let replies = join_all((0..4).map(|_| Call::new(address, "GET", "/queue/a").into_future())).await;
@@ -123,7 +143,7 @@ async fn both_queue_a_burst() {
 
 #[tokio::test]
 async fn both_cap_requests_in_flight() {
-    let pair = Pair::start().await;
+    let pair = Pair::start(SITE).await;
     let held =
         pair.addresses.map(|address| tokio::spawn(Call::new(address, "GET", "/slow/a?hold").into_future()));
     pair.upstream.await_requests(2).await;

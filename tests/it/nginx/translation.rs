@@ -11,14 +11,14 @@ use crate::config::{folder_with, outcome, tidegate};
 const ZONES: &str =
     "limit_req_zone $remote_addr zone=a:1m rate=2r/s; limit_req_zone $remote_addr zone=b:1m rate=9r/s;";
 
-fn import_files(files: &[(&str, &str)]) -> anyhow::Result<(Config, String)> {
+pub fn import_files(files: &[(&str, &str)]) -> anyhow::Result<(Config, String)> {
     let folder = folder_with(files);
     let import = tidegate::nginx::import(&folder.path().join("nginx.conf"))?;
     let config = Config::parse(&import.yaml, Path::new("proxy.yaml")).unwrap().config;
     Ok((config, import.notes.join("\n").replace(&format!("{}/", folder.path().display()), "")))
 }
 
-fn import(text: &str) -> (Config, String) {
+pub fn import(text: &str) -> (Config, String) {
     import_files(&[("nginx.conf", text)]).unwrap()
 }
 
@@ -52,6 +52,7 @@ routes:
   upstream: http://127.0.0.1:3000
   limits:
   - ip
+  max_body: 1MiB
 ";
     assert_eq!(
         outcome(&mut tidegate(folder.path(), &["import-nginx", "nginx.conf"])),
@@ -76,30 +77,11 @@ fn burst_and_delay_become_a_bucket_and_a_wait() {
 #[test]
 fn what_is_lost_is_named_with_its_line_and_without_its_arguments() {
     for (directives, note) in [
-        ("rewrite ^/SECRET /b;", "rewrite: not carried over"),
-        ("auth_basic SECRET;", "auth_basic: not carried over: Tidegate has no access control"),
-        ("allow 10.0.0.0/8; deny all;", "deny: not carried over"),
-        ("if ($a = SECRET) { return 403; }", "if: not carried over"),
-        (
-            "access_by_lua_block { local t = {'}', [[}]]} -- it's }\n --[==[ } ]==] }",
-            "access_by_lua_block: not carried over: Lua",
-        ),
-        ("proxy_set_header X-A \"SECRET ${uri}\";", "proxy_set_header: not carried over"),
+        ("error_page 404 /SECRET;", "error_page: not carried over"),
         ("add_header Connection close;", "add_header: not carried over"),
-        ("limit_req zone=lost;", "limit_req: not carried over: no limit_req_zone defines `lost`"),
         ("limit_req zone=a burst=1; limit_req zone=b burst=1;", "limit_req: a route has one queue"),
         ("limit_req zone=a; limit_req_status 444;", "limit_req_status: not carried over"),
-        ("set_real_ip_from 10.0.0.1;", "set_real_ip_from: not carried over"),
-        ("include absent.conf;", "include: not carried over: cannot read"),
-        ("location ~ a(?=b) { }", "location: not carried over: not a usable regular expression"),
-        ("location /files/ { root /srv; }", "location: it has no upstream"),
-        ("location /a/ { proxy_pass http://$a; }", "proxy_pass: not carried over"),
-        ("location /a/ { proxy_pass http://a/b/; }", "proxy_pass: its path is not carried over"),
-        ("location /a { return 204; }", "location: here and below, a prefix now matches whole segments"),
-        (
-            "location = /a { return 204; } location = /A/ { return 204; }",
-            "location: not carried over: it differs",
-        ),
+        ("location /files/ { root /srv; }", "location: not carried over: it has no upstream"),
         (
             "limit_req zone=a; location /a/ { limit_req zone=a burst=5; proxy_pass http://a; }",
             "limit_req: the zone has other settings",
@@ -114,16 +96,17 @@ fn what_is_lost_is_named_with_its_line_and_without_its_arguments() {
 }
 
 #[test]
-fn a_zone_with_an_unknown_key_is_reported_where_it_is_defined_and_used() {
-    let (config, notes) = import(
-        "limit_req_zone $jwt_sub zone=z:1m rate=1r/s;\nserver { location / { limit_req zone=z; proxy_pass http://a; } }",
-    );
-    assert!(config.limits.is_empty());
-    assert!(
-        notes.contains(":1: limit_req_zone: not carried over: no key matches $jwt_sub")
-            && notes.contains(":2: limit_req: "),
-        "{notes}"
-    );
+fn a_comment_may_be_in_any_encoding_and_lines_may_end_in_cr() {
+    let import_bytes = |bytes: &[u8]| {
+        let folder = folder_with(&[]);
+        std::fs::write(folder.path().join("nginx.conf"), bytes).unwrap();
+        tidegate::nginx::import(&folder.path().join("nginx.conf")).map(|import| import.yaml)
+    };
+    let clean = import_bytes(b"server {\nreturn 204;\n}\n").unwrap();
+    assert_eq!(import_bytes(b"# caf\xe9\nserver {\nreturn 204;\n}\n").unwrap(), clean);
+    assert_eq!(import_bytes(b"# a\rserver {\rreturn 204; # b\r}\r").unwrap(), clean);
+    let error = import_bytes(b"server {\rlocation /caf\xe9 { deny all; } }").unwrap_err().to_string();
+    assert!(error.contains("nginx.conf:2: this is not UTF-8"), "{error}");
 }
 
 #[test]
@@ -131,6 +114,7 @@ fn a_request_with_no_key_skips_a_limit_only_if_nginx_finds_the_key_empty() {
     for (key, on_missing_key) in [
         ("$http_x_key", OnMissingKey::Skip),
         ("${http_x_key}", OnMissingKey::Skip),
+        ("$http_x_key$arg_user", OnMissingKey::Ip),
         ("api-$http_x_key", OnMissingKey::Ip),
         ("$http_x_key:$arg_user", OnMissingKey::Ip),
         ("$server_name$http_x_key", OnMissingKey::Ip),
@@ -170,7 +154,7 @@ fn a_tls_site_keeps_its_certificate_but_not_the_port_that_only_redirected() {
     assert_eq!(config.routes[0].max_body, Some(2 << 20));
     assert_eq!(import.notes.len(), 2, "{:?}", import.notes);
 
-    let (_, notes) = import_files(&files[..1]).unwrap();
+    let notes = import_files(&files[..1]).unwrap_err().to_string();
     assert!(notes.contains("nginx.conf:3: listen: not carried over: cannot read"), "{notes}");
 }
 
