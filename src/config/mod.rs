@@ -22,7 +22,7 @@ pub use error::ConfigError;
 pub use model::*;
 pub use schema::json_schema;
 pub(crate) use text::text_file;
-pub use tls::{Trust, crypto_provider, read_pem, read_roots, tls_problem};
+pub use tls::{Trust, crypto_provider, read_pem, tls_problem};
 pub use units::{Span, parse_duration};
 
 /// The `proxy.yaml` that comes with Tidegate.

@@ -183,11 +183,6 @@ pub fn read_pem(file: &Path) -> std::io::Result<String> {
     text_file(file, MAX_PEM_MIB)
 }
 
-/// The authorities in a `ca_file`.
-pub fn read_roots(file: &Path) -> anyhow::Result<Arc<RootCertStore>> {
-    roots(&read_pem(file)?).map(Arc::new).map_err(anyhow::Error::msg)
-}
-
 pub(super) fn roots(pem: &str) -> Result<RootCertStore, String> {
     let mut roots = RootCertStore::empty();
     for certificate in certificates(pem)? {

@@ -12,6 +12,7 @@ use super::client_io::{MaybeTls, linger};
 use super::head::Refusal;
 use super::registry::Registration;
 use super::service::OnRefusal;
+use super::tls::in_words;
 use super::{limits, proxy_protocol};
 use crate::batched_socket::{BatchedSocket, Side};
 use crate::capacity::ByAddress;
@@ -74,7 +75,9 @@ pub async fn handshake(
         }
         let socket = BatchedSocket::new(socket, file, Side::Client);
         Ok(match &listener.tls {
-            Some(acceptor) => Either::Right(Box::new(Box::pin(acceptor.accept(socket)).await?)),
+            Some(acceptor) => {
+                Either::Right(Box::new(Box::pin(acceptor.accept(socket)).await.map_err(in_words)?))
+            }
             None => Either::Left(socket),
         })
     };

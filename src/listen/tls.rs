@@ -1,14 +1,15 @@
 //! A listener's certificates, chosen by the name that the client asks for.
 
+use std::io;
 use std::sync::Arc;
 
-use anyhow::{Context, ensure};
-use rustls::ServerConfig;
+use anyhow::{Context, anyhow};
 use rustls::crypto::{CryptoProvider, ring};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
 use rustls::server::{ClientHello, ParsedCertificate, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
+use rustls::{Error, ServerConfig};
 use tokio_rustls::TlsAcceptor;
 
 use crate::config::{Certificate, crypto_provider, read_pem};
@@ -32,12 +33,30 @@ pub fn acceptor(certificates: &[Certificate]) -> anyhow::Result<TlsAcceptor> {
 
 fn load(files: &Certificate, provider: &CryptoProvider) -> anyhow::Result<Arc<CertifiedKey>> {
     let chain =
-        CertificateDer::pem_slice_iter(read_pem(&files.cert)?.as_bytes()).collect::<Result<Vec<_>, _>>()?;
-    ensure!(!chain.is_empty(), "the first holds no PEM certificate");
+        CertificateDer::pem_slice_iter(read_pem(&files.cert)?.as_bytes()).collect::<Result<Vec<_>, _>>();
+    let chain = chain.ok().filter(|it| !it.is_empty()).context("the first holds no whole PEM certificate")?;
     let key = PrivateKeyDer::from_pem_slice(read_pem(&files.key)?.as_bytes())
         .ok()
         .context("the second holds no unencrypted PEM private key")?;
-    Ok(Arc::new(CertifiedKey::from_der(chain, key, provider)?))
+    CertifiedKey::from_der(chain, key, provider).map(Arc::new).map_err(|cause| match cause {
+        Error::InconsistentKeys(_) => {
+            anyhow!("the key does not belong to the first certificate in the chain")
+        }
+        Error::InvalidCertificate(_) => anyhow!("the certificate is malformed, or is not X.509 version 3"),
+        _ => anyhow!("the key is malformed, or is not RSA of 2048 to 4096 bits, P-256, P-384 or Ed25519"),
+    })
+}
+
+/// Puts a failed handshake with a client in a plain sentence.
+pub fn in_words(cause: io::Error) -> io::Error {
+    io::Error::other(match cause.get_ref().and_then(|it| it.downcast_ref()) {
+        None => return cause,
+        Some(Error::AlertReceived(_)) => "the client ended the handshake; it may not trust the certificate",
+        Some(Error::InvalidMessage(_)) => "the client does not speak TLS",
+        Some(Error::NoApplicationProtocol) => "the client offers neither HTTP/1 nor HTTP/2",
+        Some(Error::PeerIncompatible(_)) => "the client offers no TLS version or cipher that is served",
+        Some(_) => "the client's TLS handshake is invalid",
+    })
 }
 
 #[derive(Debug)]
@@ -51,6 +70,6 @@ impl ResolvesServerCert for ByName {
     }
 }
 
-fn covers(key: &CertifiedKey, name: &ServerName<'_>) -> Result<(), rustls::Error> {
+fn covers(key: &CertifiedKey, name: &ServerName<'_>) -> Result<(), Error> {
     rustls::client::verify_server_name(&ParsedCertificate::try_from(key.end_entity_cert()?)?, name)
 }

@@ -2,11 +2,10 @@
 
 use std::io::{self, ErrorKind};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use hyper_util::rt::TokioIo;
 use rustls::pki_types::ServerName;
-use rustls::{ClientConfig, RootCertStore};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
@@ -16,19 +15,13 @@ use super::endpoint::Endpoint;
 use super::error::{Error, SetupError};
 use crate::batched_socket::{BatchedSocket, Side};
 use crate::capacity::files;
-use crate::config::{self, Protocol, crypto_provider, read_roots};
+use crate::config::{self, Protocol, Trust};
 
 pub type Socket = TokioIo<Either<BatchedSocket, Box<TlsStream<BatchedSocket>>>>;
 
-static SYSTEM_ROOTS: LazyLock<Arc<RootCertStore>> = LazyLock::new(|| {
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-    Arc::new(roots)
-});
-
 pub struct Dialer {
     /// `None` when every server is clear text.
-    tls: Option<(Arc<RootCertStore>, TlsConnector)>,
+    tls: Option<(Arc<Trust>, TlsConnector)>,
     sockets: files::Group,
 }
 
@@ -38,22 +31,17 @@ impl Dialer {
             return Ok(Self { tls: None, sockets: files::Group::default() });
         }
         let error = |problem| SetupError { name: config.name.clone(), problem };
-        let roots = match &config.ca_file {
-            Some(file) => {
-                read_roots(file).map_err(|cause| error(format!("ca_file {}: {cause}", file.display())))?
-            }
-            None => SYSTEM_ROOTS.clone(),
-        };
-        let tls = ClientConfig::builder_with_provider(crypto_provider())
-            .with_safe_default_protocol_versions()
-            .map_err(|cause| error(cause.to_string()))?
-            .with_root_certificates(roots.clone())
-            .with_no_client_auth();
-        Ok(Self { tls: Some((roots, Arc::new(tls).into())), sockets: files::Group::default() })
+        let file = config.ca_file.as_deref();
+        let trust = Trust::read(file).map_err(|cause| match file {
+            Some(file) => error(format!("ca_file {}: {cause}", file.display())),
+            None => error(cause),
+        })?;
+        let tls = Arc::new(trust.client_config(None, None).map_err(error)?);
+        Ok(Self { tls: Some((trust, tls.into())), sockets: files::Group::default() })
     }
 
     pub fn trusts_as(&self, other: &Self) -> bool {
-        let [ours, theirs] = [self, other].map(|it| it.tls.as_ref().map(|tls| &tls.0.roots));
+        let [ours, theirs] = [self, other].map(|it| it.tls.as_ref().map(|tls| &tls.0));
         ours == theirs
     }
 

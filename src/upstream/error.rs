@@ -6,15 +6,17 @@ use std::time::Duration;
 use http::Request;
 use hyper::body::Incoming;
 
+use crate::config::tls_problem;
+
 /// Why a request got no response, or only part of one.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("cannot connect: {0}")]
+    #[error("cannot connect: {}", in_words(.0))]
     Unreachable(#[from] io::Error),
     /// The shortage is ours, and says nothing about the server.
     #[error("the proxy has no connection to spare")]
     AtCapacity,
-    #[error("the exchange broke off: {0}")]
+    #[error("the exchange broke off: {}", in_words(.0))]
     Broken(hyper::Error),
     #[error("the server switched protocols unasked")]
     UnaskedUpgrade,
@@ -41,6 +43,10 @@ impl Error {
     pub fn is_servers_fault(&self) -> bool {
         !self.is_clients_fault() && !matches!(self, Self::AtCapacity)
     }
+}
+
+fn in_words(cause: &dyn std::error::Error) -> String {
+    tls_problem(&cause).map_or_else(|| cause.to_string(), String::from)
 }
 
 #[derive(Debug, thiserror::Error)]

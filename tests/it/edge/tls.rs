@@ -72,6 +72,7 @@ async fn a_key_that_does_not_match_leaves_the_old_pair_serving() {
     let (_echo, proxy) = echo_behind_tls().await;
     fs::copy(proxy.path("b.key"), proxy.path("a.key")).unwrap();
     eventually("the reload fails", async || proxy.log().contains("reload failed")).await;
+    assert!(proxy.log().contains("the key does not belong to the first certificate"));
     connect(&proxy, "127.0.0.1", "a.crt").await.unwrap();
 }
 
@@ -89,7 +90,23 @@ async fn an_https_upstream_is_verified() {
         let outer = Proxy::start(&forwarding_to(&upstream, "")).await;
         let reply = outer.request("POST", "/").body(vec![7; 500_000]).await;
         assert_eq!(reply.status, status, "{options}");
+        assert_eq!(outer.log().contains("certificate is not trusted"), status == 502, "{options}");
     }
+}
+
+#[tokio::test]
+async fn an_upstreams_certificate_may_be_its_own_authority() {
+    let (folder, key) = (TempDir::new().unwrap(), rcgen::KeyPair::generate().unwrap());
+    let mut certificate = rcgen::CertificateParams::new(["127.0.0.1".into()]).unwrap();
+    certificate.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
+    fs::write(folder.path().join("a.crt"), certificate.self_signed(&key).unwrap().pem()).unwrap();
+    fs::write(folder.path().join("a.key"), key.serialize_pem()).unwrap();
+    let yaml =
+        "listen: {address: 127.0.0.1:0, tls: {cert: a.crt, key: a.key}}\nroutes: {respond: {status: 200}}";
+    let inner = Proxy::start_in(folder, yaml).await;
+    let upstream =
+        format!("{{servers: https://{}, ca_file: {}}}", inner.address, inner.path("a.crt").display());
+    assert_eq!(Proxy::start(&forwarding_to(&upstream, "")).await.get("/").await.status, 200);
 }
 
 #[tokio::test]
