@@ -10,16 +10,18 @@ use std::net::IpAddr;
 use http::header::{AUTHORIZATION, COOKIE, HOST};
 use http::{HeaderMap, HeaderValue, Method, Request};
 use percent_encoding::percent_decode;
+use smallvec::SmallVec;
 
 use super::client_address::AddressText;
-use crate::canonical::{host, path};
+use super::rejection::Rejection;
+use crate::canonical::{authorization, host, path};
 use crate::config::{Clients, KeyPart, Route};
 
-/// A request has two values for one attribute. Servers differ on which they read, so we read neither.
-#[derive(Debug, PartialEq)]
-pub struct Ambiguous;
+/// The most different values that a request may have for one cookie.
+const MOST_COOKIE_VALUES: usize = 4;
 
 pub type Value<'a> = Cow<'a, [u8]>;
+pub type Values<'a> = SmallVec<[Value<'a>; 1]>;
 
 /// A request as it was sent, less its body, and who sent it.
 pub struct Head<'a> {
@@ -64,17 +66,27 @@ impl<'a> Attributes<'a> {
         self.address_text.get_or_init(|| AddressText::new(self.head.address, self.clients)).as_bytes()
     }
 
-    /// `None` if the attribute is absent or empty.
-    pub fn read(&self, part: &KeyPart) -> Result<Option<Value<'_>>, Ambiguous> {
+    /// An empty value counts as absent. Only a cookie can have several.
+    pub fn read(&self, part: &KeyPart) -> Result<Values<'_>, Rejection> {
         let head = self.head;
-        let lines = |name| head.headers.get_all(name).iter().map(HeaderValue::as_bytes);
+        let lines = |name| head.headers.get_all(name).iter().map(|line| line.as_bytes().trim_ascii());
+        let ambiguous = || Rejection::AmbiguousKey(part.clone());
         let value = match part {
-            KeyPart::Global => return Ok(Some(Value::default())),
+            KeyPart::Global => return Ok(Values::from_buf([Value::default()])),
             KeyPart::Ip => self.address_text().into(),
-            KeyPart::Header(name) => only(lines(name).map(|line| line.trim_ascii().into()))?,
-            KeyPart::Bearer => only(lines(&AUTHORIZATION).flat_map(bearer_tokens))?,
-            KeyPart::Query(name) => only(query_values(head.query.unwrap_or_default(), name))?,
-            KeyPart::Cookie(name) => only(lines(&COOKIE).flat_map(|line| cookie_values(line, name)))?,
+            KeyPart::Header(name) if name == AUTHORIZATION => {
+                let forms: Option<Values> = lines(name).map(authorization::matched).collect();
+                forms.and_then(|forms| only(forms.into_iter())).ok_or_else(ambiguous)?
+            }
+            KeyPart::Header(name) => only(lines(name).map(Value::from)).ok_or_else(ambiguous)?,
+            KeyPart::Bearer => only(lines(&AUTHORIZATION).flat_map(bearer_tokens)).ok_or_else(ambiguous)?,
+            KeyPart::Query(name) => {
+                only(query_values(head.query.unwrap_or_default(), name)).ok_or_else(ambiguous)?
+            }
+            KeyPart::Cookie(name) => {
+                let values = lines(&COOKIE).flat_map(|line| cookie_values(line, name));
+                return distinct(values).ok_or_else(|| Rejection::TooManyValues(part.clone()));
+            }
             KeyPart::Host => match host::matched(head.host) {
                 Cow::Borrowed(host) => host.as_bytes().into(),
                 Cow::Owned(host) => host.into_bytes().into(),
@@ -83,17 +95,30 @@ impl<'a> Attributes<'a> {
             KeyPart::Route => self.route.map_or("", |route| &route.name).as_bytes().into(),
             KeyPart::Path => path::of_request(head.path),
         };
-        Ok(Some(value).filter(|value| !value.is_empty()))
+        Ok(if value.is_empty() { Values::new() } else { Values::from_buf([value]) })
     }
 }
 
-/// The value that all agree on, which is empty if there are none.
-fn only<'a>(mut values: impl Iterator<Item = Value<'a>>) -> Result<Value<'a>, Ambiguous> {
+/// The value that all agree on, which is empty if there are none. Servers differ on which of two
+/// they read, so we read neither.
+fn only<'a>(mut values: impl Iterator<Item = Value<'a>>) -> Option<Value<'a>> {
     let first = values.next().unwrap_or_default();
-    match values.all(|other| other == first) {
-        true => Ok(first),
-        false => Err(Ambiguous),
+    values.all(|other| other == first).then_some(first)
+}
+
+/// A browser sends a cookie once for each path and domain that set it, so it cannot be refused for
+/// that. Whichever value the server reads, that one is among these. `None` if there are too many.
+fn distinct<'a>(values: impl Iterator<Item = Value<'a>>) -> Option<Values<'a>> {
+    let mut found = Values::new();
+    for value in values {
+        if !value.is_empty() && !found.contains(&value) {
+            found.push(value);
+        }
+        if found.len() > MOST_COOKIE_VALUES {
+            return None;
+        }
     }
+    Some(found)
 }
 
 /// Each word after the scheme, since servers differ on which of several is the token. Any other
@@ -105,9 +130,10 @@ fn bearer_tokens(line: &[u8]) -> impl Iterator<Item = Value<'_>> {
     std::iter::once(tokens.next().unwrap_or_default()).chain(tokens)
 }
 
+/// Some servers ignore the case of a name, here and in cookies.
 fn query_values<'a>(query: &'a str, name: &str) -> impl Iterator<Item = Value<'a>> {
     pairs(query.as_bytes(), b'&')
-        .filter(|(found, _)| *form_decode(found) == *name.as_bytes())
+        .filter(|(found, _)| form_decode(found).eq_ignore_ascii_case(name.as_bytes()))
         .map(|(_, value)| form_decode(value))
 }
 
@@ -124,7 +150,7 @@ fn form_decode(text: &[u8]) -> Value<'_> {
 /// Unquoted and decoded, as common frameworks hand them to the application.
 fn cookie_values<'a>(line: &'a [u8], name: &str) -> impl Iterator<Item = Value<'a>> {
     pairs(line, b';')
-        .filter(|(found, _)| found.trim_ascii() == name.as_bytes())
+        .filter(|(found, _)| found.trim_ascii().eq_ignore_ascii_case(name.as_bytes()))
         .map(|(_, value)| percent_decode(unquoted(value.trim_ascii())).into())
 }
 

@@ -1,48 +1,101 @@
 //! The client's address, found behind the proxies that we trust.
+//!
+//! Each proxy adds its own peer to the right of a header, and a client can write anything on the
+//! left. So the header is read from the right, and only for as long as each hop is trusted.
 
 use std::io::{Cursor, Write};
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 
 use http::{HeaderMap, HeaderName};
 use ipnet::IpNet;
 
 use crate::config::Clients;
 
-pub const X_FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
+pub static X_FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 const LONGEST_NETWORK: usize = "ffff:ffff:ffff:ffff:ffff:ffff:ffff:ffff/128".len();
 
-/// Walks from the peer towards the client for as long as each hop is trusted. Only the entry that
-/// a trusted hop wrote is believed: anything further left is the client's own word.
+/// A trusted proxy's header that does not name the client.
+#[derive(Debug, PartialEq)]
+pub struct Unreadable {
+    /// It stands in for the client.
+    pub last_trusted: IpAddr,
+}
+
+/// The header in which trusted proxies name the client.
+pub fn address_header(clients: &Clients) -> &HeaderName {
+    clients.client_ip_header.as_ref().unwrap_or(&X_FORWARDED_FOR)
+}
+
 pub fn client_address(clients: &Clients, peer: IpAddr, headers: &HeaderMap) -> IpAddr {
+    try_client_address(clients, peer, headers).unwrap_or_else(|unreadable| unreadable.last_trusted)
+}
+
+pub fn try_client_address(
+    clients: &Clients,
+    peer: IpAddr,
+    headers: &HeaderMap,
+) -> Result<IpAddr, Unreadable> {
     let mut address = peer.to_canonical();
     if !clients.trusts(address) {
-        return address;
+        return Ok(address);
     }
-    let lines = match &clients.client_ip_header {
-        Some(name) => headers.get_all(name),
-        None => headers.get_all(X_FORWARDED_FOR),
+    let name = address_header(clients);
+    let parse = match name.as_str() {
+        "forwarded" => forwarded_for,
+        "cloudfront-viewer-address" => before_port,
+        _ => with_optional_port,
     };
-    let entries = lines
-        .iter()
-        .rev()
-        .flat_map(|line| line.as_bytes().rsplit(|&byte| byte == b','))
-        .map(<[u8]>::trim_ascii)
-        .filter(|entry| !entry.is_empty());
-    for hop in entries.map_while(parse_entry) {
-        address = hop;
-        if !clients.trusts(hop) {
+    let lines = headers.get_all(name).iter().rev();
+    let mut entries = lines.flat_map(|line| items_from_right(line.as_bytes(), b',')).peekable();
+    // A proxy may send a request of its own. But if its header is chosen by name, expect that one.
+    let mut is_named = entries.peek().is_none() && clients.client_ip_header.is_none();
+    for entry in entries.skip(clients.client_ip_skip) {
+        address = parse(entry).ok_or(Unreadable { last_trusted: address })?.to_canonical();
+        is_named = true;
+        if !clients.trusts(address) {
             break;
         }
     }
-    address
+    if is_named { Ok(address) } else { Err(Unreadable { last_trusted: address }) }
 }
 
-fn parse_entry(entry: &[u8]) -> Option<IpAddr> {
-    let entry = str::from_utf8(entry).ok()?;
-    let bare = entry.strip_prefix('[').and_then(|e| e.strip_suffix(']'));
-    let address = bare.unwrap_or(entry).parse::<IpAddr>();
-    let address = address.or_else(|_| entry.parse().map(|with_port: SocketAddr| with_port.ip()));
-    Some(address.ok()?.to_canonical())
+/// Splits outside quoted strings. Starting from the right, a quote that a client left open cannot
+/// swallow what a proxy added after it.
+fn items_from_right(text: &[u8], separator: u8) -> impl Iterator<Item = &[u8]> {
+    let (mut quoted, mut at) = (false, text.len());
+    let items = text.rsplit(move |&byte| {
+        at -= 1;
+        if byte == b'"' && !(quoted && text[..at].ends_with(b"\\")) {
+            quoted = !quoted;
+        }
+        byte == separator && !quoted
+    });
+    items.map(<[u8]>::trim_ascii).filter(|item| !item.is_empty())
+}
+
+/// The `for` of one element of `Forwarded` (RFC 7239), which must have exactly one.
+fn forwarded_for(element: &[u8]) -> Option<IpAddr> {
+    let pairs = items_from_right(element, b';').filter_map(|pair| pair.split_at_checked("for=".len()));
+    let mut nodes = pairs.filter(|(name, _)| name.eq_ignore_ascii_case(b"for="));
+    match (nodes.next()?.1, nodes.next()) {
+        ([b'"', node @ .., b'"'] | node, None) => with_optional_port(node),
+        _ => None,
+    }
+}
+
+fn with_optional_port(entry: &[u8]) -> Option<IpAddr> {
+    let has_port = || entry.starts_with(b"[") || entry.iter().filter(|&&byte| byte == b':').count() == 1;
+    address(entry).or_else(|| has_port().then(|| before_port(entry))?)
+}
+
+/// CloudFront always adds the port, and puts no brackets around an IPv6 address.
+fn before_port(entry: &[u8]) -> Option<IpAddr> {
+    address(&entry[..entry.iter().rposition(|&byte| byte == b':')?])
+}
+
+fn address(text: &[u8]) -> Option<IpAddr> {
+    let ([b'[', bare @ .., b']'] | bare) = text;
+    str::from_utf8(bare).ok()?.parse().ok()
 }
 
 /// The text that an address is hashed and shown as: `203.0.113.7`, or `2001:db8::/64`.

@@ -7,12 +7,15 @@ use smallvec::SmallVec;
 use super::limit::{Claim, Claims, CompiledLimit};
 use super::reservation::Reservation;
 use crate::config::Target;
-use crate::limit::{self, Caller, Charges, Limiter, Outcome, Reading};
+use crate::limit::{self, Caller, Charges, Limiter, Outcome, Reading, Verdict};
 
 pub struct Decision<'a> {
     limits: &'a [CompiledLimit],
+    outcome: Outcome,
+    /// One claim for each limit, and its reading.
     claims: Claims,
-    answer: limit::Decision,
+    readings: SmallVec<[Reading; 2]>,
+    reservation: Reservation,
 }
 
 /// One limit's part in a decision.
@@ -44,17 +47,36 @@ impl<'a> Decision<'a> {
         } else {
             limiter.acquire_for(&with_rules(limits, &claims), caller).await
         };
-        Self { limits, claims, answer }
+        Self::new(limits, claims, answer)
     }
 
     /// The same, counting in this process alone and never waiting.
     pub fn in_memory(limiter: &Limiter, limits: &'a [CompiledLimit], claims: Claims) -> Self {
         let answer = limiter.decide_in_memory(&with_rules(limits, &claims));
-        Self { limits, claims, answer }
+        Self::new(limits, claims, answer)
+    }
+
+    /// Of several claims on one limit, the one nearest to refusal speaks for that limit.
+    fn new(limits: &'a [CompiledLimit], mut claims: Claims, answer: limit::Decision) -> Self {
+        let limit::Decision { outcome, mut readings, charges } = answer;
+        let reservation = Reservation::new(charges, &claims);
+        let tightness = |reading: &Reading| {
+            let is_over = matches!(reading.verdict, Verdict::Refused | Verdict::ShadowRefused);
+            (is_over, reading.wait, Reverse(reading.remaining))
+        };
+        for at in (1..readings.len()).rev() {
+            if claims[at].limit == claims[at - 1].limit {
+                let looser =
+                    if tightness(&readings[at]) > tightness(&readings[at - 1]) { at - 1 } else { at };
+                claims.remove(looser);
+                readings.remove(looser);
+            }
+        }
+        Self { limits, outcome, claims, readings, reservation }
     }
 
     pub fn outcome(&self) -> Outcome {
-        self.answer.outcome
+        self.outcome
     }
 
     pub fn action(&self) -> Action {
@@ -65,9 +87,9 @@ impl<'a> Decision<'a> {
         }
     }
 
-    /// One for each claim, in order.
+    /// One for each limit, in order.
     pub fn results(&self) -> impl Iterator<Item = ClaimResult<'_>> {
-        let pairs = self.claims.iter().zip(&self.answer.readings);
+        let pairs = self.claims.iter().zip(&self.readings);
         pairs.map(|(claim, reading)| ClaimResult { limit: &self.limits[claim.limit], claim, reading })
     }
 
@@ -93,7 +115,7 @@ impl<'a> Decision<'a> {
 
     /// Takes what the request holds, to be kept for as long as it runs.
     pub fn take_reservation(&mut self) -> Reservation {
-        Reservation::new(std::mem::take(&mut self.answer.charges), &self.claims)
+        std::mem::take(&mut self.reservation)
     }
 }
 

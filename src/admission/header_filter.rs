@@ -6,11 +6,12 @@
 
 use std::collections::HashSet;
 use std::net::IpAddr;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use http::header::{AUTHORIZATION, COOKIE, HOST};
 use http::{HeaderMap, HeaderName, HeaderValue};
 
-use super::client_address::client_address;
+use super::client_address::{Unreadable, address_header, try_client_address};
 use crate::config::{Clients, Config, KeyPart};
 use crate::grpc::is_grpc;
 use crate::hop_by_hop;
@@ -22,16 +23,19 @@ pub struct HeaderFilter {
     clients: Clients,
     /// The fields that say where a request came from, believed only from a trusted proxy.
     forwarding: Vec<HeaderName>,
-    /// Those, and the fields that hold keys.
+    /// Those, the fields that hold keys, and the fields that a route edits.
     protected: Vec<HeaderName>,
     /// Every field that we read or edit in a head, by its [`cgi_name`].
     head_only: HashSet<Vec<u8>>,
+    has_warned: AtomicBool,
 }
 
 /// What the filter learnt of a request, which spares later steps a lookup.
 pub struct Arrival {
     /// The client's, behind any trusted proxies.
     pub address: IpAddr,
+    /// A trusted proxy's header did not name the client, so `address` is a proxy's.
+    pub address_unreadable: bool,
     pub host: Option<HeaderValue>,
     pub upgrade: Option<HeaderValue>,
     pub grpc: bool,
@@ -43,20 +47,18 @@ impl HeaderFilter {
     pub fn new(config: &Config) -> Self {
         let mut forwarding = FORWARDING.map(HeaderName::from_static).to_vec();
         forwarding.extend(config.clients.client_ip_header.clone());
-        let mut protected = forwarding.clone();
-        for part in config.limits.iter().flat_map(|limit| &limit.key) {
-            if let KeyPart::Header(name) = part
-                && !protected.contains(name)
-            {
-                protected.push(name.clone());
-            }
-        }
+        let key_headers = config.limits.iter().flat_map(|limit| &limit.key).filter_map(|part| match part {
+            KeyPart::Header(name) => Some(name),
+            _ => None,
+        });
         let edits = config.routes.iter().map(|route| &route.request_headers);
         let edited = edits.flat_map(|edits| edits.remove.iter().chain(edits.set.keys()));
+        let protected: HashSet<_> = forwarding.iter().chain(key_headers).chain(edited).cloned().collect();
+        let protected = Vec::from_iter(protected);
         let standard = [AUTHORIZATION, COOKIE, HOST];
-        let head_only = protected.iter().chain(edited).chain(&standard);
+        let head_only = protected.iter().chain(&standard);
         let head_only = head_only.map(|name| cgi_name(name.as_str()).collect()).collect();
-        Self { clients: config.clients.clone(), forwarding, protected, head_only }
+        Self { clients: config.clients.clone(), forwarding, protected, head_only, has_warned: false.into() }
     }
 
     /// Some servers merge trailers into the head, where they would pass for fields that we checked.
@@ -66,7 +68,14 @@ impl HeaderFilter {
 
     pub fn apply(&self, headers: &mut HeaderMap, peer: IpAddr) -> Arrival {
         let peer_is_trusted = self.clients.trusts(peer);
-        let mut arrival = Arrival { address: peer, host: None, upgrade: None, grpc: false, forwarded: false };
+        let mut arrival = Arrival {
+            address: peer,
+            address_unreadable: false,
+            host: None,
+            upgrade: None,
+            grpc: false,
+            forwarded: false,
+        };
         let upgrade = hop_by_hop::strip(headers, &self.forwarding, |name, value| match name {
             "accept" | "user-agent" => true,
             "host" => {
@@ -85,9 +94,26 @@ impl HeaderFilter {
         });
         arrival.upgrade = upgrade.filter(|protocols| !hop_by_hop::tokens(protocols).any(carries_http));
         if arrival.forwarded {
-            arrival.address = client_address(&self.clients, peer, headers);
+            match try_client_address(&self.clients, peer, headers) {
+                Ok(address) => arrival.address = address,
+                Err(Unreadable { last_trusted }) => {
+                    (arrival.address, arrival.address_unreadable) = (last_trusted, true);
+                    self.warn_once(last_trusted);
+                }
+            }
         }
         arrival
+    }
+
+    /// The header's text is left out, as a client may have written it.
+    fn warn_once(&self, proxy: IpAddr) {
+        if !self.has_warned.load(Relaxed) && !self.has_warned.swap(true, Relaxed) {
+            tracing::warn!(
+                "cannot read a client's address in {} from the trusted proxy {proxy}, so such clients count \
+                 as that proxy; check client_ip_header and client_ip_skip",
+                address_header(&self.clients)
+            );
+        }
     }
 }
 

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::attributes::{Ambiguous, Attributes};
-use super::key::{self, Key, Part, STAND_IN};
+use super::attributes::Attributes;
+use super::key::{self, Keys, Part, STAND_IN};
 use super::members::MemberSet;
 use super::rejection::Rejection;
 use crate::config::{Budget, KeyPart, Limit, Members, OnMissingKey, Policy};
@@ -56,7 +56,8 @@ pub type Claims = SmallVec<[Claim; 2]>;
 
 #[derive(Debug, PartialEq)]
 pub enum Treatment {
-    Counted(Claim),
+    /// One claim for each of the request's keys.
+    Counted(Claims),
     Exempt,
     /// The key cannot be read, and the limit lets that pass.
     Skipped,
@@ -93,36 +94,42 @@ impl CompiledLimit {
     }
 
     pub fn treat(&self, request: &Attributes, cost: u64) -> Treatment {
-        let mut key = Key::new();
-        let complete = self.read_key(request, &mut key);
-        let client = self.client(&key, Some(request.head.address));
-        match complete {
-            Ok(()) => self.treat_client(client, cost),
-            Err(_) if client.exempt => Treatment::Exempt,
-            Err(Rejection::MissingKey(_)) if self.config.on_missing_key == OnMissingKey::Skip => {
+        let mut keys = Keys::new();
+        let complete = self.read_keys(request, &mut keys);
+        let clients = keys.all().iter().map(|key| self.client(key, Some(request.head.address)));
+        match (self.treat_clients(clients, cost), complete) {
+            (treatment @ Treatment::Exempt, _) | (treatment, Ok(())) => treatment,
+            (_, Err(Rejection::MissingKey(_))) if self.config.on_missing_key == OnMissingKey::Skip => {
                 Treatment::Skipped
             }
-            Err(_) if self.config.policy.shadow => Treatment::Skipped,
-            Err(why) => Treatment::Rejected(why),
+            _ if self.config.policy.shadow => Treatment::Skipped,
+            (_, Err(why)) => Treatment::Rejected(why),
         }
     }
 
-    pub fn treat_client(&self, client: Client, cost: u64) -> Treatment {
-        let claim = Claim { limit: self.index, plan: client.plan, client: client.fingerprint, cost };
-        if client.exempt { Treatment::Exempt } else { Treatment::Counted(claim) }
+    /// Charges each of `clients` that is not exempt.
+    pub fn treat_clients(&self, clients: impl IntoIterator<Item = Client>, cost: u64) -> Treatment {
+        let mut claims = Claims::new();
+        for client in clients.into_iter().filter(|client| !client.exempt) {
+            claims.push(Claim { limit: self.index, plan: client.plan, client: client.fingerprint, cost });
+        }
+        if claims.is_empty() { Treatment::Exempt } else { Treatment::Counted(claims) }
     }
 
-    /// After an error, `key` has the parts before the faulty one, which may still exempt a client.
-    fn read_key<'a>(&self, request: &'a Attributes, key: &mut Key<'a>) -> Result<(), Rejection> {
-        for part in &self.config.key {
-            key.push(match request.read(part) {
-                Ok(Some(value)) => Part::Sent(value),
-                Ok(None) if self.config.on_missing_key == OnMissingKey::Ip => {
-                    Part::StandIn(request.address_text().into())
-                }
-                Ok(None) => return Err(Rejection::MissingKey(part.clone())),
-                Err(Ambiguous) => return Err(Rejection::AmbiguousKey(part.clone())),
-            });
+    /// After an error, `keys` have the parts before the faulty one, which may still exempt a client.
+    fn read_keys<'a>(&self, request: &'a Attributes, keys: &mut Keys<'a>) -> Result<(), Rejection> {
+        for name in &self.config.key {
+            let values = request.read(name)?;
+            if values.len() * keys.all().len() > Keys::MOST {
+                return Err(Rejection::TooManyValues(name.clone()));
+            }
+            let mut parts = values.into_iter().map(Part::Sent);
+            let first = match (parts.next(), self.config.on_missing_key) {
+                (Some(part), _) => part,
+                (None, OnMissingKey::Ip) => Part::StandIn(request.address_text().into()),
+                (None, _) => return Err(Rejection::MissingKey(name.clone())),
+            };
+            keys.push(first, parts);
         }
         Ok(())
     }
@@ -160,13 +167,18 @@ impl CompiledLimit {
         !self.config.reveal_keys && !matches!(part, Ip | Method | Route | Global)
     }
 
-    /// A request's key as text, if it may be shown. Each part is cut short, as the text is kept.
-    pub fn visible_key(&self, request: &Attributes) -> Option<String> {
+    /// The key that a request sent for `client`, as text, if it may be shown. Each part is cut
+    /// short, as the text is kept.
+    pub fn visible_key(&self, request: &Attributes, client: Fingerprint) -> Option<String> {
         const MOST_CHARACTERS: usize = 200;
         let text = |bytes| String::from_iter(String::from_utf8_lossy(bytes).chars().take(MOST_CHARACTERS));
-        let mut key = Key::new();
-        self.read_key(request, &mut key).ok()?;
-        let words = self.config.key.iter().zip(&key).map(|(name, part)| match part {
+        let mut keys = Keys::new();
+        self.read_keys(request, &mut keys).ok()?;
+        let key = match keys.all() {
+            [only] => only,
+            several => several.iter().find(|key| key::fingerprint(key) == client)?,
+        };
+        let words = self.config.key.iter().zip(key).map(|(name, part)| match part {
             Part::Sent(_) if *name == KeyPart::Global => Some("global".into()),
             Part::Sent(value) => (!self.hides(name)).then(|| text(value)),
             Part::StandIn(address) => Some(format!("{STAND_IN}{}", text(address))),

@@ -31,7 +31,7 @@ mod responder;
 mod rulebook;
 
 pub use attributes::{Attributes, Head};
-pub use client_address::{X_FORWARDED_FOR, client_address};
+pub use client_address::{X_FORWARDED_FOR, address_header, client_address};
 pub use decision::{Action, ClaimResult, Decision};
 pub use header_filter::{Arrival, HeaderFilter};
 pub use limit::{Claim, Claims, Client, CompiledLimit, Plan, Treatment};

@@ -104,7 +104,7 @@ impl Record {
         self.recorder.sinks.refusals.count(self.arrived, name, claim.client, || RefusedClient {
             limit: name.into(),
             client: claim.client,
-            key: limit.visible_key(request),
+            key: limit.visible_key(request, claim.client),
             plan: limit.plans[claim.plan].name.clone(),
             shadow: limit.config.policy.shadow,
             refusals: 1,
@@ -135,7 +135,7 @@ fn log(line: &mut Line, decision: &Decision, request: &Attributes) {
     line.word("decision", verdict);
     line.fingerprint("client", claim.client);
     if limit.config.reveal_keys
-        && let Some(key) = limit.visible_key(request)
+        && let Some(key) = limit.visible_key(request, claim.client)
     {
         line.text("key", &key);
     }

@@ -9,7 +9,7 @@ use memchr::memmem;
 use percent_encoding::percent_decode_str;
 use smallvec::SmallVec;
 
-use super::attributes::{Ambiguous, Attributes};
+use super::attributes::Attributes;
 use super::limit::CompiledLimit;
 use crate::canonical::path;
 use crate::config::{HostPattern, KeyPart, PathPattern, Route, RouteLimit, Segment};
@@ -69,8 +69,8 @@ impl Redaction {
         let mut keys = SmallVec::<[_; 2]>::new();
         for part in &self.parts {
             match request.read(part) {
-                Ok(key) => keys.extend(key),
-                Err(Ambiguous) => return only_pattern(pattern, &path::of_request(head.path)).into(),
+                Ok(values) => keys.extend(values),
+                Err(_) => return only_pattern(pattern, &path::of_request(head.path)).into(),
             }
         }
         without_keys(head.path, &keys)

@@ -12,6 +12,10 @@ pub enum Rejection {
     HiddenDotSegment,
     #[error("the request has two different values for {0}")]
     AmbiguousKey(KeyPart),
+    #[error("the request has too many different values for {0}")]
+    TooManyValues(KeyPart),
+    #[error("the request repeats its cookies under too many limits")]
+    TooManyClaims,
     #[error("the request has no {0}")]
     MissingKey(KeyPart),
     #[error("the request body is larger than {0} bytes")]
@@ -22,7 +26,9 @@ impl Rejection {
     pub fn status(&self) -> StatusCode {
         match self {
             Self::NoRoute => StatusCode::NOT_FOUND,
-            Self::HiddenDotSegment | Self::AmbiguousKey(_) => StatusCode::BAD_REQUEST,
+            Self::HiddenDotSegment | Self::AmbiguousKey(_) | Self::TooManyValues(_) | Self::TooManyClaims => {
+                StatusCode::BAD_REQUEST
+            }
             Self::MissingKey(_) => StatusCode::UNAUTHORIZED,
             Self::BodyTooLarge(_) => StatusCode::PAYLOAD_TOO_LARGE,
         }

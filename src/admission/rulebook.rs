@@ -11,7 +11,7 @@ use super::limit::{Claims, CompiledLimit, Treatment};
 use super::redaction::Redaction;
 use super::rejection::Rejection;
 use crate::canonical::path;
-use crate::config::Config;
+use crate::config::{Config, MAX_LIMITS_PER_ROUTE};
 use crate::route::Router;
 
 pub struct Rulebook {
@@ -71,11 +71,15 @@ impl Rulebook {
         let mut claims = Claims::new();
         for charge in request.route.map_or(&[][..], |route| &route.limits) {
             match self.limits[charge.limit].treat(request, charge.cost) {
-                Treatment::Counted(claim) => claims.push(claim),
+                Treatment::Counted(more) => claims.extend_from_slice(&more),
                 Treatment::Rejected(why) => return Err(why),
                 Treatment::Exempt | Treatment::Skipped => {}
             }
         }
-        Ok(claims)
+        // Only repeated cookies make this many. A shadow limit is never why a request is refused.
+        if claims.len() > MAX_LIMITS_PER_ROUTE {
+            claims.retain(|claim| !self.limits[claim.limit].config.policy.shadow);
+        }
+        if claims.len() > MAX_LIMITS_PER_ROUTE { Err(Rejection::TooManyClaims) } else { Ok(claims) }
     }
 }

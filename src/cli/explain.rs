@@ -8,7 +8,7 @@ use anyhow::Context;
 use http::header::HOST;
 use http::{HeaderName, HeaderValue, Method, Request, Uri};
 
-use crate::admission::{Attributes, Head, Rejection, Rulebook, Treatment};
+use crate::admission::{Attributes, Head, Rejection, Rulebook, Treatment, address_header};
 use crate::canonical::path;
 use crate::config::{Config, HostPattern, KeyPart, PathPattern, Route, RouteLimit, Target};
 use crate::route::stripped_path;
@@ -44,6 +44,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         rulebook: &rulebook,
         head: Head::of(&request, arrival.address),
         peer,
+        address_unreadable: arrival.address_unreadable,
         dropped,
     })
 }
@@ -79,6 +80,7 @@ struct Explanation<'a> {
     rulebook: &'a Rulebook,
     head: Head<'a>,
     peer: IpAddr,
+    address_unreadable: bool,
     dropped: Vec<HeaderName>,
 }
 
@@ -116,10 +118,10 @@ impl Display for Explanation<'_> {
 impl Explanation<'_> {
     fn client(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let (clients, peer) = (&self.rulebook.config().clients, self.peer);
-        let header = clients.client_ip_header.as_ref();
-        let header = header.map_or("x-forwarded-for", HeaderName::as_str);
+        let header = address_header(clients);
         let why = match (clients.trusts(peer), self.head.address == peer) {
             (false, _) => "the peer, which is not in trusted_proxies".into(),
+            _ if self.address_unreadable => format!("a trusted proxy, as no client can be read in {header}"),
             (true, true) => format!("the peer: it is trusted, but names nobody in {header}"),
             (true, false) => format!("from {header}, because the peer {peer} is trusted"),
         };
@@ -139,30 +141,32 @@ impl Explanation<'_> {
     ) -> fmt::Result {
         let compiled = &self.rulebook.limits()[charge.limit];
         let (limit, name) = (&compiled.config, &compiled.config.name);
-        let claim = match compiled.treat(request, charge.cost) {
-            Treatment::Counted(claim) => claim,
+        let claims = match compiled.treat(request, charge.cost) {
+            Treatment::Counted(claims) => claims,
             Treatment::Exempt => return row(f, "Limit", format_args!("{name}: the client is exempt")),
             Treatment::Skipped => {
                 return row(f, "Limit", format_args!("{name}: skipped, as it finds no key"));
             }
             Treatment::Rejected(why) => return row(f, "Limit", format_args!("{name}: {why}")),
         };
-        let plan = &compiled.plans[claim.plan];
-        row(f, "Limit", format_args!("{name}: {}, cost {}", plan.rule.budget(), claim.cost))?;
-        match &plan.name {
-            Some(plan) => row(f, "", format_args!("override {plan}, the first to list this client"))?,
-            None if limit.overrides.is_empty() => {}
-            None => row(f, "", "no override lists this client")?,
-        }
-
         let source = |part: &KeyPart| match request.read(part) {
-            Ok(None) => format!("{part} (missing, so the address stands in)"),
+            Ok(values) if values.is_empty() => format!("{part} (missing, so the address stands in)"),
             _ => part.to_string(),
         };
-        let sources: Vec<_> = limit.key.iter().map(source).collect();
-        let visible = compiled.visible_key(request).map(|key| format!(" = {}", key.escape_debug()));
-        row(f, "", format_args!("key {}{}", sources.join(" + "), visible.unwrap_or_default()))?;
-        row(f, "", format_args!("fingerprint {}", claim.client))?;
+        let sources = Vec::from_iter(limit.key.iter().map(source)).join(" + ");
+        for claim in claims {
+            let plan = &compiled.plans[claim.plan];
+            row(f, "Limit", format_args!("{name}: {}, cost {}", plan.rule.budget(), claim.cost))?;
+            match &plan.name {
+                Some(plan) => row(f, "", format_args!("override {plan}, the first to list this client"))?,
+                None if limit.overrides.is_empty() => {}
+                None => row(f, "", "no override lists this client")?,
+            }
+            let visible = compiled.visible_key(request, claim.client);
+            let visible = visible.map(|key| format!(" = {}", key.escape_debug()));
+            row(f, "", format_args!("key {sources}{}", visible.unwrap_or_default()))?;
+            row(f, "", format_args!("fingerprint {}", claim.client))?;
+        }
         match &limit.on_limit {
             _ if limit.policy.shadow => row(f, "", "in shadow: it counts, and never refuses"),
             Some(target) => {

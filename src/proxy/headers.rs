@@ -41,7 +41,7 @@ pub fn prepare_request<B>(
         let chain = arrival.forwarded.then(|| chained(headers, &name, &ours));
         headers.insert(name, chain.flatten().unwrap_or(ours));
     };
-    add_hop(X_FORWARDED_FOR, connection.peer_text().clone());
+    add_hop(X_FORWARDED_FOR.clone(), connection.peer_text().clone());
     add_hop(VIA, via);
     // Only a trusted proxy's values are still here, and it was nearer to the client.
     headers.entry(X_FORWARDED_PROTO).or_insert(scheme);

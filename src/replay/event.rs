@@ -106,17 +106,18 @@ impl<'a> Interpreter<'a> {
             let treatment = if matches!(limit.budget, Budget::Concurrency(_)) {
                 None
             } else if limit.key.iter().all(is_logged) {
-                if limit.reveal_keys
-                    && let Some(key) = compiled.visible_key(&attributes)
+                let treatment = compiled.treat(&attributes, charge.cost);
+                if let (true, Treatment::Counted(claims)) = (limit.reveal_keys, &treatment)
+                    && let Some(key) = compiled.visible_key(&attributes, claims[0].client)
                 {
                     event.revealed.push((charge.limit, key));
                 }
-                Some(compiled.treat(&attributes, charge.cost))
+                Some(treatment)
             } else {
                 self.by_fingerprint(request, charge, address)
             };
             match treatment {
-                Some(Treatment::Counted(claim)) => event.claims.push(claim),
+                Some(Treatment::Counted(claims)) => event.claims.extend(claims),
                 Some(Treatment::Exempt | Treatment::Skipped) => {}
                 Some(Treatment::Rejected(_)) => {
                     self.rejected += 1;
@@ -152,7 +153,7 @@ impl<'a> Interpreter<'a> {
         let Rest::Fingerprints(clients) = &request.rest else { return None };
         let logged = self.same_key[charge.limit].iter().find_map(|name| clients.get(*name))?.parse().ok()?;
         let limit = &self.rulebook.limits()[charge.limit];
-        Some(limit.treat_client(limit.client_by_fingerprint(logged, Some(address)), charge.cost))
+        Some(limit.treat_clients([limit.client_by_fingerprint(logged, Some(address))], charge.cost))
     }
 }
 

@@ -131,7 +131,8 @@ fn describe(rulebook: &Rulebook, event: &Event, claim: &Claim) -> RefusedClient 
         // Such a key reads nothing from the request's head, which is gone by now.
         let (address, headers) = (event.address, &HeaderMap::new());
         let head = Head { address, method: &Method::GET, host: "", path: "/", query: None, headers };
-        rulebook.limits()[claim.limit].visible_key(&rulebook.attributes(&head, Some(event.route)))
+        rulebook.limits()[claim.limit]
+            .visible_key(&rulebook.attributes(&head, Some(event.route)), claim.client)
     } else {
         event.revealed.iter().find(|(limit, _)| *limit == claim.limit).map(|(_, key)| key.clone())
     };

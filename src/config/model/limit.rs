@@ -7,11 +7,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use http::HeaderName;
+use http::header::AUTHORIZATION;
 use ipnet::IpNet;
 use jiff::tz::TimeZone;
 
 use super::{Policy, Target};
-use crate::canonical::{host, path};
+use crate::canonical::{authorization, host, path};
 use crate::fingerprint::Fingerprint;
 
 #[derive(Clone, Debug)]
@@ -50,6 +51,9 @@ impl KeyPart {
             Self::Host => host::matched(written).as_bytes().to_vec().into(),
             Self::Path => path::of_request(written),
             Self::Method => written.as_bytes().to_ascii_uppercase().into(),
+            Self::Header(name) if name == AUTHORIZATION => {
+                authorization::matched(written.as_bytes()).unwrap_or(written.as_bytes().into())
+            }
             _ => written.as_bytes().into(),
         }
     }

@@ -128,7 +128,6 @@ proptest! {
     #[test]
     fn a_second_value_is_never_picked_silently(first in "[ab]{0,2}", second in "[ab]{0,2}") {
         let in_query = client(0, &format!("k={first}&k={second}"), &HeaderMap::new());
-        let in_cookies = client(1, "", &header("cookie", [format!("k={first}"), format!("k={second}")]));
-        prop_assert_eq!([in_query.is_ok(), in_cookies.is_ok()], [first == second; 2]);
+        prop_assert_eq!(in_query.is_ok(), first == second);
     }
 }
