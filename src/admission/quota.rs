@@ -54,7 +54,9 @@ impl Quota {
                 true => reading.retry_after_seconds(),
                 false => reading.reset_seconds(),
             };
-            if let Ok(state) = format!("{name};a={};w={window}", reading.remaining).try_into() {
+            // Deployed clients read `r` and `t`, which earlier drafts had for `a` and `w`.
+            let left = reading.remaining;
+            if let Ok(state) = format!("{name};a={left};w={window};r={left};t={window}").try_into() {
                 headers.append(IETF_STATE, state);
                 headers.append(IETF_POLICY, policy.clone());
             }

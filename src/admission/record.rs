@@ -4,9 +4,12 @@ use std::fmt::Display;
 use std::rc::Rc;
 use std::time::Instant;
 
+use http::StatusCode;
+
 use super::attributes::Attributes;
 use super::decision::{ClaimResult, Decision};
 use super::recorder::Recorder;
+use super::rulebook::Rulebook;
 use crate::clock::duration;
 use crate::limit::{self, Verdict};
 use crate::telemetry::access_log::Line;
@@ -22,7 +25,8 @@ pub struct Record {
     /// `None` with the access log off.
     pub line: Option<Line>,
     route: Option<usize>,
-    status: u16,
+    /// `None` until the response's head.
+    status: Option<StatusCode>,
     outcome: Outcome,
 }
 
@@ -30,7 +34,15 @@ impl Record {
     pub fn begin(recorder: Rc<Recorder>) -> Self {
         let arrived = Instant::now();
         let line = recorder.rulebook.config().access_log.is_some().then(|| recorder.sinks.log.begin(arrived));
-        Self { recorder, arrived, line, route: None, status: CLIENT_LEFT, outcome: Outcome::Error }
+        Self { recorder, arrived, line, route: None, status: None, outcome: Outcome::Error }
+    }
+
+    pub fn rulebook(&self) -> &Rulebook {
+        &self.recorder.rulebook
+    }
+
+    pub fn route(&self) -> Option<usize> {
+        self.route
     }
 
     pub fn routed(&mut self, route: Option<usize>, request: &Attributes) {
@@ -47,20 +59,53 @@ impl Record {
     }
 
     pub fn decided(&mut self, decision: &Decision, request: &Attributes) {
+        self.outcome = match decision.outcome() {
+            limit::Outcome::Admitted => Outcome::Forwarded,
+            limit::Outcome::Refused => Outcome::Limited,
+            limit::Outcome::Unavailable | limit::Outcome::Busy => Outcome::Error,
+        };
         self.count(decision, request);
         if let Some(line) = &mut self.line {
             log(line, decision, request);
         }
     }
 
+    /// The answer is a `respond` from the configuration.
+    pub fn responded(&mut self) {
+        self.outcome = Outcome::Responded;
+    }
+
     pub fn failed(&mut self, why: &dyn Display) {
+        self.outcome = Outcome::Error;
         if let Some(line) = &mut self.line {
             line.text("error", &why.to_string());
         }
     }
 
-    pub fn answered(&mut self, status: u16, outcome: Outcome) {
-        (self.status, self.outcome) = (status, outcome);
+    /// Call it at the response's head, and again if a gRPC status comes later.
+    pub fn answered(&mut self, status: StatusCode) {
+        if self.status.replace(status).is_none() {
+            self.recorder.sinks.meter.time(self.arrived.elapsed());
+        }
+    }
+
+    pub fn cut_by_upstream(&mut self, why: &dyn Display) {
+        self.recorder.route_meter(self.route).events.cut_by_upstream.increment();
+        self.outcome = Outcome::Error;
+        self.log_cut("upstream", why);
+    }
+
+    /// Leaving is how a client ends an endless stream, so the outcome stays.
+    pub fn cut_by_client(&mut self, why: &dyn Display) {
+        self.recorder.route_meter(self.route).events.cut_by_client.increment();
+        self.log_cut("client", why);
+    }
+
+    fn log_cut(&mut self, by: &'static str, why: &dyn Display) {
+        if let Some(line) = &mut self.line {
+            line.word("cut", by);
+            line.text("error", &why.to_string());
+        }
     }
 
     fn count(&self, decision: &Decision, request: &Attributes) {
@@ -146,13 +191,19 @@ fn log(line: &mut Line, decision: &Decision, request: &Attributes) {
 
 impl Drop for Record {
     fn drop(&mut self) {
-        let (took, sinks) = (self.arrived.elapsed(), &self.recorder.sinks);
-        self.recorder.route_meter(self.route).count(self.status, self.outcome);
-        sinks.meter.time(took);
+        let sinks = &self.recorder.sinks;
+        let (status, outcome) = match self.status {
+            Some(status) => (status.as_u16(), self.outcome),
+            None => {
+                sinks.meter.time(self.arrived.elapsed());
+                (CLIENT_LEFT, Outcome::Error)
+            }
+        };
+        self.recorder.route_meter(self.route).count(status, outcome);
         if let Some(line) = &mut self.line {
-            line.number("status", self.status.into());
-            line.word("outcome", self.outcome.as_str());
-            line.millis("duration_ms", took);
+            line.number("status", status.into());
+            line.word("outcome", outcome.as_str());
+            line.millis("duration_ms", self.arrived.elapsed());
             sinks.log.end(line);
         }
     }

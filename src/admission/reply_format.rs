@@ -12,7 +12,7 @@ use super::reply::{Reply, text};
 /// an upstream by the time one is needed.
 pub struct ReplyFormat {
     grpc: bool,
-    head_only: bool,
+    pub head_only: bool,
     /// The request's origin if `cors_origins` names it, or `*`.
     origin: Option<HeaderValue>,
 }

@@ -19,6 +19,10 @@ impl Reservation {
         Self { charges, limits: claims.iter().map(|claim| claim.limit).collect() }
     }
 
+    pub fn holds_slot(&self) -> bool {
+        self.charges.holds_slot()
+    }
+
     /// Gives back each charge whose limit does not count a response with `status`.
     pub fn settle(&mut self, limits: &[CompiledLimit], status: u16) {
         self.charges.decide(|claim| limits[self.limits[claim]].counts(status));

@@ -22,7 +22,10 @@ impl Connection {
     }
 
     pub fn peer_text(&self) -> &HeaderValue {
-        let format = || HeaderValue::try_from(self.peer.to_string());
-        self.peer_text.get_or_init(|| format().expect("an address is a valid header value"))
+        self.peer_text.get_or_init(|| address_value(self.peer))
     }
+}
+
+pub fn address_value(address: IpAddr) -> HeaderValue {
+    address.to_string().try_into().expect("an address is a valid header value")
 }

@@ -1,66 +1,105 @@
 //! Sends a request to its upstream, or answers in the place of one that fails.
 
+use std::mem;
+use std::net::IpAddr;
+use std::rc::Rc;
 use std::time::Instant;
 
 use http::{Request, Response, StatusCode};
 use hyper::body::Incoming;
+use tokio::sync::oneshot;
 
+use super::connection::Connection;
 use super::view::View;
-use crate::admission::{Record, Reply};
-use crate::clock::micros;
-use crate::config::{Route, Target};
-use crate::telemetry::Outcome;
+use crate::admission::{Record, Reply, Reservation};
+use crate::clock::{SECOND, micros};
+use crate::config::{Config, Target};
 use crate::upstream::{Downstream, Error, ResponseBody};
 
-pub enum Answer {
-    Upstream(Response<Box<ResponseBody>>),
-    Own(Reply),
+/// A request that is ready for its upstream.
+pub struct Outbound {
+    pub request: Box<Request<Incoming>>,
+    pub connection: Rc<Connection>,
+    /// The client's, behind any trusted proxies.
+    pub address: IpAddr,
+    pub route: usize,
+    pub upstream: usize,
 }
 
-/// Returns `outcome` with an upstream's response, and another with a reply of ours.
+/// The upstream that was tried last, and what came of it.
+type Sent = (usize, Result<Response<Box<ResponseBody>>, Error>);
+
+/// Returns the upstream's response, or the reply that takes its place.
 pub async fn forward(
-    view: &View,
-    mut request: Box<Request<Incoming>>,
-    downstream: Downstream<'_>,
-    route: &Route,
-    mut upstream: usize,
-    outcome: Outcome,
+    view: &Rc<View>,
+    outbound: Outbound,
+    reservation: &mut Reservation,
     record: &mut Record,
-) -> (Answer, Outcome) {
-    let upstreams = &view.rulebook.config().upstreams;
-    let sent = record.line.is_some().then(Instant::now);
-    let fallback = |upstream: usize| upstreams[upstream].circuit_breaker.as_ref()?.fallback.as_ref();
+) -> Result<Response<Box<ResponseBody>>, Reply> {
+    let began = record.line.is_some().then(Instant::now);
+    let (upstream, result) = match reservation.holds_slot() {
+        true => send_detached(view, outbound, reservation).await,
+        false => send(view, outbound, &|| false).await,
+    };
+    let config = view.rulebook.config();
+    let name = &config.upstreams[upstream].name;
+    if let (Some(line), Some(began)) = (&mut record.line, began) {
+        line.text("upstream", name);
+        line.millis("upstream_ms", began.elapsed());
+    }
+    result.map_err(|error| match (&error, fallback(config, upstream)) {
+        (Error::BreakerOpen { wait, .. }, Some(Target::Respond(respond))) => {
+            record.responded();
+            Reply::default().substitute(respond, micros(*wait))
+        }
+        _ => {
+            tracing::debug!(upstream = name, %error, "a request failed");
+            record.failed(&error);
+            failure(&error)
+        }
+    })
+}
+
+/// An upstream goes on working when a client hangs up, so its slot must stay taken. This sends from
+/// a task of its own, which holds the reservation until the response's head even if this future is
+/// dropped. What was not yet sent by then is not sent, and an upload that was cut is aborted.
+async fn send_detached(view: &Rc<View>, outbound: Outbound, reservation: &mut Reservation) -> Sent {
+    let (view, held, upstream) = (view.clone(), mem::take(reservation), outbound.upstream);
+    let (sender, receiver) = oneshot::channel();
+    tokio::task::spawn_local(async move {
+        let sent = send(&view, outbound, &|| sender.is_closed()).await;
+        // If the client has left, this drops the response and frees the slot.
+        let _ = sender.send(Box::new((sent, held)));
+    });
+    // The task is cancelled only when its worker stops.
+    let Ok(returned) = receiver.await else { return (upstream, Err(Error::AtCapacity)) };
+    let sent;
+    (sent, *reservation) = *returned;
+    sent
+}
+
+async fn send(view: &View, outbound: Outbound, has_left: &dyn Fn() -> bool) -> Sent {
+    let Outbound { mut request, connection, address, route, mut upstream } = outbound;
+    let config = view.rulebook.config();
+    let max_body = config.routes[route].max_body;
     // Fallbacks may name each other, so give up once every upstream could have been tried.
-    let mut detours = 0..upstreams.len();
-    let result = loop {
-        let result =
-            view.pools[upstream].send(*request, route.max_body, &view.trailer_filter, downstream).await;
-        match (result, fallback(upstream)) {
-            (Err(Error::BreakerOpen { request: unsent, .. }), Some(&Target::Upstream(other)))
-                if detours.next().is_some() =>
+    let mut detours = 0..config.upstreams.len();
+    loop {
+        let downstream = Downstream { connection: &connection.upstream, address, config, has_left };
+        match view.pools[upstream].send(*request, max_body, &view.trailer_filter, downstream).await {
+            Err(Error::BreakerOpen { request: unsent, .. })
+                if let Some(&Target::Upstream(other)) = fallback(config, upstream)
+                    && detours.next().is_some() =>
             {
                 (request, upstream) = (unsent, other);
             }
-            (result, _) => break result,
+            result => return (upstream, result),
         }
-    };
+    }
+}
 
-    let name = &upstreams[upstream].name;
-    if let (Some(line), Some(sent)) = (&mut record.line, sent) {
-        line.text("upstream", name);
-        line.millis("upstream_ms", sent.elapsed());
-    }
-    match (result, fallback(upstream)) {
-        (Ok(response), _) => (Answer::Upstream(response), outcome),
-        (Err(Error::BreakerOpen { wait, .. }), Some(Target::Respond(respond))) => {
-            (Answer::Own(Reply::default().substitute(respond, micros(wait))), Outcome::Responded)
-        }
-        (Err(error), _) => {
-            tracing::debug!(upstream = name, %error, "a request failed");
-            record.failed(&error);
-            (Answer::Own(failure(&error)), Outcome::Error)
-        }
-    }
+fn fallback(config: &Config, upstream: usize) -> Option<&Target> {
+    config.upstreams[upstream].circuit_breaker.as_ref()?.fallback.as_ref()
 }
 
 fn failure(error: &Error) -> Reply {
@@ -69,6 +108,7 @@ fn failure(error: &Error) -> Reply {
         Error::BadRequest => problem(StatusCode::BAD_REQUEST),
         Error::BodyStalled => problem(StatusCode::REQUEST_TIMEOUT),
         Error::BodyTooLarge => problem(StatusCode::PAYLOAD_TOO_LARGE),
+        Error::AtCapacity => problem(StatusCode::SERVICE_UNAVAILABLE).retry_after(SECOND),
         Error::TimedOut => problem(StatusCode::GATEWAY_TIMEOUT),
         Error::BreakerOpen { wait, .. } => {
             problem(StatusCode::SERVICE_UNAVAILABLE).retry_after(micros(*wait))

@@ -1,14 +1,19 @@
 //! Rewrites a client's request into the upstream's, and the response back.
 
-use http::header::{CONNECTION, UPGRADE, VIA};
+use http::header::{CONNECTION, UPGRADE};
 use http::{HeaderMap, HeaderName, HeaderValue, Request, Response, StatusCode, Uri, Version};
+use smallvec::SmallVec;
 
-use super::connection::Connection;
+use super::connection::{Connection, address_value};
+use super::redirect::{self, Origin};
 use crate::admission::{Arrival, X_FORWARDED_FOR};
 use crate::config::{HeaderEdits, Route};
+use crate::grpc::is_grpc;
 use crate::hop_by_hop;
 use crate::route::stripped_path;
+use crate::upstream::ResponseBody;
 
+const X_REAL_IP: HeaderName = HeaderName::from_static("x-real-ip");
 const X_FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
 const X_FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
 
@@ -19,16 +24,11 @@ pub fn prepare_request<B>(
     arrival: Arrival,
     connection: &Connection,
     route: &Route,
-) {
+) -> Origin {
     let stripped = stripped_path(route, resolved_path.as_deref().unwrap_or(request.uri().path()));
     if let Some(path) = stripped.or(resolved_path) {
         replace_path(request.uri_mut(), path);
     }
-    let via = match request.version() {
-        Version::HTTP_10 => const { HeaderValue::from_static("1.0 tidegate") },
-        Version::HTTP_2 => const { HeaderValue::from_static("2 tidegate") },
-        _ => const { HeaderValue::from_static("1.1 tidegate") },
-    };
     let scheme = match connection.tls {
         true => const { HeaderValue::from_static("https") },
         false => const { HeaderValue::from_static("http") },
@@ -37,35 +37,55 @@ pub fn prepare_request<B>(
 
     let headers = request.headers_mut();
     headers.reserve(4);
-    let mut add_hop = |name, ours| {
-        let chain = arrival.forwarded.then(|| chained(headers, &name, &ours));
-        headers.insert(name, chain.flatten().unwrap_or(ours));
-    };
-    add_hop(X_FORWARDED_FOR.clone(), connection.peer_text().clone());
-    add_hop(VIA, via);
+    let peer = connection.peer_text();
+    let chain = arrival.forwarded.then(|| forwarded_for(headers, peer)).flatten();
+    headers.insert(&X_FORWARDED_FOR, chain.unwrap_or_else(|| peer.clone()));
+    let is_peer = arrival.address == connection.peer;
+    headers.insert(X_REAL_IP, if is_peer { peer.clone() } else { address_value(arrival.address) });
     // Only a trusted proxy's values are still here, and it was nearer to the client.
-    headers.entry(X_FORWARDED_PROTO).or_insert(scheme);
+    let https = headers.entry(X_FORWARDED_PROTO).or_insert(scheme).as_bytes().starts_with(b"https");
+    let mut origin = Origin { https, host: SmallVec::new() };
     if let Some(host) = arrival.host {
-        headers.entry(X_FORWARDED_HOST).or_insert(host);
+        origin.host.extend_from_slice(headers.entry(X_FORWARDED_HOST).or_insert(host).as_bytes());
     }
     if can_switch {
         restore_upgrade(arrival.upgrade, headers);
     }
     edit(&route.request_headers, headers);
+    origin
 }
 
 /// Every earlier hop's entry and then ours, on one line, as some servers read only the first.
-fn chained(headers: &HeaderMap, name: &HeaderName, ours: &HeaderValue) -> Option<HeaderValue> {
-    let earlier = headers.get_all(name).iter().filter(|line| !line.is_empty());
+fn forwarded_for(headers: &HeaderMap, ours: &HeaderValue) -> Option<HeaderValue> {
+    let earlier = headers.get_all(&X_FORWARDED_FOR).iter().filter(|line| !line.is_empty());
     let lines: Vec<_> = earlier.chain([ours]).map(HeaderValue::as_bytes).collect();
     lines.join(&b", "[..]).try_into().ok()
 }
 
-pub fn prepare_response<B>(response: &mut Response<B>) {
-    let upgrade = hop_by_hop::strip(response.headers_mut(), &[], |_, _| true);
+/// Returns whether it answers a gRPC call.
+pub fn prepare_response(response: &mut Response<Box<ResponseBody>>, origin: &Origin) -> bool {
+    let (mut grpc, mut has_link) = (false, false);
+    let upgrade = hop_by_hop::strip(response.headers_mut(), &[], |name, value| {
+        match name {
+            "content-type" => grpc = is_grpc(value),
+            "location" | "content-location" | "refresh" => has_link = true,
+            _ => {}
+        }
+        !is_internal(name)
+    });
     if response.status() == StatusCode::SWITCHING_PROTOCOLS {
         restore_upgrade(upgrade, response.headers_mut());
     }
+    if has_link && let Some((server, address)) = response.body().server() {
+        let server = server.clone();
+        redirect::rewrite(response.headers_mut(), origin, &server, address);
+    }
+    grpc
+}
+
+/// Such a field is an instruction to nginx, and may name a private file or location.
+pub fn is_internal(name: &str) -> bool {
+    name.starts_with("x-accel-")
 }
 
 fn restore_upgrade(protocol: Option<HeaderValue>, headers: &mut HeaderMap) {

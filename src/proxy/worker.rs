@@ -11,7 +11,8 @@ use tokio::sync::watch;
 use tower::{Service, service_fn};
 
 use super::connection::Connection;
-use super::handler::{Body, handle};
+use super::handler::handle;
+use super::response::Body;
 use super::view::View;
 use crate::admission::{Record, Sinks};
 use crate::listen::Peer;

@@ -52,11 +52,13 @@ pub struct LimitMeter {
     pub fallbacks: Count,
 }
 
-/// One worker's count of the requests on a route that a limit touched without refusing them.
+/// One worker's count of what befell a route's requests, apart from their status.
 #[derive(Debug, Default)]
 pub struct RouteEvents {
     pub delayed: Count,
     pub shadow_refused: Count,
+    pub cut_by_upstream: Count,
+    pub cut_by_client: Count,
 }
 
 /// How many requests on a route ended one way, since the start.
@@ -67,11 +69,13 @@ pub struct RequestCount {
     pub count: u64,
 }
 
-/// How many requests on a route were queued, and how many a shadow limit would have refused.
+/// A route's [`RouteEvents`], since the start.
 pub struct RouteCounts {
     pub route: Arc<str>,
     pub delayed: u64,
     pub shadow_refused: u64,
+    pub cut_by_upstream: u64,
+    pub cut_by_client: u64,
 }
 
 /// What a limit has decided, since the start.
@@ -106,6 +110,21 @@ impl Cells {
             status: *status,
             outcome: *outcome,
             count: cells.iter().map(|cell| cell.get()).sum(),
+        });
+        totals.collect()
+    }
+
+    pub fn routes(&self) -> Vec<RouteCounts> {
+        let routes = self.routes.lock();
+        let totals = routes.iter().map(|(route, workers)| {
+            let sum = |cell: fn(&RouteEvents) -> &Count| workers.iter().map(|each| cell(each).get()).sum();
+            RouteCounts {
+                route: route.clone(),
+                delayed: sum(|events| &events.delayed),
+                shadow_refused: sum(|events| &events.shadow_refused),
+                cut_by_upstream: sum(|events| &events.cut_by_upstream),
+                cut_by_client: sum(|events| &events.cut_by_client),
+            }
         });
         totals.collect()
     }

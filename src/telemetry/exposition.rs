@@ -22,6 +22,14 @@ impl Collector for Cells {
             sample(&mut family, labels, row.count)?;
         }
 
+        let help = "Responses that ended early, by which side broke off.";
+        let mut family = counters(&mut page, "tidegate_responses_cut", help)?;
+        for row in self.routes() {
+            for (by, count) in [("upstream", row.cut_by_upstream), ("client", row.cut_by_client)] {
+                sample(&mut family, [("route", &*row.route), ("by", by)], count)?;
+            }
+        }
+
         let limits = self.limits();
         let help = "What each limit decided.";
         let mut family = counters(&mut page, "tidegate_limit_decisions", help)?;

@@ -91,13 +91,7 @@ impl Metrics {
     }
 
     pub fn routes(&self) -> Vec<RouteCounts> {
-        let routes = self.cells.routes.lock();
-        let totals = routes.iter().map(|(route, cells)| RouteCounts {
-            route: route.clone(),
-            delayed: cells.iter().map(|cell| cell.delayed.get()).sum(),
-            shadow_refused: cells.iter().map(|cell| cell.shadow_refused.get()).sum(),
-        });
-        totals.collect()
+        self.cells.routes()
     }
 
     /// The body of `/metrics`.

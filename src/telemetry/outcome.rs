@@ -12,7 +12,7 @@ pub enum Outcome {
     Limited,
     /// A `respond` in the configuration.
     Responded,
-    /// Nobody could: a bad request, no route, a failed upstream, a client that left.
+    /// Nobody could: a bad request, no route, an upstream that failed or broke off, a client that left.
     Error,
 }
 

@@ -39,9 +39,11 @@ pub struct Entry<'a> {
     pub upstream_ms: Option<f64>,
     /// Why the request failed.
     pub error: Option<Cow<'a, str>>,
-    /// 499 if the client left before an answer.
+    /// Who broke the response off before its end: `upstream` or `client`.
+    pub cut: Option<&'a str>,
+    /// 499 if the client left before an answer. For gRPC, the HTTP status that its own stands for.
     pub status: u16,
     pub outcome: Outcome,
-    /// Time until the response head.
+    /// Time until the response ended.
     pub duration_ms: f64,
 }

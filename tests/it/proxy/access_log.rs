@@ -9,11 +9,11 @@ use tidegate::telemetry::access_log::Entry;
 use super::{Site, config, one_limit};
 use crate::support::eventually;
 
-async fn logging(yaml: String) -> Site {
+pub async fn logging(yaml: String) -> Site {
     Site::start(&(yaml + "access_log: access.log\nworkers: 1")).await
 }
 
-async fn lines(site: &Site, count: usize) -> Vec<Value> {
+pub async fn lines(site: &Site, count: usize) -> Vec<Value> {
     let read = || fs::read_to_string(site.path("access.log")).unwrap_or_default();
     eventually("the lines are written", async || read().matches('\n').count() == count).await;
     let parse = |line| serde_json::from_str::<Entry>(line).and(serde_json::from_str(line)).unwrap();

@@ -19,18 +19,18 @@ async fn only_a_trusted_peer_is_believed_about_where_a_request_came_from() {
         ("x_forwarded_for", "192.0.2.3"),
         ("x-forwarded-proto", "https"),
         ("x-forwarded-host", "b.test"),
-        ("x-real-ip", "192.0.2.2"),
+        ("x-real-ip", "192.0.2.9"),
         ("forwarded", "for=192.0.2.2"),
         ("via", "1.1 cdn"),
     ];
     let from = |peer| claims.iter().fold(site.get("/").from(peer), |call, line| call.header(line.0, line.1));
     let untrusted = json!({
-        "host": ["a.test"], "via": ["1.1 tidegate"], "x-forwarded-for": ["127.0.0.1"],
+        "host": ["a.test"], "x-real-ip": ["127.0.0.1"], "x-forwarded-for": ["127.0.0.1"],
         "x-forwarded-proto": ["http"], "x-forwarded-host": ["a.test"],
     });
     assert_eq!(headers_seen(from("127.0.0.1")).await, untrusted);
     let trusted = json!({
-        "host": ["a.test"], "via": ["1.1 cdn, 1.1 tidegate"],
+        "host": ["a.test"], "via": ["1.1 cdn"],
         "x-forwarded-for": ["192.0.2.1, 192.0.2.2, 127.0.0.2"],
         "x-forwarded-proto": ["https"], "x-forwarded-host": ["b.test"],
         "x-real-ip": ["192.0.2.2"], "forwarded": ["for=192.0.2.2"],
@@ -92,4 +92,32 @@ async fn an_open_breaker_answers_with_its_fallback() {
         assert_eq!((reply.status, reply.header("retry-after").is_some()), (status, waits));
         assert_eq!(reply.text().contains("kept"), status == 200);
     }
+}
+
+#[tokio::test]
+async fn an_upstreams_429_does_not_get_our_quota_headers() {
+    let site = Site::start(&one_limit("rate: 9/day")).await;
+    let reply = site.get("/?status=429&header=x-ratelimit-remaining:0").await;
+    let figures = ["x-ratelimit-limit", "x-ratelimit-remaining"].map(|name| reply.header(name));
+    assert_eq!(figures, [None, Some("0")]);
+}
+
+#[tokio::test]
+async fn a_response_does_not_show_what_is_behind_the_proxy() {
+    let site = Site::start(&(one_limit("rate: 9/s") + "trusted_proxies: 127.0.0.2")).await;
+    let own = &site.echo.url;
+    let target = format!(
+        "/?status=302&header=location:{own}/a&header=refresh:5;url={own}/b\
+         &header=content-location:http://b.test/c&header=x-accel-redirect:/private"
+    );
+    let reply = site.get(&target).header("host", "a.test:81").await;
+    assert_eq!(
+        ["location", "refresh", "content-location", "x-accel-redirect"].map(|name| reply.header(name)),
+        [Some("http://a.test:81/a"), Some("5;url=http://a.test:81/b"), Some("http://b.test/c"), None]
+    );
+    let balanced = site.get(&target).from("127.0.0.2").header("x-forwarded-proto", "https");
+    assert_eq!(
+        balanced.header("x-forwarded-host", "c.test").await.header("location"),
+        Some("https://c.test/a")
+    );
 }

@@ -1,6 +1,7 @@
 //! A request's way through a running proxy: routes, identity, limits, replies and the access log.
 
 mod access_log;
+mod endings;
 mod explain;
 mod forwarding;
 mod identity;

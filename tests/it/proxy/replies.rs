@@ -39,7 +39,7 @@ async fn rate_limit_headers_chooses_the_style() {
     };
     let reply = start("ietf").await.get("/").await;
     assert_eq!(reply.header("ratelimit-policy"), Some(r#""l";q=5;w=60"#));
-    assert_eq!((reply.header("ratelimit"), quota(&reply)), (Some(r#""l";a=4;w=60"#), [None, None]));
+    assert_eq!((reply.header("ratelimit"), quota(&reply)), (Some(r#""l";a=4;w=60;r=4;t=60"#), [None, None]));
     let reply = start("off").await.get("/").await;
     assert_eq!((reply.header("ratelimit"), quota(&reply)), (None, [None, None]));
 }

@@ -1,0 +1,81 @@
+//! Makes the client's response, from an upstream's or from a reply of ours.
+
+use std::mem;
+
+use http::{Response, StatusCode};
+
+use super::headers;
+use super::redirect::Origin;
+use super::relay::{Awaits, Relay};
+use super::view::View;
+use crate::admission::{Decision, Record, Reply, ReplyFormat, Reservation};
+use crate::grpc;
+use crate::upstream::{self, ResponseBody};
+
+pub type Body = crate::body::Body<Box<Relay>>;
+
+pub enum Answer {
+    Upstream(Response<Box<ResponseBody>>, Origin),
+    Own(Reply),
+}
+
+/// `decision` is `None` for a request that was rejected before any limit was asked.
+pub fn finish(
+    view: &View,
+    answer: Answer,
+    decision: Option<&Decision>,
+    format: &ReplyFormat,
+    mut reservation: Reservation,
+    mut record: Record,
+) -> Response<Body> {
+    let route = record.route();
+    let (mut response, shows_quota) = match answer {
+        Answer::Own(reply) => {
+            record.answered(reply.status());
+            reservation.settle(view.rulebook.limits(), reply.status().as_u16());
+            (format.render(reply).map(|body| Body::from(body).holding(reservation)), true)
+        }
+        Answer::Upstream(response, origin) => {
+            let (response, status) = relay(response, &origin, format, reservation, record);
+            // Our figures would tell a client that the upstream has refused that it has plenty left.
+            (response, status != StatusCode::TOO_MANY_REQUESTS)
+        }
+    };
+    if let Some(decision) = decision.filter(|_| shows_quota) {
+        view.responder.write_quota(decision, response.headers_mut());
+    }
+    if let Some(route) = route {
+        headers::edit(&view.rulebook.config().routes[route].response_headers, response.headers_mut());
+    }
+    response
+}
+
+/// Also returns the status that the response's head stands for.
+fn relay(
+    mut response: Response<Box<ResponseBody>>,
+    origin: &Origin,
+    format: &ReplyFormat,
+    mut reservation: Reservation,
+    mut record: Record,
+) -> (Response<Body>, StatusCode) {
+    let is_grpc = headers::prepare_response(&mut response, origin);
+    let (status, awaits) = match response.status() {
+        status @ (StatusCode::SWITCHING_PROTOCOLS | StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED) => {
+            (status, Awaits::Nothing)
+        }
+        status if format.head_only => (status, Awaits::Nothing),
+        StatusCode::OK if is_grpc => match grpc::http_status(response.headers()) {
+            Some(status) => (status, Awaits::Body),
+            None => (StatusCode::OK, Awaits::GrpcStatus),
+        },
+        status => (status, Awaits::Body),
+    };
+    record.answered(status);
+    if awaits != Awaits::GrpcStatus {
+        reservation.settle(record.rulebook().limits(), status.as_u16());
+    }
+    if status == StatusCode::SWITCHING_PROTOCOLS {
+        upstream::tunnel(response.body_mut(), mem::take(&mut reservation));
+    }
+    (response.map(|body| Body::passed(Relay::new(body, record, reservation, awaits))), status)
+}
