@@ -9,7 +9,7 @@ pub mod server;
 
 pub mod admin;
 pub mod embed;
-pub mod nginx;
+pub mod import;
 pub mod replay;
 
 pub mod proxy;

@@ -10,7 +10,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
-    let import = crate::nginx::import(&args.file)?;
+    let import = crate::import::nginx::import(&args.file)?;
     import.notes.iter().for_each(super::diagnose);
     if import.closed_routes > 0 {
         super::diagnose(format_args!(

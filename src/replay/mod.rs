@@ -7,8 +7,8 @@ mod clients;
 mod event;
 mod judge;
 mod line;
+mod merge;
 mod report;
-mod source;
 
 use std::sync::mpsc;
 
@@ -19,9 +19,9 @@ use crate::config::Config;
 use event::Interpreter;
 use judge::Judge;
 use line::Parser;
+pub use merge::Log;
+use merge::Merge;
 pub use report::Report;
-pub use source::Log;
-use source::Merge;
 
 /// `host` stands in where a line names none.
 pub fn replay(config: Config, logs: Vec<Log>, host: &str) -> anyhow::Result<Report> {

@@ -4,9 +4,9 @@
 //! Guards are inherited as nginx inherits them, so that one on `http` or `server` closes every
 //! location under it that does not lift it.
 
+use super::directive::Directive;
 use super::notes::Notes;
 use super::scope::Scope;
-use super::syntax::Directive;
 
 /// A nested location does not inherit these from the one around it.
 const NOT_INHERITED: [&str; 6] = ["break", "if", "limit_except", "rewrite", "set", "try_files"];
@@ -31,7 +31,7 @@ pub fn are_all_known(scope: &Scope<'_>, notes: &Notes) -> bool {
         };
         for directive in level.unknown().iter().copied().filter(applies) {
             all_known = false;
-            notes.closes(directive, why_unknown(directive));
+            notes.close(directive, why_unknown(directive));
         }
     }
     all_known
@@ -62,7 +62,7 @@ pub fn access(scope: &Scope<'_>, notes: &Notes) -> Access {
         ["auth_basic", "auth_request"].map(|name| scope.get(name).filter(|auth| !auth.has("off")));
     let mut access = Access::Open;
     for guard in by_identity.into_iter().chain([by_address]).flatten() {
-        notes.closes(guard, "Tidegate has no access control");
+        notes.close(guard, "Tidegate has no access control");
         access = Access::Guarded;
     }
     access

@@ -1,6 +1,5 @@
 //! nginx's syntax: words, `;`, blocks and `include`.
 
-use std::fmt::Display;
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
@@ -8,53 +7,25 @@ use std::rc::Rc;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
+use super::directive::Directive;
 use super::notes::Notes;
 
 const MAX_FILE_MIB: u64 = 64;
-/// Of blocks and includes together, so a file that includes itself stops here.
+/// Counts blocks and includes together, which also stops a file that includes itself.
 const MAX_DEPTH: usize = 64;
 const MAX_DIRECTIVES: usize = 2_000_000;
 /// They come with nginx and hold no guard, so a configuration that was copied without them is whole.
 const STOCK_FILES: [&str; 5] =
     ["mime.types", "fastcgi.conf", "fastcgi_params", "scgi_params", "uwsgi_params"];
 
-pub struct Directive {
-    pub name: String,
-    pub args: Vec<String>,
-    pub block: Vec<Directive>,
-    pub file: Rc<Path>,
-    pub line: usize,
-}
-
-impl Directive {
-    /// Empty when there is no such argument.
-    pub fn arg(&self, index: usize) -> &str {
-        self.args.get(index).map_or("", String::as_str)
-    }
-
-    /// The value in a `name=value` argument.
-    pub fn option(&self, name: &str) -> Option<&str> {
-        self.args.iter().find_map(|arg| arg.strip_prefix(name)?.strip_prefix('='))
-    }
-
-    pub fn has(&self, word: &str) -> bool {
-        self.args.iter().any(|arg| arg == word)
-    }
-
-    /// Stops the import at this directive.
-    pub fn error(&self, why: impl Display) -> anyhow::Error {
-        anyhow!("{}:{}: {}: {why}", self.file.display(), self.line, self.name)
-    }
-}
-
 /// The directives of `file`, with those of every included file in place.
 pub fn read(file: &Path, notes: &Notes) -> Result<Vec<Directive>> {
     let text = text_of(file).with_context(|| format!("cannot read {}", file.display()))?;
     let mut reader = Reader { folder: file.parent().unwrap_or(Path::new("")), notes, directives: 0 };
-    reader.block(&mut Words::new(file, &text), Token::End, 0)
+    reader.block(&mut Lexer::new(file, &text), Token::End, 0)
 }
 
-/// nginx reads bytes, so a comment may be in any encoding. [`Words`] refuses such bytes elsewhere.
+/// nginx reads bytes, so a comment may be in any encoding. [`Lexer`] refuses such bytes elsewhere.
 fn text_of(file: &Path) -> io::Result<String> {
     let mut bytes = Vec::new();
     if File::open(file)?.take((MAX_FILE_MIB << 20) + 1).read_to_end(&mut bytes)? as u64 > MAX_FILE_MIB << 20 {
@@ -77,41 +48,41 @@ struct Reader<'a> {
 }
 
 impl Reader<'_> {
-    fn block(&mut self, words: &mut Words<'_>, until: Token, depth: usize) -> Result<Vec<Directive>> {
+    fn block(&mut self, lexer: &mut Lexer<'_>, until: Token, depth: usize) -> Result<Vec<Directive>> {
         ensure!(
             depth <= MAX_DEPTH,
-            words.error(&format!("blocks and includes nest more than {MAX_DEPTH} deep"))
+            lexer.error(&format!("blocks and includes nest more than {MAX_DEPTH} deep"))
         );
         let mut block = Vec::new();
         loop {
-            let name = match words.next()? {
+            let name = match lexer.next()? {
                 Token::Word(name) => name,
                 token if token == until => return Ok(block),
-                Token::End => bail!(words.error("the file ends inside a block; a `}` is missing")),
-                _ => bail!(words.error("expected a directive, found a stray `;`, `{` or `}`")),
+                Token::End => bail!(lexer.error("the file ends inside a block; a `}` is missing")),
+                _ => bail!(lexer.error("expected a directive, found a stray `;`, `{` or `}`")),
             };
             self.directives += 1;
             ensure!(
                 self.directives <= MAX_DIRECTIVES,
-                words.error(&format!("more than {MAX_DIRECTIVES} directives"))
+                lexer.error(&format!("more than {MAX_DIRECTIVES} directives"))
             );
             let mut directive = Directive {
                 name,
                 args: Vec::new(),
                 block: Vec::new(),
-                file: words.file.clone(),
-                line: words.line,
+                file: lexer.file.clone(),
+                line: lexer.line,
             };
             let end = loop {
-                match words.next()? {
+                match lexer.next()? {
                     Token::Word(arg) => directive.args.push(arg),
                     end => break end,
                 }
             };
             match end {
                 Token::Semicolon => {}
-                Token::Open if directive.name.ends_with("_by_lua_block") => words.skip_lua()?,
-                Token::Open => directive.block = self.block(words, Token::Close, depth + 1)?,
+                Token::Open if directive.name.ends_with("_by_lua_block") => lexer.skip_lua()?,
+                Token::Open => directive.block = self.block(lexer, Token::Close, depth + 1)?,
                 _ => bail!(
                     "{}:{}: `{}` does not end with `;`",
                     directive.file.display(),
@@ -133,7 +104,7 @@ impl Reader<'_> {
         for file in self.files(&include) {
             match file.and_then(|file| Ok((text_of(&file)?, file))) {
                 Ok((text, file)) => {
-                    block.extend(self.block(&mut Words::new(&file, &text), Token::End, depth)?)
+                    block.extend(self.block(&mut Lexer::new(&file, &text), Token::End, depth)?)
                 }
                 Err(why) => {
                     self.notes.add(&include, format!("cannot read {}: {why}", include.arg(0)));
@@ -179,13 +150,13 @@ enum Token {
     End,
 }
 
-struct Words<'a> {
+struct Lexer<'a> {
     file: Rc<Path>,
     line: usize,
     rest: &'a str,
 }
 
-impl<'a> Words<'a> {
+impl<'a> Lexer<'a> {
     fn new(file: &Path, text: &'a str) -> Self {
         Self { file: file.into(), line: 1, rest: text }
     }

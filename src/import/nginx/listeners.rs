@@ -6,9 +6,9 @@ use anyhow::Result;
 use indexmap::{IndexMap, IndexSet};
 use serde_yaml::Value;
 
+use super::directive::Directive;
 use super::notes::Notes;
 use super::servers::Server;
-use super::syntax::Directive;
 use super::yaml;
 
 /// Where requests come in, and who may say where they came from.
@@ -16,7 +16,6 @@ pub struct Listeners {
     pub listen: Vec<Value>,
     pub trusted_proxies: Vec<String>,
     pub client_ip_header: Option<String>,
-    /// Of each listener.
     schemes_and_ports: Vec<(&'static str, String)>,
 }
 
@@ -39,12 +38,10 @@ impl Listeners {
                         listener.directives[0].error(format!("{everywhere} would serve it in clear text"))
                     );
                 }
-                Some(_) => {
-                    notes.left_out(listener.directives[0], format!("{everywhere} covers this address"))
-                }
+                Some(_) => notes.skip(listener.directives[0], format!("{everywhere} covers this address")),
                 None => {
                     if let Some(value) =
-                        notes.keep(listener.directives[0], listener.to_yaml(address, &trusted_proxies))
+                        notes.or_skip(listener.directives[0], listener.to_yaml(address, &trusted_proxies))
                     {
                         listen.push(value);
                         schemes_and_ports
@@ -91,7 +88,7 @@ fn real_ip(servers: &[Server<'_>], notes: &Notes) -> Result<Option<(Vec<String>,
             if takes_last_hop && network.ends_with("/0") {
                 return Err(source.error("Tidegate skips every trusted hop, so a client could choose its address; name the balancer's networks"));
             }
-            if notes.keep(source, yaml::verify([("trusted_proxies", network.into())])).is_some() {
+            if notes.or_skip(source, yaml::verify([("trusted_proxies", network.into())])).is_some() {
                 networks.push(network.to_owned());
             }
         }

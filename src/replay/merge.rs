@@ -28,7 +28,7 @@ pub struct Log {
     reader: Option<Box<dyn BufRead>>,
     held: BTreeMap<Micros, Vec<Event>>,
     held_count: usize,
-    /// The time of the last line read. Not the latest, or one wrong clock would end the reading ahead.
+    /// The time on the last line read. With the greatest time, one wrong stamp would stop all reading ahead.
     read_up_to: Micros,
     lines: u64,
 }
@@ -164,7 +164,7 @@ impl<'a> Merge<'a> {
         self.by_earliest.extend(log.earliest().map(|time| Reverse((time, index))));
     }
 
-    /// Adds what only the reading side knows.
+    /// Adds the counts and warnings that come from reading the logs.
     pub fn finish(self, report: &mut Report) {
         let Interpreter { not_evaluated, rejected, without_host, .. } = self.interpreter;
         report.requests = self.requests;

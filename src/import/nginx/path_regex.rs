@@ -25,7 +25,7 @@ enum Node {
     Class(Rc<str>, Rc<[(char, char)]>),
     Start,
     End,
-    Choice(Vec<Branch>),
+    Either(Vec<Branch>),
     Repeat(Branch, u32, Option<u32>),
 }
 
@@ -35,7 +35,7 @@ impl PathRegex {
     pub fn parse(source: &str) -> Option<Self> {
         let branch = branch(&ast::parse::Parser::new().parse(source).ok()?, source)?;
         Some(Self(match &branch[..] {
-            [Node::Choice(branches)] => branches.clone(),
+            [Node::Either(branches)] => branches.clone(),
             _ => vec![branch],
         }))
     }
@@ -95,7 +95,7 @@ fn branch(ast: &Ast, source: &str) -> Option<Branch> {
         Ast::Group(group) => {
             return branch(&group.ast, source).filter(|_| group.flags().is_none_or(only_case));
         }
-        Ast::Alternation(choice) => Node::Choice(each(&choice.asts)?),
+        Ast::Alternation(either) => Node::Either(each(&either.asts)?),
         Ast::Literal(literal) if matches!(literal.c, ';' | '\\') => return None,
         Ast::Literal(literal) => Node::Char(literal.c),
         Ast::Assertion(assertion) => match assertion.kind {
@@ -149,7 +149,7 @@ fn can_skip(nodes: &[Node], at_start: bool) -> bool {
     nodes.iter().all(|node| match node {
         Node::Char(_) | Node::Class(..) | Node::End => false,
         Node::Start => at_start,
-        Node::Choice(branches) => branches.iter().any(|branch| can_skip(branch, at_start)),
+        Node::Either(branches) => branches.iter().any(|branch| can_skip(branch, at_start)),
         Node::Repeat(branch, least, _) => *least == 0 || can_skip(branch, at_start),
     })
 }
@@ -160,7 +160,7 @@ fn after(nodes: &[Node], c: char, at_start: bool) -> Vec<Branch> {
     for (at, node) in nodes.iter().enumerate() {
         let mut rest = nodes[at + 1..].to_vec();
         let inside = match node {
-            Node::Choice(branches) => branches.iter().flat_map(|branch| after(branch, c, at_start)).collect(),
+            Node::Either(branches) => branches.iter().flat_map(|branch| after(branch, c, at_start)).collect(),
             Node::Repeat(branch, least, most) if *most != Some(0) => {
                 if *most != Some(1) {
                     rest.insert(
@@ -184,7 +184,7 @@ fn reversed(nodes: &[Node]) -> Branch {
     let mirror = |node: &Node| match node {
         Node::Start => Node::End,
         Node::End => Node::Start,
-        Node::Choice(branches) => Node::Choice(branches.iter().map(|branch| reversed(branch)).collect()),
+        Node::Either(branches) => Node::Either(branches.iter().map(|branch| reversed(branch)).collect()),
         Node::Repeat(branch, least, most) => Node::Repeat(reversed(branch), *least, *most),
         _ => node.clone(),
     };
@@ -226,7 +226,7 @@ fn text(nodes: &[Node]) -> String {
         Node::Class(written, _) => written.to_string(),
         Node::Start => "^".into(),
         Node::End => "$".into(),
-        Node::Choice(branches) => format!("({})", Vec::from_iter(branches.iter().map(|b| text(b))).join("|")),
+        Node::Either(branches) => format!("({})", Vec::from_iter(branches.iter().map(|b| text(b))).join("|")),
         Node::Repeat(branch, least, most) => {
             let count = match (least, most) {
                 (0, None) => "*".into(),
@@ -236,7 +236,7 @@ fn text(nodes: &[Node]) -> String {
                 (least, Some(most)) => format!("{{{least},{most}}}"),
             };
             match branch[..] {
-                [Node::Char(_) | Node::Class(..) | Node::Choice(_)] => text(branch) + &count,
+                [Node::Char(_) | Node::Class(..) | Node::Either(_)] => text(branch) + &count,
                 _ => format!("({}){count}", text(branch)),
             }
         }

@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 use std::rc::Rc;
 
+use super::directive::Directive;
 use super::harmless;
-use super::syntax::Directive;
 
 #[derive(Clone)]
 pub struct Scope<'a>(Rc<Level<'a>>);
@@ -18,7 +18,7 @@ struct Level<'a> {
 }
 
 impl<'a> Scope<'a> {
-    pub fn outermost(block: &'a [Directive]) -> Self {
+    pub fn http(block: &'a [Directive]) -> Self {
         Self::new(block, false, None)
     }
 

@@ -6,6 +6,7 @@
 //! against the real configuration reader before it is kept, so the result always passes `tidegate check`.
 
 mod action;
+mod directive;
 mod guards;
 mod harmless;
 mod headers;
@@ -44,19 +45,15 @@ pub struct Import {
 /// `file` is a whole `nginx.conf`, or a piece that belongs inside its `http` block.
 pub fn import(file: &Path) -> anyhow::Result<Import> {
     let notes = Notes::default();
-    let translated = translate(file, &notes);
-    let notes = notes.into_lines();
-    match translated {
-        Ok((yaml, closed_routes)) => Ok(Import { yaml, notes, closed_routes }),
-        Err(error) => Err(anyhow!([vec![format!("{error:#}")], notes].concat().join("\n"))),
-    }
+    translate(file, &notes)
+        .map_err(|error| anyhow!([vec![format!("{error:#}")], notes.lines()].concat().join("\n")))
 }
 
-fn translate(file: &Path, notes: &Notes) -> anyhow::Result<(String, usize)> {
+fn translate(file: &Path, notes: &Notes) -> anyhow::Result<Import> {
     let directives = syntax::read(file, notes)?;
     harmless::note_dropped(&directives, notes);
     let http = directives.iter().find(|directive| directive.name == "http");
-    let http = Scope::outermost(http.map_or(&directives, |http| &http.block));
+    let http = Scope::http(http.map_or(&directives, |http| &http.block));
 
     let servers = servers::select(&http, notes)?;
     let listeners = Listeners::new(&servers, &std::path::absolute(file)?.with_file_name(""), notes)?;
@@ -75,12 +72,12 @@ fn translate(file: &Path, notes: &Notes) -> anyhow::Result<(String, usize)> {
         ("client_ip_header", yaml::optional(listeners.client_ip_header.clone())),
         // nginx tells every IPv6 address apart.
         ("ipv6_prefix", yaml::optional(routes.limits.count_addresses.then_some(128))),
-        ("upstreams", routes.upstreams.defined.into_yaml()),
-        ("limits", routes.limits.defined.into_yaml()),
+        ("upstreams", routes.upstreams.defined.by_name.into()),
+        ("limits", routes.limits.defined.by_name.into()),
         ("routes", routes.all.into()),
     ])?;
     Config::parse(&yaml, Path::new("proxy.yaml")).context("the import would not be valid")?;
     let yaml =
         format!("# Imported from nginx. Add `redis: URL` to share these limits between replicas.\n{yaml}");
-    Ok((yaml, routes.closed))
+    Ok(Import { yaml, notes: notes.lines(), closed_routes: routes.closed })
 }

@@ -8,10 +8,10 @@ use std::time::Duration;
 
 use serde_yaml::Value;
 
+use super::directive::Directive;
 use super::key::Key;
 use super::notes::Notes;
 use super::scope::Scope;
-use super::syntax::Directive;
 use super::yaml::{self, Definitions};
 use crate::config::{Rate, Span};
 
@@ -33,7 +33,7 @@ struct Zone {
 }
 
 /// One `limit_req` or `limit_conn` that applies to a location.
-struct Use<'a> {
+struct Applied<'a> {
     directive: &'a Directive,
     zone_name: &'a str,
     zone: Zone,
@@ -46,7 +46,7 @@ impl<'a> Limits<'a> {
     pub fn new(http: &Scope<'a>, client_ip_header: Option<&str>, notes: &'a Notes) -> Self {
         let zones = http.own("limit_req_zone").iter().chain(http.own("limit_conn_zone")).map(|directive| {
             let name = directive.option("zone").and_then(|zone| zone.split(':').next()).unwrap_or_default();
-            (name, notes.keep(directive, zone(directive, http, client_ip_header, notes)))
+            (name, notes.or_skip(directive, zone(directive, http, client_ip_header, notes)))
         });
         Self {
             zones: zones.collect(),
@@ -61,14 +61,14 @@ impl<'a> Limits<'a> {
     /// them cannot be carried over.
     pub fn names(&mut self, scope: &Scope<'a>, server_name: &str) -> Option<Vec<String>> {
         let directives = scope.all("limit_req").iter().chain(scope.all("limit_conn"));
-        let uses: Vec<_> =
-            directives.map(|directive| self.notes.require(directive, self.read(directive, scope))).collect();
-        let mut uses: Vec<_> = uses.into_iter().collect::<Option<_>>()?;
-        self.keep_one_queue(&mut uses);
-        uses.iter().map(|used| self.define(used, scope, server_name)).collect()
+        let limits: Vec<_> =
+            directives.map(|directive| self.notes.or_close(directive, self.read(directive, scope))).collect();
+        let mut limits: Vec<_> = limits.into_iter().collect::<Option<_>>()?;
+        self.keep_one_queue(&mut limits);
+        limits.iter().map(|limit| self.define(limit, scope, server_name)).collect()
     }
 
-    fn read(&self, directive: &'a Directive, scope: &Scope<'_>) -> Result<Use<'a>, String> {
+    fn read(&self, directive: &'a Directive, scope: &Scope<'_>) -> Result<Applied<'a>, String> {
         let number =
             |text: &str| text.parse::<u32>().map(u64::from).map_err(|_| format!("`{text}` is not a number"));
         let is_rate = directive.name == "limit_req";
@@ -89,48 +89,50 @@ impl<'a> Limits<'a> {
             _ => return Err(format!("no {}_zone defines `{zone_name}`", directive.name)),
         };
         let is_dry_run = scope.is_on(&format!("{}_dry_run", directive.name));
-        Ok(Use { directive, zone_name, zone, at_once, queued, is_dry_run })
+        Ok(Applied { directive, zone_name, zone, at_once, queued, is_dry_run })
     }
 
-    /// nginx waits for the longest of several delays, which the slowest rate mostly sets.
-    fn keep_one_queue(&self, uses: &mut [Use<'_>]) {
-        let mut queues: Vec<_> = uses.iter_mut().filter(|used| used.queued > 0 && !used.is_dry_run).collect();
-        queues
-            .sort_by_key(|used| used.zone.rate.map(|rate| rate.window.as_nanos() / u128::from(rate.permits)));
+    /// A route has one queue. nginx waits for the longest of several delays, so the slowest rate keeps it.
+    fn keep_one_queue(&self, limits: &mut [Applied<'_>]) {
+        let mut queues: Vec<_> =
+            limits.iter_mut().filter(|limit| limit.queued > 0 && !limit.is_dry_run).collect();
+        queues.sort_by_key(|limit| {
+            limit.zone.rate.map(|rate| rate.window.as_nanos() / u128::from(rate.permits))
+        });
         queues.pop();
-        for used in queues {
+        for limit in queues {
             self.notes
-                .add(used.directive, "a route has one queue, so this limit admits its burst without delay");
-            used.at_once += std::mem::take(&mut used.queued);
+                .add(limit.directive, "a route has one queue, so this limit admits its burst without delay");
+            limit.at_once += std::mem::take(&mut limit.queued);
         }
     }
 
-    fn define(&mut self, used: &Use<'_>, scope: &Scope<'_>, server_name: &str) -> Option<String> {
-        let key = &used.zone.key;
+    fn define(&mut self, limit: &Applied<'_>, scope: &Scope<'_>, server_name: &str) -> Option<String> {
+        let key = &limit.zone.key;
         let parts = if key.parts.is_empty() { "global".into() } else { yaml::compact(key.parts.clone()) };
         let mut entries =
             vec![("key", parts), ("on_missing_key", yaml::optional(key.can_be_empty.then_some("skip")))];
-        entries.extend(budget(used));
+        entries.extend(budget(limit));
         entries.push(("exempt", yaml::map([("ips", key.exempt_ips.clone().into())])));
-        entries.push(if used.is_dry_run {
+        entries.push(if limit.is_dry_run {
             ("shadow", true.into())
         } else {
-            ("on_limit", self.refusal(used.directive, scope))
+            ("on_limit", self.refusal(limit.directive, scope))
         });
         let definition = yaml::map(entries);
-        self.notes.require(
-            used.directive,
+        self.notes.or_close(
+            limit.directive,
             yaml::verify([("limits", yaml::map([("limit", definition.clone())]))]),
         )?;
 
         self.count_addresses |= key.parts.iter().any(|part| part == "ip");
         // What nginx counts together.
-        let counter = format!("{} {}", used.zone_name, if key.per_server { server_name } else { "" });
-        let name = self.defined.name(used.zone_name, counter.clone(), definition);
+        let counter = format!("{} {}", limit.zone_name, if key.per_server { server_name } else { "" });
+        let name = self.defined.name(limit.zone_name, counter.clone(), definition);
         let first = self.first_names.entry(counter).or_insert_with(|| name.clone());
         if *first != name {
             self.notes.add(
-                used.directive,
+                limit.directive,
                 format!(
                     "the zone has other settings here, so the limit `{name}` counts apart from `{first}`"
                 ),
@@ -144,7 +146,7 @@ impl<'a> Limits<'a> {
         let mut status = 503;
         if let Some(written) = scope.get(&format!("{}_status", directive.name)) {
             let code = written.arg(0).parse().ok().filter(|code| (400..600).contains(code) && *code != 444);
-            status = self.notes.keep(written, code.ok_or("refusals get 429")).unwrap_or(429);
+            status = self.notes.or_skip(written, code.ok_or("refusals get 429")).unwrap_or(429);
         }
         if status == 429 { Value::Null } else { yaml::map([("respond", yaml::respond(status))]) }
     }
@@ -174,15 +176,15 @@ fn rate(text: &str) -> Result<Rate, &'static str> {
     }
 }
 
-fn budget(used: &Use<'_>) -> Vec<(&'static str, Value)> {
-    let Some(rate) = used.zone.rate else {
-        return vec![("concurrency", used.at_once.into())];
+fn budget(limit: &Applied<'_>) -> Vec<(&'static str, Value)> {
+    let Some(rate) = limit.zone.rate else {
+        return vec![("concurrency", limit.at_once.into())];
     };
-    let wait = Duration::from_millis((used.queued * rate.window.as_secs() * 1000).div_ceil(rate.permits));
+    let wait = Duration::from_millis((limit.queued * rate.window.as_secs() * 1000).div_ceil(rate.permits));
     vec![
         ("rate", rate.to_string().into()),
         ("algorithm", if wait.is_zero() { "token_bucket" } else { "leaky_bucket" }.into()),
-        ("burst", used.at_once.into()),
+        ("burst", limit.at_once.into()),
         ("max_wait", yaml::optional((!wait.is_zero()).then(|| Span(wait).to_string()))),
     ]
 }

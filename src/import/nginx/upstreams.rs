@@ -5,10 +5,12 @@ use std::collections::HashMap;
 use indexmap::IndexSet;
 use serde_yaml::Value;
 
+use super::directive::Directive;
 use super::notes::Notes;
 use super::scope::Scope;
-use super::syntax::Directive;
 use super::yaml::{self, Definitions};
+
+const BALANCING: &str = "the least loaded healthy server is chosen";
 
 pub struct Upstreams<'a> {
     blocks: HashMap<&'a str, &'a Directive>,
@@ -17,7 +19,7 @@ pub struct Upstreams<'a> {
 }
 
 /// Where a location forwards to.
-pub struct Pass<'a> {
+pub struct Destination<'a> {
     /// A name under `upstreams`, or a URL.
     pub upstream: String,
     /// What nginx sends as `Host` unless told otherwise.
@@ -32,7 +34,7 @@ impl<'a> Upstreams<'a> {
         Self { blocks, defined: Definitions::default(), notes }
     }
 
-    pub fn pass(&mut self, directive: &'a Directive, scope: &Scope<'_>) -> Result<Pass<'a>, String> {
+    pub fn read(&mut self, directive: &'a Directive, scope: &Scope<'_>) -> Result<Destination<'a>, String> {
         let url = directive.arg(0);
         if url.contains('$') || url.contains("unix:") {
             return Err("an upstream is a fixed host and port".into());
@@ -45,7 +47,7 @@ impl<'a> Upstreams<'a> {
         if let Some(unknown) = inside.find(|inner| {
             inner.option("max_conns").is_some_and(|most| most != "0") || !is_harmless(&inner.name)
         }) {
-            self.notes.left_out(unknown, "it may limit or refuse requests");
+            self.notes.skip(unknown, "it may limit or refuse requests");
             return Err(format!("see the note on line {} of its upstream", unknown.line));
         }
         let servers = block
@@ -75,7 +77,7 @@ impl<'a> Upstreams<'a> {
             Value::String(url) if block.is_none() => url,
             definition => self.defined.name(authority, authority.into(), definition),
         };
-        Ok(Pass { upstream, authority, path })
+        Ok(Destination { upstream, authority, path })
     }
 
     fn servers(&self, block: &Directive, scheme: &str) -> Vec<String> {
@@ -85,26 +87,21 @@ impl<'a> Upstreams<'a> {
             match directive.name.as_str() {
                 "server" if directive.has("down") => {}
                 "server" if address.starts_with("unix:") => {
-                    self.notes.left_out(directive, "an upstream is a host and port")
+                    self.notes.skip(directive, "an upstream is a host and port")
                 }
                 "server" if directive.has("backup") => {
-                    self.notes.left_out(directive, "a backup is a circuit breaker's `fallback`")
+                    self.notes.skip(directive, "a backup is a circuit breaker's `fallback`")
                 }
                 "server" => {
                     if let Some(parameters) = directive.args.get(1..).filter(|rest| !rest.is_empty()) {
-                        self.notes.add(
-                            directive,
-                            format!(
-                                "kept without {}; the least loaded healthy server is chosen",
-                                parameters.join(" ")
-                            ),
-                        );
+                        self.notes
+                            .add(directive, format!("kept without {}; {BALANCING}", parameters.join(" ")));
                     }
                     let has_port = address.contains(':') && !address.ends_with(']');
                     servers.insert(format!("{scheme}://{address}{}", if has_port { "" } else { ":80" }));
                 }
                 name if name.starts_with("keepalive") || ["least_conn", "zone"].contains(&name) => {}
-                _ => self.notes.left_out(directive, "the least loaded healthy server is chosen"),
+                _ => self.notes.skip(directive, BALANCING),
             }
         }
         servers.into_iter().collect()
@@ -113,13 +110,10 @@ impl<'a> Upstreams<'a> {
     fn timeout(&self, scope: &Scope<'_>, name: &str) -> Value {
         yaml::optional(scope.get(name).and_then(|directive| {
             let written = directive.arg(0);
-            let text = if written.ends_with(|c: char| c.is_ascii_digit()) {
-                format!("{written}s")
-            } else {
-                written.into()
-            };
+            let unit = if written.ends_with(|c: char| c.is_ascii_digit()) { "s" } else { "" };
+            let text = format!("{written}{unit}");
             let parsed = crate::config::parse_duration(&text).ok().filter(|span| !span.is_zero());
-            self.notes.keep(directive, parsed.map(|_| text).ok_or("write it as one number and unit"))
+            self.notes.or_skip(directive, parsed.map(|_| text).ok_or("write it as one number and unit"))
         }))
     }
 }

@@ -19,7 +19,7 @@ use super::notes::Notes;
 use super::path_regex::PathRegex;
 
 /// One route: the paths that it takes, and the location that it stands for.
-pub struct Choice<'l> {
+pub struct Route<'l> {
     pub pattern: Pattern,
     pub location: &'l Location<'l>,
     /// It answers 501 in place of what the location does.
@@ -48,36 +48,36 @@ impl Pattern {
 }
 
 /// `actions` are by the id of their location.
-pub fn choices<'l>(root: &'l Location<'l>, actions: &[Action], notes: &Notes) -> Vec<Choice<'l>> {
-    let mut choices = Vec::new();
+pub fn routes<'l>(root: &'l Location<'l>, actions: &[Action], notes: &Notes) -> Vec<Route<'l>> {
+    let mut routes = Vec::new();
     for location in root.all() {
         if let Matcher::Exact(path) = &location.matcher {
-            choices.push(Choice::new(Pattern::Exact(path.clone()), location));
+            routes.push(Route::new(Pattern::Exact(path.clone()), location));
         }
     }
-    in_nginx_order(root, &[], &mut choices);
-    let mut choices = as_routes_match(choices, actions, notes);
-    close_respellings(root, &mut choices, actions, notes);
+    in_nginx_order(root, &[], &mut routes);
+    let mut routes = as_routes_match(routes, actions, notes);
+    close_respellings(root, &mut routes, actions, notes);
 
     let mut taken = HashSet::new();
-    choices.retain(|choice| {
-        taken.insert(match &choice.pattern {
+    routes.retain(|route| {
+        taken.insert(match &route.pattern {
             Pattern::Exact(path) => ("exact", matched(path)),
             Pattern::Prefix(path) => ("prefix", matched(path)),
             Pattern::Regex(regex) => ("regex", regex.to_string()),
         })
     });
-    for choice in &mut choices {
-        if matches!(choice.pattern, Pattern::Regex(_)) && actions[choice.location.id].strips_prefix {
+    for route in &mut routes {
+        if matches!(route.pattern, Pattern::Regex(_)) && actions[route.location.id].strips_prefix {
             let why = "some of its paths need a `path_regex`, which cannot strip a prefix";
-            notes.closes(choice.location.directive, why);
-            choice.is_closed = true;
+            notes.close(route.location.directive, why);
+            route.is_closed = true;
         }
     }
-    choices
+    routes
 }
 
-impl<'l> Choice<'l> {
+impl<'l> Route<'l> {
     fn new(pattern: Pattern, location: &'l Location<'l>) -> Self {
         Self { pattern, location, is_closed: false }
     }
@@ -85,7 +85,7 @@ impl<'l> Choice<'l> {
 
 /// Lists what may take a path under `parent`, so that the first match is nginx's pick. `outer` are
 /// the regular expressions further out that still apply.
-fn in_nginx_order<'l>(parent: &'l Location<'l>, outer: &[&'l Location<'l>], list: &mut Vec<Choice<'l>>) {
+fn in_nginx_order<'l>(parent: &'l Location<'l>, outer: &[&'l Location<'l>], list: &mut Vec<Route<'l>>) {
     let Some(prefix) = parent.prefix() else { return };
     let own = parent.nested.iter().filter(|location| location.path().is_none());
     let regexes: Vec<_> = own.chain(outer.iter().copied()).collect();
@@ -105,50 +105,53 @@ fn in_nginx_order<'l>(parent: &'l Location<'l>, outer: &[&'l Location<'l>], list
     }
     for location in regexes {
         if let Matcher::Regex { rewritten, .. } = &location.matcher {
-            list.extend(rewritten.under(prefix).map(|regex| Choice::new(Pattern::Regex(regex), location)));
+            list.extend(rewritten.under(prefix).map(|regex| Route::new(Pattern::Regex(regex), location)));
         }
     }
     late.into_iter().for_each(|(_, inner)| in_nginx_order(inner, &[], list));
-    list.push(Choice::new(Pattern::Prefix(prefix.into()), parent));
+    list.push(Route::new(Pattern::Prefix(prefix.into()), parent));
 }
 
 /// Restates a list whose first match wins for a router that knows only whole segments and tries
 /// prefixes last.
-fn as_routes_match<'l>(mut list: Vec<Choice<'l>>, actions: &[Action], notes: &Notes) -> Vec<Choice<'l>> {
+fn as_routes_match<'l>(mut list: Vec<Route<'l>>, actions: &[Action], notes: &Notes) -> Vec<Route<'l>> {
     let mut earlier: Vec<String> = Vec::new();
-    list.retain(|choice| {
-        let Pattern::Prefix(path) = &choice.pattern else { return true };
+    list.retain(|route| {
+        let Pattern::Prefix(path) = &route.pattern else { return true };
         let is_reached = !earlier.iter().any(|start| path.starts_with(start));
         earlier.push(path.clone());
         is_reached
     });
 
-    let mut reversed: Vec<Choice<'l>> = Vec::new();
-    for choice in list.into_iter().rev() {
-        let (Pattern::Prefix(path), location) = (&choice.pattern, choice.location) else {
-            reversed.push(choice);
+    let mut reversed: Vec<Route<'l>> = Vec::new();
+    for route in list.into_iter().rev() {
+        let (Pattern::Prefix(path), location) = (&route.pattern, route.location) else {
+            reversed.push(route);
             continue;
         };
         let folder = format!("{}/", path.trim_end_matches('/'));
-        let overlaps = |later: &&Choice<'_>| matches!(&later.pattern, Pattern::Regex(regex) if regex.under(&folder).is_some());
-        let mut rivals = reversed.iter().filter(overlaps).peekable();
-        let mut needs_regex = rivals.peek().is_some();
+        let overlaps = |later: &&Route<'_>| match &later.pattern {
+            Pattern::Regex(regex) => regex.under(&folder).is_some(),
+            _ => false,
+        };
+        let mut overlapping = reversed.iter().filter(overlaps).peekable();
+        let mut needs_regex = overlapping.peek().is_some();
         // Only a prefix can be stripped, and it does no harm to lose a few paths to a refusal.
         if needs_regex
             && actions[location.id].strips_prefix
-            && rivals.all(|rival| !actions[rival.location.id].forwards())
+            && overlapping.all(|later| !actions[later.location.id].forwards())
         {
             notes.add(location.directive, "a regular expression that refuses now wins over this prefix");
             needs_regex = false;
         }
         if needs_regex || folder.ends_with("/./") || folder.ends_with("/../") {
-            reversed.push(Choice::new(Pattern::Regex(PathRegex::prefix(path)), location));
+            reversed.push(Route::new(Pattern::Regex(PathRegex::prefix(path)), location));
             continue;
         }
         if *path != folder {
-            reversed.push(Choice::new(Pattern::Regex(PathRegex::past_segment(path)), location));
+            reversed.push(Route::new(Pattern::Regex(PathRegex::past_segment(path)), location));
         }
-        reversed.push(choice);
+        reversed.push(route);
     }
     reversed.reverse();
     reversed
@@ -158,7 +161,7 @@ fn as_routes_match<'l>(mut list: Vec<Choice<'l>>, actions: &[Action], notes: &No
 /// the route is more open than nginx's pick, it makes way for that pick or is closed.
 fn close_respellings<'l>(
     root: &'l Location<'l>,
-    choices: &mut Vec<Choice<'l>>,
+    routes: &mut Vec<Route<'l>>,
     actions: &[Action],
     notes: &Notes,
 ) {
@@ -166,14 +169,14 @@ fn close_respellings<'l>(
         Matcher::Exact(path) | Matcher::Prefix { path, .. } => vec![path.clone()],
         Matcher::Regex { rewritten, .. } => rewritten.beginnings().collect(),
     });
-    let compile = |choice: &Choice<'_>| match &choice.pattern {
+    let compile = |route: &Route<'_>| match &route.pattern {
         Pattern::Regex(regex) => RegexBuilder::new(&regex.to_string()).case_insensitive(true).build().ok(),
         _ => None,
     };
-    let regexes: Vec<_> = choices.iter().map(compile).collect();
-    let route_for = |choices: &[Choice<'_>], path: &str| {
+    let regexes: Vec<_> = routes.iter().map(compile).collect();
+    let route_for = |routes: &[Route<'_>], path: &str| {
         let path = matched(path);
-        let rank = |at: usize| match &choices[at].pattern {
+        let rank = |at: usize| match &routes[at].pattern {
             Pattern::Exact(own) => (matched(own) == path).then_some((0, Reverse(0))),
             Pattern::Regex(_) => regexes[at].as_ref()?.is_match(&path).then_some((1, Reverse(0))),
             Pattern::Prefix(own) => {
@@ -182,7 +185,7 @@ fn close_respellings<'l>(
                 (rest.is_empty() || rest.starts_with('/')).then_some((2, Reverse(own.len())))
             }
         };
-        (0..choices.len()).filter_map(|at| Some((rank(at)?, at))).min().map(|(_, at)| at)
+        (0..routes.len()).filter_map(|at| Some((rank(at)?, at))).min().map(|(_, at)| at)
     };
 
     let mut exact = Vec::new();
@@ -190,44 +193,44 @@ fn close_respellings<'l>(
     {
         let bare = path.trim_end_matches('/');
         let (with_slash, below) = (format!("{bare}/"), format!("{bare}/-"));
-        for (probe, twin) in [(bare, Some(&*with_slash)), (&with_slash, Some(bare)), (&below, None)] {
-            let Some(at) = route_for(choices, probe).filter(|_| !probe.is_empty()) else { continue };
-            let (taken, picked) = (choices[at].location, root.select(probe));
+        for (sample, respelled) in [(bare, Some(&*with_slash)), (&with_slash, Some(bare)), (&below, None)] {
+            let Some(at) = route_for(routes, sample).filter(|_| !sample.is_empty()) else { continue };
+            let (taken, picked) = (routes[at].location, root.select(sample));
             let covers = |a: &Location<'_>, b: &Location<'_>| actions[a.id].covers(&actions[b.id]);
             // `= /login` may take `/login/` from `/`, or a client could respell its way past a limit.
-            let is_carved_out = twin.is_some_and(|twin| {
-                root.select(twin).id == taken.id
-                    && picked.matches(twin)
-                    && picked.path().is_none_or(|own| matched(own) != matched(probe))
+            let is_special_case = respelled.is_some_and(|respelled| {
+                root.select(respelled).id == taken.id
+                    && picked.matches(respelled)
+                    && picked.path().is_none_or(|own| matched(own) != matched(sample))
             });
-            if choices[at].is_closed
-                || is_carved_out
-                || (covers(taken, picked) && probe != "/")
+            if routes[at].is_closed
+                || is_special_case
+                || (covers(taken, picked) && sample != "/")
                 || taken.id == picked.id
             {
                 continue;
             }
-            let can_make_way = (covers(picked, taken) || probe == "/") && !actions[picked.id].strips_prefix;
-            if twin.is_none() || !can_make_way {
+            let pick_is_safe = (covers(picked, taken) || sample == "/") && !actions[picked.id].strips_prefix;
+            if respelled.is_none() || !pick_is_safe {
                 let line = picked.directive.line;
                 let why = format!(
                     "but for letter case or a final slash, it shares paths with the block on line {line}"
                 );
-                notes.closes(taken.directive, why);
+                notes.close(taken.directive, why);
             }
-            match twin {
-                Some(_) => exact.push(Choice {
-                    pattern: Pattern::Exact(probe.into()),
+            match respelled {
+                Some(_) => exact.push(Route {
+                    pattern: Pattern::Exact(sample.into()),
                     location: picked,
-                    is_closed: !can_make_way,
+                    is_closed: !pick_is_safe,
                 }),
-                None => choices[at].is_closed = true,
+                None => routes[at].is_closed = true,
             }
         }
     }
     // Of several for one path the first is kept, so a refusal goes first.
-    exact.sort_by_key(|choice| !choice.is_closed && actions[choice.location.id].forwards());
-    choices.splice(..0, exact);
+    exact.sort_by_key(|route| !route.is_closed && actions[route.location.id].forwards());
+    routes.splice(..0, exact);
 }
 
 /// The form in which routes compare a path that nginx has decoded.

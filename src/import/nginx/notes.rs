@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::path::PathBuf;
 
-use super::syntax::Directive;
+use super::directive::Directive;
 
 #[derive(Default)]
 pub struct Notes(RefCell<BTreeSet<(PathBuf, usize, String)>>);
@@ -16,27 +16,30 @@ impl Notes {
         self.0.borrow_mut().insert((at.file.to_path_buf(), at.line, text));
     }
 
-    pub fn left_out(&self, at: &Directive, why: impl Display) {
+    pub fn skip(&self, at: &Directive, why: impl Display) {
         self.add(at, format_args!("not carried over: {why}"));
     }
 
     /// The value of `result`, or a note of why `at` is left out.
-    pub fn keep<T>(&self, at: &Directive, result: Result<T, impl Display>) -> Option<T> {
-        result.map_err(|why| self.left_out(at, why)).ok()
+    pub fn or_skip<T>(&self, at: &Directive, result: Result<T, impl Display>) -> Option<T> {
+        result.map_err(|why| self.skip(at, why)).ok()
     }
 
     /// Says why the routes that `at` applies to are closed.
-    pub fn closes(&self, at: &Directive, why: impl Display) {
-        self.left_out(at, format_args!("{why}, so its routes answer 501"));
+    pub fn close(&self, at: &Directive, why: impl Display) {
+        self.skip(at, format_args!("{why}, so its routes answer 501"));
     }
 
     /// The value of `result`, or a note of why the routes that `at` applies to are closed.
-    pub fn require<T>(&self, at: &Directive, result: Result<T, impl Display>) -> Option<T> {
-        result.map_err(|why| self.closes(at, why)).ok()
+    pub fn or_close<T>(&self, at: &Directive, result: Result<T, impl Display>) -> Option<T> {
+        result.map_err(|why| self.close(at, why)).ok()
     }
 
-    pub fn into_lines(self) -> Vec<String> {
-        let notes = self.0.into_inner().into_iter();
-        notes.map(|(file, line, text)| format!("{}:{line}: {text}", file.display())).collect()
+    pub fn lines(&self) -> Vec<String> {
+        self.0
+            .borrow()
+            .iter()
+            .map(|(file, line, text)| format!("{}:{line}: {text}", file.display()))
+            .collect()
     }
 }

@@ -1,4 +1,4 @@
-//! `proxy_set_header`, `proxy_hide_header` and `add_header`, and their twins for gRPC.
+//! `proxy_set_header`, `proxy_hide_header` and `add_header`, and the same for gRPC.
 //!
 //! An upstream believes a header that nginx overwrote. If the edit were dropped, the client would
 //! choose that header, so an edit that cannot be carried over closes the route.
@@ -6,10 +6,10 @@
 use indexmap::IndexMap;
 use serde_yaml::Value;
 
+use super::directive::Directive;
 use super::listeners::Listeners;
 use super::notes::Notes;
 use super::scope::Scope;
-use super::syntax::Directive;
 use super::yaml;
 
 /// They belong to one connection, and Tidegate never passes them on as they came.
@@ -61,7 +61,7 @@ pub fn of_response(scope: &Scope<'_>, module: Option<&str>, notes: &Notes) -> Op
     let (dropped, added): (Vec<_>, Vec<_>) =
         scope.all("add_header").iter().copied().partition(|add| protects_nothing(add));
     for directive in dropped {
-        notes.left_out(directive, "a route sets only fixed, end-to-end headers");
+        notes.skip(directive, "a route sets only fixed, end-to-end headers");
     }
     let as_written = |name: &str, value: &str| (!HOP_BY_HOP.contains(&name)).then(|| value.into());
     edits.add_each(&[hidden, &added].concat(), notes, as_written)?;
@@ -95,7 +95,7 @@ impl Edits {
         for directive in directives {
             let name = directive.arg(0).to_lowercase();
             if let Some(value) = value_for(&name, directive.arg(1)) {
-                all_added = notes.require(directive, self.add(&name, &value)).and(all_added);
+                all_added = notes.or_close(directive, self.add(&name, &value)).and(all_added);
             }
         }
         all_added

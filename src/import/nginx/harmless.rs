@@ -3,8 +3,8 @@
 //! Any module can add a way to refuse a request, so no list of guards is ever complete. The import
 //! lists the harmless directives instead, and takes every other one for a guard.
 
+use super::directive::Directive;
 use super::notes::Notes;
-use super::syntax::Directive;
 
 /// Another part of the import reads these, and reports the forms that it cannot carry over.
 const READ: &str = "add_header allow auth_basic auth_request client_max_body_size deny grpc_hide_header
@@ -110,7 +110,7 @@ fn note_in(block: &[Directive], is_outside_http: bool, notes: &Notes) {
         match (directive.name.as_str(), kind(directive)) {
             ("http" | "server" | "location", _) => note_in(&directive.block, false, notes),
             ("access_log" | "log_format", Kind::Harmless) => {
-                notes.left_out(directive, "set `access_log` for a log in JSON")
+                notes.skip(directive, "set `access_log` for a log in JSON")
             }
             (_, Kind::Covered) => {}
             (_, Kind::Unknown) if !is_outside_http => {}

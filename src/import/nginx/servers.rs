@@ -10,9 +10,9 @@ use std::net::SocketAddr;
 use anyhow::Result;
 use indexmap::{IndexMap, IndexSet};
 
+use super::directive::Directive;
 use super::notes::Notes;
 use super::scope::Scope;
-use super::syntax::Directive;
 use super::yaml;
 
 pub struct Server<'a> {
@@ -36,7 +36,7 @@ impl<'a> Server<'a> {
         let mut listens = IndexMap::new();
         for &listen in scope.own("listen") {
             if listen.has("quic") {
-                notes.left_out(listen, "HTTP/3 is not served");
+                notes.skip(listen, "HTTP/3 is not served");
             } else {
                 listens.insert(address(listen.arg(0)), listen);
             }
@@ -76,8 +76,7 @@ pub fn select<'a>(http: &Scope<'a>, notes: &Notes) -> Result<Vec<Server<'a>>> {
             if let Some(wildcard) = wildcard_for(&address).filter(|wildcard| addresses.contains(wildcard)) {
                 return Err(listen.error(format!("its requests would go to the servers on {wildcard}")));
             }
-            notes
-                .left_out(listen, "every listener serves every route, and another server is not on this one");
+            notes.skip(listen, "every listener serves every route, and another server is not on this one");
         }
         server.lacks_a_listener = server.listens.len() < addresses.len();
     }
@@ -86,7 +85,7 @@ pub fn select<'a>(http: &Scope<'a>, notes: &Notes) -> Result<Vec<Server<'a>>> {
     let default = default_position(&servers, &addresses, notes)?;
     assign_hosts(&mut servers, default, notes);
     for server in servers.iter().filter(|server| server.hosts.is_empty()) {
-        notes.left_out(server.directive, "it has no name of its own, and is not the default");
+        notes.skip(server.directive, "it has no name of its own, and is not the default");
     }
     Ok(servers)
 }
@@ -189,7 +188,7 @@ fn hosts<'a>(scope: &Scope<'a>, notes: &Notes) -> (Vec<Option<String>>, Option<&
                 None => vec![name],
             };
             for host in spellings {
-                match notes.keep(directive, yaml::verify_route([("host", host.as_str().into())])) {
+                match notes.or_skip(directive, yaml::verify_route([("host", host.as_str().into())])) {
                     Some(()) => hosts.push(Some(host)),
                     None => lost = Some(directive),
                 }

@@ -4,9 +4,9 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
+use super::directive::Directive;
 use super::notes::Notes;
 use super::scope::Scope;
-use super::syntax::Directive;
 
 static VARIABLE: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"\$\{?(\w+)\}?").expect("the pattern is valid"));

@@ -41,7 +41,7 @@ pub fn document<const N: usize>(sections: [(&str, Value); N]) -> serde_yaml::Res
     for section in sections.into_iter().filter(|(_, value)| !is_empty(value)) {
         text += "\n";
         for line in serde_yaml::to_string(&map([section]))?.split_inclusive('\n') {
-            // Only these two mean something to the reader; a regular expression's `$` stays legible.
+            // The reader expands `${` and `$$`. Any other `$` is left alone, so that expressions stay legible.
             if line.contains("${") || line.contains("$$") {
                 text += &line.replace('$', "$$");
             } else {
@@ -52,7 +52,7 @@ pub fn document<const N: usize>(sections: [(&str, Value); N]) -> serde_yaml::Res
     Ok(text)
 }
 
-/// The reader's complaint, if it has one, about a file with these top-level keys.
+/// Asks the configuration reader whether a file with these top-level keys is valid.
 pub fn verify<const N: usize>(sections: [(&str, Value); N]) -> Result<(), String> {
     let has_routes = sections.iter().any(|(key, _)| *key == "routes");
     let mut text = document(sections).map_err(|why| why.to_string())?;
@@ -66,10 +66,10 @@ pub fn verify_route<const N: usize>(keys: [(&str, Value); N]) -> Result<(), Stri
     verify([("routes", map(keys.into_iter().chain([("upstream", "http://a".into())])))])
 }
 
-/// Named limits or upstreams. One nginx name may need several, numbered from the second.
+/// Named limits or upstreams. One nginx name used with different settings becomes `name`, `name-2` and so on.
 #[derive(Default)]
 pub struct Definitions {
-    by_name: Mapping,
+    pub by_name: Mapping,
     names: HashMap<(String, Value), String>,
 }
 
@@ -93,9 +93,5 @@ impl Definitions {
             name
         });
         name.clone()
-    }
-
-    pub fn into_yaml(self) -> Value {
-        self.by_name.into()
     }
 }

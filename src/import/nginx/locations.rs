@@ -2,11 +2,11 @@
 
 use regex::{Regex, RegexBuilder};
 
+use super::directive::Directive;
 use super::notes::Notes;
 use super::path_regex::PathRegex;
 use super::scope::Scope;
 use super::servers::Server;
-use super::syntax::Directive;
 
 pub struct Location<'a> {
     /// Counts from 0 within a server.
@@ -95,7 +95,7 @@ impl<'a> Location<'a> {
 fn nested<'a>(outer: &Scope<'a>, last_id: &mut usize, notes: &Notes) -> Vec<Location<'a>> {
     let mut locations = Vec::new();
     for &directive in outer.own("location") {
-        let Some(matcher) = notes.keep(directive, matcher(&directive.args.concat())) else { continue };
+        let Some(matcher) = notes.or_skip(directive, matcher(&directive.args.concat())) else { continue };
         let scope = outer.inside(directive);
         *last_id += 1;
         locations.push(Location {

@@ -3,6 +3,7 @@
 use serde_yaml::Value;
 
 use super::action::Action;
+use super::directive::Directive;
 use super::guards::{self, Access};
 use super::limits::Limits;
 use super::listeners::Listeners;
@@ -11,7 +12,6 @@ use super::notes::Notes;
 use super::precedence::{self, Pattern};
 use super::scope::Scope;
 use super::servers::Server;
-use super::syntax::Directive;
 use super::upstreams::Upstreams;
 use super::{headers, yaml};
 
@@ -47,20 +47,20 @@ impl<'a> Routes<'a> {
         let root = Location::root(server, self.notes);
         let actions = self.actions(&root, server);
         let closed = Action::closed();
-        for choice in precedence::choices(&root, &actions, self.notes) {
-            let action = if choice.is_closed { &closed } else { &actions[choice.location.id] };
-            let is_filler = choice.location.id == root.id && server.scope.own("return").is_empty();
-            self.any_carried_over |= !is_filler && !action.is_closed();
+        for route in precedence::routes(&root, &actions, self.notes) {
+            let action = if route.is_closed { &closed } else { &actions[route.location.id] };
+            let is_fallback = route.location.id == root.id && server.scope.own("return").is_empty();
+            self.any_carried_over |= !is_fallback && !action.is_closed();
             // With no route the answer is 404 too. A named host needs one, or it would fall to the default.
-            if is_filler
+            if is_fallback
                 && server.hosts == [None]
                 && !root.nested.is_empty()
-                && matches!(choice.pattern, Pattern::Prefix(_))
+                && matches!(route.pattern, Pattern::Prefix(_))
             {
                 continue;
             }
-            let pattern = choice.pattern.to_yaml();
-            yaml::verify_route(pattern.clone()).map_err(|why| choice.location.directive.error(why))?;
+            let pattern = route.pattern.to_yaml();
+            yaml::verify_route(pattern.clone()).map_err(|why| route.location.directive.error(why))?;
             for host in &server.hosts {
                 self.push(host.as_deref(), pattern.clone(), action);
             }
@@ -96,7 +96,7 @@ impl<'a> Routes<'a> {
                 }
                 _ => continue,
             };
-            self.notes.closes(location.directive, why);
+            self.notes.close(location.directive, why);
             actions[location.id] = Action::closed();
         }
         actions
@@ -110,10 +110,10 @@ impl<'a> Routes<'a> {
         }
         if let Some(answer) = scope.own("return").first() {
             for limit in scope.own("limit_req").iter().chain(scope.own("limit_conn")) {
-                self.notes.left_out(limit, "nginx runs `return` before any limit, so it had no effect");
+                self.notes.skip(limit, "nginx runs `return` before any limit, so it had no effect");
             }
             if server.lacks_a_listener && answer.arg(0).starts_with('2') {
-                self.notes.closes(answer, "it would be served on a listener that its server lacks");
+                self.notes.close(answer, "it would be served on a listener that its server lacks");
                 return None;
             }
             return self.answer(answer, scope).filter(|_| guards::are_all_known(scope, self.notes));
@@ -128,7 +128,7 @@ impl<'a> Routes<'a> {
         }
         let is_unguarded = guards::are_all_known(scope, self.notes) && access == Access::Open;
         let Some(pass) = scope.own("proxy_pass").iter().chain(scope.own("grpc_pass")).next() else {
-            self.notes.closes(location.directive, "it has no upstream");
+            self.notes.close(location.directive, "it has no upstream");
             return None;
         };
         let mut action = self.forward(pass, location)?;
@@ -153,36 +153,36 @@ impl<'a> Routes<'a> {
             respond.push(("body", text.into()));
         }
         let respond = yaml::map(respond);
-        let verdict = if text.contains('$') {
+        let checked = if text.contains('$') {
             Err("a response cannot hold variables".into())
         } else {
             yaml::verify([("routes", yaml::map([("respond", respond.clone())]))])
         };
-        self.notes.require(answer, verdict)?;
+        self.notes.or_close(answer, checked)?;
         let response_headers = headers::of_response(scope, None, self.notes)?;
         Some(Action::new(vec![("respond", respond), ("response_headers", response_headers)]))
     }
 
     fn forward(&mut self, directive: &'a Directive, location: &Location<'a>) -> Option<Action> {
         let (scope, notes) = (&location.scope, self.notes);
-        let pass = notes.require(directive, self.upstreams.pass(directive, scope))?;
+        let to = notes.or_close(directive, self.upstreams.read(directive, scope))?;
         // With its own path kept, a request could reach parts of the upstream that nginx never showed.
         let strips = match location.path() {
-            _ if pass.path.is_empty() => Ok(false),
-            Some(path) if path == pass.path => Ok(false),
-            Some(_) if pass.path == "/" => Ok(true),
+            _ if to.path.is_empty() => Ok(false),
+            Some(path) if path == to.path => Ok(false),
+            Some(_) if to.path == "/" => Ok(true),
             _ => Err("a prefix can be stripped but not replaced"),
         };
-        let strips = notes.require(directive, strips);
+        let strips = notes.or_close(directive, strips);
         let max_body = match scope.get("client_max_body_size") {
-            Some(size) => notes.require(size, max_body(size.arg(0))),
+            Some(size) => notes.or_close(size, max_body(size.arg(0))),
             None => Some(NGINX_MAX_BODY.into()),
         };
         let module = directive.name.trim_end_matches("_pass");
-        let request_headers = headers::of_request(scope, module, pass.authority, self.listeners, notes);
+        let request_headers = headers::of_request(scope, module, to.authority, self.listeners, notes);
         let response_headers = headers::of_response(scope, Some(module), notes);
         Some(Action::new(vec![
-            ("upstream", pass.upstream.into()),
+            ("upstream", to.upstream.into()),
             ("strip_prefix", yaml::optional(strips?.then_some(true))),
             ("max_body", max_body?),
             ("request_headers", request_headers?),

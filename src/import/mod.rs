@@ -1,0 +1,3 @@
+//! Translators from the configuration of other proxies.
+
+pub mod nginx;

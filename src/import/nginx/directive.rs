@@ -1,0 +1,34 @@
+//! One statement of an nginx configuration, and where it was written.
+
+use std::fmt::Display;
+use std::path::Path;
+use std::rc::Rc;
+
+pub struct Directive {
+    pub name: String,
+    pub args: Vec<String>,
+    pub block: Vec<Directive>,
+    pub file: Rc<Path>,
+    pub line: usize,
+}
+
+impl Directive {
+    /// Empty when there is no such argument.
+    pub fn arg(&self, index: usize) -> &str {
+        self.args.get(index).map_or("", String::as_str)
+    }
+
+    /// The value in a `name=value` argument.
+    pub fn option(&self, name: &str) -> Option<&str> {
+        self.args.iter().find_map(|arg| arg.strip_prefix(name)?.strip_prefix('='))
+    }
+
+    pub fn has(&self, word: &str) -> bool {
+        self.args.iter().any(|arg| arg == word)
+    }
+
+    /// Stops the import at this directive.
+    pub fn error(&self, why: impl Display) -> anyhow::Error {
+        anyhow::anyhow!("{}:{}: {}: {why}", self.file.display(), self.line, self.name)
+    }
+}
