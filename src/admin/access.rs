@@ -2,8 +2,8 @@
 //!
 //! Loopback keeps other machines out, but not other sites open in the operator's browser. Such a
 //! site can post to us, and can point its own name at us to read the answers. So without a token,
-//! a request must name us by an address and come from our own page. A token needs neither check:
-//! no browser attaches it unasked.
+//! a request must name us by an address and come from our own page. With a token neither check is
+//! needed, because a browser never sends the token by itself.
 
 use std::net::IpAddr;
 use std::time::Duration;

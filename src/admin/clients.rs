@@ -4,19 +4,12 @@ use serde::{Deserialize, Deserializer, Serialize};
 
 use super::local_changes::LocalChanges;
 use super::reply::Problem;
+use super::verb::{Verb, adjust_every_plan};
 use crate::admission::{Client, CompiledLimit, Rulebook};
-use crate::config::{MAX_SPAN, Scope, Span, parse_duration};
-use crate::fingerprint::{Fingerprint, NotAFingerprint};
-use crate::limit::{Adjustment, Limiter, StoreError};
+use crate::config::Scope;
+use crate::fingerprint::NotAFingerprint;
+use crate::limit::Adjustment;
 use crate::replica::Replica;
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Verb {
-    Show,
-    Reset,
-    Ban,
-    Unban,
-}
 
 /// Which client is meant.
 #[derive(Serialize, Deserialize)]
@@ -28,7 +21,7 @@ pub struct Query {
     pub key: Vec<String>,
     /// In place of `key`.
     pub fingerprint: Option<String>,
-    /// Whose budget to report against, where the key does not tell.
+    /// The plan whose budget is reported, if the key does not decide it.
     pub plan: Option<String>,
     #[serde(rename = "for")]
     pub ban_for: Option<String>,
@@ -47,9 +40,9 @@ fn one_or_more<'de, D: Deserializer<'de>>(key: D) -> Result<Vec<String>, D::Erro
     })
 }
 
-/// Where the client stands afterwards. It never repeats the key.
+/// The client's budget after the verb was applied. It never holds the key.
 #[derive(Serialize, Deserialize)]
-pub struct Standing {
+pub struct ClientStatus {
     /// The limit's name.
     pub name: String,
     pub fingerprint: String,
@@ -66,59 +59,29 @@ pub struct Standing {
     pub banned: bool,
 }
 
-impl Verb {
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Show => "show",
-            Self::Reset => "reset",
-            Self::Ban => "ban",
-            Self::Unban => "unban",
-        }
-    }
-
-    pub(super) fn named(name: &str) -> Option<Self> {
-        let all = [Self::Show, Self::Reset, Self::Ban, Self::Unban];
-        all.into_iter().find(|verb| verb.as_str() == name)
-    }
-
-    pub(super) fn adjustment(self, ban_for: Option<&str>) -> Result<Adjustment, Problem> {
-        let invalid = |why: &str| Problem::Invalid(format!("`for`: {why}"));
-        match (self, ban_for) {
-            (Self::Ban, span) => match parse_duration(span.unwrap_or("1h")) {
-                Ok(span) if span.is_zero() || span > MAX_SPAN => {
-                    Err(invalid("a ban must be longer than 0s and at most ten years"))
-                }
-                span => span.map(Adjustment::Ban).map_err(|why| invalid(&why)),
-            },
-            (_, Some(_)) => Err(invalid("only a ban has a length")),
-            (Self::Show, None) => Ok(Adjustment::Look),
-            (Self::Reset, None) => Ok(Adjustment::Reset),
-            (Self::Unban, None) => Ok(Adjustment::Unban),
-        }
-    }
-}
-
 pub(super) async fn act(
     replica: &Replica,
     local_changes: &LocalChanges,
     verb: Verb,
     query: Query,
-) -> Result<Standing, Problem> {
+) -> Result<ClientStatus, Problem> {
     let snapshot = replica.snapshot();
-    let limit = find_limit(&snapshot.rulebook, &query.limit)?;
+    // The error omits the name, which is a secret key if the operator swapped the arguments.
+    let names = snapshot.rulebook.limits().iter().map(|limit| limit.config.name.as_str());
+    let limit = snapshot.rulebook.limit(&query.limit).ok_or_else(|| no_such("limit", names))?;
     let who = query.identify(&snapshot.rulebook, limit)?;
     let adjustment = verb.adjustment(query.ban_for.as_deref())?;
     let local = limit.config.policy.scope == Scope::Local && replica.limiter.store_up().is_some();
 
     if verb != Verb::Show {
         if local {
-            local_changes.announce(replica, verb, &query, who.fingerprint).await?;
+            local_changes.announce(replica, verb, &query.limit, who.fingerprint, query.ban_for).await?;
         }
-        change(&replica.limiter, limit, who.fingerprint, adjustment).await?;
+        adjust_every_plan(&replica.limiter, limit, who.fingerprint, adjustment).await?;
     }
     let plan = &limit.plans[who.plan];
     let reading = replica.limiter.adjust(&plan.rule, who.fingerprint, Adjustment::Look).await?;
-    Ok(Standing {
+    Ok(ClientStatus {
         name: query.limit,
         fingerprint: who.fingerprint.to_string(),
         plan: plan.name.clone(),
@@ -132,46 +95,16 @@ pub(super) async fn act(
     })
 }
 
-/// Changes the client on every plan, since an address can move it from one to another.
-pub(super) async fn change(
-    limiter: &Limiter,
-    limit: &CompiledLimit,
-    client: Fingerprint,
-    adjustment: Adjustment,
-) -> Result<(), StoreError> {
-    for plan in &limit.plans {
-        limiter.adjust(&plan.rule, client, adjustment).await?;
-    }
-    let limit = &limit.config.name;
-    match adjustment {
-        Adjustment::Look => {}
-        Adjustment::Reset => tracing::info!(limit, %client, "an operator reset a client"),
-        Adjustment::Unban => tracing::info!(limit, %client, "an operator unbanned a client"),
-        Adjustment::Ban(span) => {
-            tracing::info!(limit, %client, "an operator banned a client for {}", Span(span));
-        }
-    }
-    Ok(())
-}
-
-fn find_limit<'a>(rulebook: &'a Rulebook, name: &str) -> Result<&'a CompiledLimit, Problem> {
-    // What was given is not repeated: with the arguments swapped, it is a key.
-    rulebook.limit(name).ok_or_else(|| {
-        let limits = rulebook.limits().iter();
-        Problem::Unknown(no_such("limit", limits.map(|limit| limit.config.name.as_str())))
-    })
-}
-
-fn no_such<'a>(kind: &str, names: impl Iterator<Item = &'a str>) -> String {
+fn no_such<'a>(kind: &str, names: impl Iterator<Item = &'a str>) -> Problem {
     const MAX_LISTED: usize = 20;
     let mut names: Vec<_> = names.collect();
     if names.is_empty() {
-        return format!("there is no {kind} to choose");
+        return Problem::Unknown(format!("there is no {kind} to choose"));
     }
     if names.len() > MAX_LISTED {
         names.splice(MAX_LISTED.., ["..."]);
     }
-    format!("no {kind} has that name; choose from {}", names.join(", "))
+    Problem::Unknown(format!("no {kind} has that name; choose from {}", names.join(", ")))
 }
 
 impl Query {
@@ -190,14 +123,8 @@ impl Query {
         if self.plan.is_some() {
             let names = limit.plans.iter().filter_map(|plan| plan.name.as_deref());
             let found = limit.plans.iter().position(|plan| plan.name == self.plan);
-            who.plan = found.ok_or_else(|| Problem::Unknown(no_such("plan", names)))?;
+            who.plan = found.ok_or_else(|| no_such("plan", names))?;
         }
         Ok(who)
-    }
-}
-
-impl From<StoreError> for Problem {
-    fn from(_: StoreError) -> Self {
-        Self::NoRedis
     }
 }

@@ -7,13 +7,12 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::notes;
-use crate::limit::StoreError;
 use crate::replica::Replica;
 use crate::upstream::Status;
 
-const BOARD: &str = "health";
+pub const TOPIC: &str = "health";
 const REPORT_EVERY: Duration = Duration::from_secs(2);
-/// A replica that has been silent for this long has left the dashboard.
+/// The dashboard drops a replica that has posted no report for this long.
 const KEEP: Duration = Duration::from_secs(7);
 const MAX_UPSTREAMS: usize = 20;
 const MAX_CLIENTS: usize = 20;
@@ -95,10 +94,6 @@ impl Report {
             most_refused: refused.collect(),
         }
     }
-
-    pub async fn of_others(replica: &Replica) -> Result<Vec<Self>, StoreError> {
-        notes::of_others(&replica.limiter, BOARD).await
-    }
 }
 
 /// The clients refused most by all replicas together, under one limit or any.
@@ -117,11 +112,11 @@ pub fn most_refused(reports: &[Report], limit: Option<&str>) -> Vec<RefusedClien
     top
 }
 
-/// Keeps this replica's report on the board.
+/// Posts this replica's report again before it expires.
 pub async fn report(replica: &Replica) {
     while replica.limiter.store_up().is_some() {
-        // The limiter reports Redis's trouble, and the next note replaces a lost one.
-        let _ = notes::post(&replica.limiter, BOARD, &Report::own(replica), KEEP).await;
+        // The limiter logs a failure, and the next report replaces a lost one.
+        let _ = notes::post(&replica.limiter, TOPIC, &Report::own(replica), KEEP).await;
         tokio::time::sleep(REPORT_EVERY).await;
     }
 }

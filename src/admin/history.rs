@@ -1,8 +1,8 @@
-//! The fleet's last hour of traffic, without every replica reading every other all the time.
+//! The fleet's last hour of traffic, which would be costly for every replica to read all the time.
 //!
-//! Time is cut into ticks, and ticks into pages. A replica writes only its note on the current
-//! page's board, and only when it has traffic. Others' pages are read when someone looks, and a
-//! finished page is read once. A replica's past thus outlives it, and a new one sees the hour.
+//! Time is cut into ticks, and ticks into pages. Each page is a topic in Redis. A replica writes
+//! only its note on the current page, and only when it has traffic. The others' notes are read when
+//! someone looks, and a finished page only once. So a replica's figures stay after it has gone.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -13,8 +13,8 @@ use super::traffic::Traffic;
 use crate::limit::{Limiter, StoreError};
 use crate::replica::Replica;
 
-/// Counted from the Unix epoch on the wall clock, so that replicas agree. It names the span that
-/// ends with it.
+/// A moment, in steps of [`TICK_SECONDS`] from the Unix epoch so that replicas agree. A tick's sample
+/// is the traffic since the tick before.
 pub type Tick = i64;
 pub type Samples = BTreeMap<Tick, Traffic>;
 
@@ -49,7 +49,7 @@ async fn next_tick() -> Tick {
     tick
 }
 
-fn board(page: i64) -> String {
+fn topic(page: i64) -> String {
     format!("traffic:{page}")
 }
 
@@ -72,8 +72,8 @@ impl History {
                 Samples::from_iter(on_page.map(|(tick, sample)| (*tick, sample.clone())))
             };
             earlier = so_far;
-            // The next note repeats this one, and the limiter reports Redis's trouble.
-            let _ = notes::post(&replica.limiter, &board(page), &note, keep).await;
+            // The limiter logs a failure, and the next note holds these samples too.
+            let _ = notes::post(&replica.limiter, &topic(page), &note, keep).await;
         }
     }
 
@@ -98,7 +98,7 @@ impl History {
     }
 
     async fn read_page(&self, limiter: &Limiter, page: i64, now: Tick) -> Result<(), StoreError> {
-        let notes: Vec<Samples> = notes::of_others(limiter, &board(page)).await?;
+        let notes: Vec<Samples> = notes::of_others(limiter, &topic(page)).await?;
         let mut samples = Samples::new();
         for (tick, sample) in notes.iter().flatten() {
             samples.entry(*tick).or_default().add(sample);

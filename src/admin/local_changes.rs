@@ -1,7 +1,7 @@
 //! Resets and bans under `scope: local`, where no state in Redis would carry them to the fleet.
 //!
 //! The replica that is asked posts its recent changes, and each replica with a local limit polls
-//! for the ones it has not made yet.
+//! for the ones it has not applied yet.
 
 use std::collections::HashSet;
 use std::time::Duration;
@@ -9,15 +9,15 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use tokio::sync::Mutex;
 
-use super::clients::{self, Query, Verb};
 use super::notes;
+use super::verb::{Verb, adjust_every_plan};
 use crate::clock::{Micros, micros};
 use crate::config::Scope;
 use crate::fingerprint::Fingerprint;
 use crate::limit::StoreError;
 use crate::replica::Replica;
 
-const BOARD: &str = "changes";
+const TOPIC: &str = "changes";
 const POLL_EVERY: Duration = Duration::from_millis(400);
 /// Long enough for a replica to get over a moment's trouble with Redis.
 const KEEP: Duration = Duration::from_secs(10);
@@ -35,15 +35,15 @@ struct Change {
 }
 
 /// The lock is held across calls to Redis, so an older note never replaces a newer and no change
-/// is made twice.
+/// is applied twice.
 #[derive(Default)]
-pub struct LocalChanges(Mutex<Ledger>);
+pub struct LocalChanges(Mutex<Known>);
 
 #[derive(Default)]
-struct Ledger {
+struct Known {
     /// This replica's note.
     announced: Vec<Change>,
-    /// The changes in the others' notes, as of the last look. All of them are made.
+    /// The changes in the others' notes, as of the last look. All have been applied here.
     followed: HashSet<ChangeId>,
 }
 
@@ -53,48 +53,49 @@ impl LocalChanges {
         &self,
         replica: &Replica,
         verb: Verb,
-        query: &Query,
+        limit: &str,
         client: Fingerprint,
+        ban_for: Option<String>,
     ) -> Result<(), StoreError> {
-        let mut ledger = self.0.lock().await;
-        // Left to the next poll, an earlier change would undo this one, and on this replica only.
-        ledger.catch_up(replica).await?;
+        let mut known = self.0.lock().await;
+        // Earlier changes go first. Applied by the next poll, one of them could undo this one.
+        known.catch_up(replica).await?;
         let now = jiff::Timestamp::now().as_microsecond();
-        ledger.announced.retain(|change| now - change.id.0 < micros(KEEP));
-        ledger.announced.push(Change {
+        known.announced.retain(|change| now - change.id.0 < micros(KEEP));
+        known.announced.push(Change {
             id: (now, fastrand::u64(..)),
             verb,
-            limit: query.limit.clone(),
+            limit: limit.into(),
             fingerprint: client.to_string(),
-            ban_for: query.ban_for.clone(),
+            ban_for,
         });
-        let posted = notes::post(&replica.limiter, BOARD, &ledger.announced, KEEP).await;
+        let posted = notes::post(&replica.limiter, TOPIC, &known.announced, KEEP).await;
         if posted.is_err() {
             // The operator is told that it failed, so it must not go out with the next one.
-            ledger.announced.pop();
+            known.announced.pop();
         }
         posted
     }
 
-    /// Makes the changes that other replicas announce, for as long as it runs.
+    /// Applies the changes that other replicas announce, for as long as it runs.
     pub async fn follow(&self, replica: &Replica) {
         while replica.limiter.store_up().is_some() {
             tokio::time::sleep(POLL_EVERY).await;
             if has_local_limit(replica) {
-                // The limiter reports Redis's trouble, and the notes wait for the next poll.
+                // The limiter logs a failure, and the next poll reads the same notes.
                 let _ = self.0.lock().await.catch_up(replica).await;
             }
         }
     }
 }
 
-impl Ledger {
+impl Known {
     async fn catch_up(&mut self, replica: &Replica) -> Result<(), StoreError> {
-        let notes: Vec<Vec<Change>> = notes::of_others(&replica.limiter, BOARD).await?;
+        let notes: Vec<Vec<Change>> = notes::of_others(&replica.limiter, TOPIC).await?;
         let mut changes: Vec<_> = notes.iter().flatten().collect();
         changes.sort_by_key(|change| change.id);
         for change in changes.iter().filter(|change| !self.followed.contains(&change.id)) {
-            if change.make(replica).await.is_none() {
+            if change.apply(replica).await.is_none() {
                 tracing::warn!(limit = change.limit, "another replica's change does not apply here");
             }
         }
@@ -110,11 +111,11 @@ fn has_local_limit(replica: &Replica) -> bool {
 }
 
 impl Change {
-    async fn make(&self, replica: &Replica) -> Option<()> {
+    async fn apply(&self, replica: &Replica) -> Option<()> {
         let snapshot = replica.snapshot();
         let limit = snapshot.rulebook.limit(&self.limit)?;
         let client = self.fingerprint.parse().ok()?;
         let adjustment = self.verb.adjustment(self.ban_for.as_deref()).ok()?;
-        clients::change(&replica.limiter, limit, client, adjustment).await.ok()
+        adjust_every_plan(&replica.limiter, limit, client, adjustment).await.ok()
     }
 }

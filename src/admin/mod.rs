@@ -1,12 +1,12 @@
 //! The admin port: probes and metrics for machines, a dashboard and its API for people.
 //!
-//! An operator reaches one replica and needs to see and steer them all. So each replica pins
+//! An operator reaches one replica and needs to see and steer them all. So each replica posts
 //! small notes in Redis (`history`, `health`, `local_changes`), and the one that is asked reads
 //! them. None of this is on a request's path: it samples the counters that are kept anyway.
 
 mod access;
 mod assets;
-pub mod clients;
+mod clients;
 mod gauges;
 mod health;
 mod history;
@@ -15,6 +15,7 @@ mod notes;
 mod overview;
 mod reply;
 mod traffic;
+mod verb;
 
 use std::convert::Infallible;
 use std::rc::Rc;
@@ -30,10 +31,12 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::spawn_local;
 
+pub use self::clients::{ClientStatus, Query};
 use self::gauges::UpstreamGauges;
 use self::history::History;
 use self::local_changes::LocalChanges;
 use self::reply::{Problem, Reply};
+pub use self::verb::Verb;
 use crate::replica::Replica;
 use crate::telemetry::Metrics;
 
@@ -52,7 +55,7 @@ struct Admin {
 
 /// Serves until it is dropped. It spawns local tasks, so it needs a `LocalRuntime`.
 ///
-/// With no `listener` it still keeps this replica in touch with its fleet.
+/// With no `listener` it still posts this replica's notes and follows the others' resets and bans.
 pub async fn serve(listener: Option<TcpListener>, replica: Arc<Replica>, ready: Arc<AtomicBool>) {
     if listener.is_none() && replica.limiter.store_up().is_none() {
         return;
@@ -70,7 +73,7 @@ pub async fn serve(listener: Option<TcpListener>, replica: Arc<Replica>, ready: 
         let Some(listener) = listener else { return };
         loop {
             match listener.accept().await {
-                Ok((stream, _)) => drop(spawn_local(admin.clone().converse(stream))),
+                Ok((stream, _)) => drop(spawn_local(admin.clone().serve_connection(stream))),
                 Err(_) => tokio::time::sleep(ACCEPT_PAUSE).await,
             }
         }
@@ -84,7 +87,7 @@ pub async fn serve(listener: Option<TcpListener>, replica: Arc<Replica>, ready: 
 }
 
 impl Admin {
-    async fn converse(self: Rc<Self>, stream: TcpStream) {
+    async fn serve_connection(self: Rc<Self>, stream: TcpStream) {
         let service = service_fn(|request| async {
             let answer = self.answer(request).await;
             Ok::<_, Infallible>(answer.unwrap_or_else(Problem::into_reply))
@@ -101,12 +104,12 @@ impl Admin {
     async fn answer(&self, request: Request<Incoming>) -> Result<Reply, Problem> {
         let path = request.uri().path();
         if let Some(verb) = path.strip_prefix("/api/client/") {
-            let verb = clients::Verb::named(verb).ok_or(Problem::NoSuchPath)?;
+            let verb = Verb::named(verb).ok_or(Problem::NoSuchPath)?;
             self.authorize(&request)?;
             access::require_method(&request, Method::POST)?;
             let query = access::json_body(request).await?;
-            let standing = clients::act(&self.replica, &self.local_changes, verb, query).await?;
-            return Ok(reply::json(&standing));
+            let status = clients::act(&self.replica, &self.local_changes, verb, query).await?;
+            return Ok(reply::json(&status));
         }
 
         access::require_method(&request, Method::GET)?;
@@ -121,8 +124,8 @@ impl Admin {
             }
             "/api/overview" => {
                 self.authorize(&request)?;
-                let view = overview::View::parse(request.uri().query().unwrap_or_default())?;
-                Ok(reply::json(&view.of(&self.replica, &self.history).await))
+                let selection = overview::Selection::parse(request.uri().query().unwrap_or_default())?;
+                Ok(reply::json(&selection.overview(&self.replica, &self.history).await))
             }
             "/" => match self.authorize(&request) {
                 Ok(()) => Ok(assets::page(StatusCode::OK)),

@@ -6,6 +6,7 @@ use serde::Serialize;
 
 use super::health::{self, RefusedClient, ReplicaHealth, Report};
 use super::history::{History, KEPT_SECONDS, TICK_SECONDS, Tick, current_tick};
+use super::notes;
 use super::reply::Problem;
 use super::traffic::{ByName, Counts, Tally, Traffic};
 use crate::replica::Replica;
@@ -17,13 +18,13 @@ const MAX_ROUTES: usize = 200;
 
 /// Which part of the traffic is asked for.
 #[derive(Debug, PartialEq)]
-pub struct View {
+pub struct Selection {
     seconds: i64,
-    scope: Scope,
+    filter: Filter,
 }
 
 #[derive(Debug, PartialEq)]
-enum Scope {
+enum Filter {
     All,
     Route(String),
     Limit(String),
@@ -35,8 +36,8 @@ pub struct Overview {
     replicas: Vec<ReplicaHealth>,
     total: Counts,
     points: Vec<Point>,
-    routes: Vec<Line>,
-    limits: Vec<Line>,
+    routes: Vec<Row>,
+    limits: Vec<Row>,
     most_refused: Vec<RefusedClient>,
 }
 
@@ -50,7 +51,7 @@ struct Point {
 }
 
 #[derive(Serialize)]
-struct Line {
+struct Row {
     name: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     budget: Option<String>,
@@ -58,14 +59,14 @@ struct Line {
     counts: Counts,
 }
 
-impl View {
+impl Selection {
     pub fn parse(query: &str) -> Result<Self, Problem> {
-        let mut view = Self { seconds: KEPT_SECONDS, scope: Scope::All };
+        let mut chosen = Self { seconds: KEPT_SECONDS, filter: Filter::All };
         for (name, value) in form_urlencoded::parse(query.as_bytes()) {
             match (&*name, value.parse()) {
-                ("seconds", Ok(seconds @ TICK_SECONDS..=KEPT_SECONDS)) => view.seconds = seconds,
-                ("route", _) if view.scope == Scope::All => view.scope = Scope::Route(value.into()),
-                ("limit", _) if view.scope == Scope::All => view.scope = Scope::Limit(value.into()),
+                ("seconds", Ok(seconds @ TICK_SECONDS..=KEPT_SECONDS)) => chosen.seconds = seconds,
+                ("route", _) if chosen.filter == Filter::All => chosen.filter = Filter::Route(value.into()),
+                ("limit", _) if chosen.filter == Filter::All => chosen.filter = Filter::Limit(value.into()),
                 _ => {
                     return Err(Problem::Invalid(format!(
                         "this takes seconds, from {TICK_SECONDS} to {KEPT_SECONDS}, and one route or limit"
@@ -73,32 +74,32 @@ impl View {
                 }
             }
         }
-        Ok(view)
+        Ok(chosen)
     }
 
-    pub async fn of(&self, replica: &Replica, history: &History) -> Overview {
+    pub async fn overview(&self, replica: &Replica, history: &History) -> Overview {
         let now = current_tick();
         let first = now + 1 - self.seconds / TICK_SECONDS;
         let (redis, others) = read_fleet(replica, history, first).await;
         let mut reports = vec![Report::own(replica)];
         reports.extend(others);
 
-        let (mut all, mut in_scope) = (Traffic::default(), BTreeMap::<Tick, Tally>::new());
+        let (mut all, mut selected) = (Traffic::default(), BTreeMap::<Tick, Tally>::new());
         history.visit(first, |tick, sample| {
             all.add(sample);
-            in_scope.entry(tick).or_default().add(self.scope.part_of(sample));
+            selected.entry(tick).or_default().add(self.filter.part_of(sample));
         });
-        let only_limit = match &self.scope {
-            Scope::Limit(name) => Some(name.as_str()),
+        let only_limit = match &self.filter {
+            Filter::Limit(name) => Some(name.as_str()),
             _ => None,
         };
         Overview {
             redis,
-            total: self.scope.part_of(&all).counts(),
+            total: self.filter.part_of(&all).counts(),
             // The current tick's samples may not all be in yet.
-            points: points(&in_scope, first, now - 1),
-            routes: lines(all.routes, |_| None).take(MAX_ROUTES).collect(),
-            limits: limit_lines(replica, &all.limits),
+            points: points(&selected, first, now - 1),
+            routes: rows(all.routes, |_| None).take(MAX_ROUTES).collect(),
+            limits: limit_rows(replica, &all.limits),
             most_refused: health::most_refused(&reports, only_limit),
             replicas: reports.into_iter().map(|report| report.replica).collect(),
         }
@@ -110,7 +111,7 @@ async fn read_fleet(replica: &Replica, history: &History, first: Tick) -> (&'sta
     let Some(is_up) = replica.limiter.store_up() else { return ("none", Vec::new()) };
     let others = async {
         history.catch_up(&replica.limiter, first).await?;
-        Report::of_others(replica).await
+        notes::of_others(&replica.limiter, health::TOPIC).await
     };
     match others.await {
         Ok(others) if is_up => ("up", others),
@@ -119,7 +120,7 @@ async fn read_fleet(replica: &Replica, history: &History, first: Tick) -> (&'sta
     }
 }
 
-impl Scope {
+impl Filter {
     fn part_of(&self, traffic: &Traffic) -> Tally {
         let part = match self {
             Self::All => Some(&traffic.total),
@@ -147,7 +148,7 @@ fn points(samples: &BTreeMap<Tick, Tally>, first: Tick, last: Tick) -> Vec<Point
 }
 
 /// Every limit of the current config, the idle ones too.
-fn limit_lines(replica: &Replica, seen: &ByName) -> Vec<Line> {
+fn limit_rows(replica: &Replica, seen: &ByName) -> Vec<Row> {
     let snapshot = replica.snapshot();
     let limits = snapshot.config().limits.iter();
     let limits: BTreeMap<_, _> = limits.map(|limit| (limit.name.as_str(), limit)).collect();
@@ -157,13 +158,13 @@ fn limit_lines(replica: &Replica, seen: &ByName) -> Vec<Line> {
         let shadow = if limit.policy.shadow { ", in shadow" } else { "" };
         Some(format!("{}{shadow}", limit.budget))
     };
-    lines(tallies.collect(), budget).collect()
+    rows(tallies.collect(), budget).collect()
 }
 
-fn lines(tallies: ByName, budget: impl Fn(&str) -> Option<String>) -> impl Iterator<Item = Line> {
+fn rows(tallies: ByName, budget: impl Fn(&str) -> Option<String>) -> impl Iterator<Item = Row> {
     let mut tallies = Vec::from_iter(tallies);
     tallies.sort_by_key(|(_, tally)| tally.urgency());
-    tallies.into_iter().map(move |(name, tally)| Line { budget: budget(&name), counts: tally.counts(), name })
+    tallies.into_iter().map(move |(name, tally)| Row { budget: budget(&name), counts: tally.counts(), name })
 }
 
 #[cfg(test)]
@@ -183,11 +184,11 @@ mod tests {
     }
 
     #[test]
-    fn a_view_is_of_one_route_or_limit_within_the_hour() {
-        let expected = View { seconds: 60, scope: Scope::Route("a b".into()) };
-        assert_eq!(View::parse("route=a+b&seconds=60"), Ok(expected));
+    fn a_selection_is_of_one_route_or_limit_within_the_hour() {
+        let expected = Selection { seconds: 60, filter: Filter::Route("a b".into()) };
+        assert_eq!(Selection::parse("route=a+b&seconds=60"), Ok(expected));
         for query in ["seconds=0", "seconds=3601", "seconds=x", "route=a&limit=b", "key=a"] {
-            assert!(View::parse(query).is_err(), "{query}");
+            assert!(Selection::parse(query).is_err(), "{query}");
         }
     }
 }

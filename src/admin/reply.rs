@@ -1,4 +1,4 @@
-//! Every answer of the admin port, and every way that it says no.
+//! The admin port's responses and errors.
 
 use bytes::Bytes;
 use http::header::{self, HeaderValue};
@@ -6,6 +6,7 @@ use http::{Method, Response, StatusCode};
 use http_body_util::Full;
 use serde::Serialize;
 
+use crate::limit::StoreError;
 use crate::problem;
 
 pub type Reply = Response<Full<Bytes>>;
@@ -35,7 +36,7 @@ pub enum Problem {
     #[error("the body must be application/json")]
     NotJson,
     #[error("Redis does not answer, so the other replicas are out of reach")]
-    NoRedis,
+    NoRedis(#[from] StoreError),
 }
 
 impl Problem {
@@ -49,7 +50,7 @@ impl Problem {
             Self::Slow => StatusCode::REQUEST_TIMEOUT,
             Self::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
             Self::NotJson => StatusCode::UNSUPPORTED_MEDIA_TYPE,
-            Self::NoRedis => StatusCode::SERVICE_UNAVAILABLE,
+            Self::NoRedis(_) => StatusCode::SERVICE_UNAVAILABLE,
         };
         let mut reply = new(status, problem::MEDIA_TYPE, problem::document(status, &self.to_string()));
         if let Self::WrongMethod(method) = self

@@ -54,7 +54,7 @@ impl Tally {
         Self(std::array::from_fn(|at| self.0[at].saturating_sub(earlier.0[at])))
     }
 
-    /// Sorts first what an operator looks for first.
+    /// A sort key that puts the most refusals first.
     pub fn urgency(self) -> impl Ord {
         let counts = self.counts();
         Reverse((counts.refused, counts.shadow_refused, counts.admitted))
@@ -100,7 +100,7 @@ impl Traffic {
                 ..Counts::default()
             };
             add_to(&mut traffic.limits, &row.limit, counts.into());
-            // The total has the rest from the routes, which do not count these.
+            // Routes do not count fallbacks, so the total takes them from the limits.
             traffic.total.add(Counts { fallbacks: row.fallbacks, ..Counts::default() }.into());
         }
         traffic

@@ -12,7 +12,7 @@ use hyper_util::rt::TokioIo;
 use tokio::net::TcpStream;
 use url::Url;
 
-use crate::admin::clients::{Query, Standing, Verb};
+use crate::admin::{ClientStatus, Query, Verb};
 use crate::config::{Span, parse_duration};
 
 const TOKEN_VARIABLE: &str = "TIDEGATE_ADMIN_TOKEN";
@@ -90,14 +90,14 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         plan: who.plan,
         ban_for: span.map(|span| format!("{}ms", span.as_millis())),
     };
-    let standing = ask(&args.admin, verb, &query)?;
+    let status = ask(&args.admin, verb, &query)?;
     match args.json {
-        true => super::print(format_args!("{}\n", serde_json::to_string(&standing)?)),
-        false => super::print(InWords(standing)),
+        true => super::print(format_args!("{}\n", serde_json::to_string(&status)?)),
+        false => super::print(InWords(status)),
     }
 }
 
-fn ask(address: &str, verb: Verb, query: &Query) -> anyhow::Result<Standing> {
+fn ask(address: &str, verb: Verb, query: &Query) -> anyhow::Result<ClientStatus> {
     let mut request =
         Request::post(format!("/api/client/{}", verb.as_str())).header(CONTENT_TYPE, "application/json");
     if let Ok(token) = std::env::var(TOKEN_VARIABLE) {
@@ -140,27 +140,27 @@ pub(super) async fn exchange(
     tokio::time::timeout(TIMEOUT, exchange).await?
 }
 
-struct InWords(Standing);
+struct InWords(ClientStatus);
 
 impl fmt::Display for InWords {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self(standing) = self;
+        let Self(status) = self;
         let span = |seconds| Span(Duration::from_secs(seconds));
-        writeln!(f, "limit        {}", standing.name)?;
-        if let Some(plan) = &standing.plan {
+        writeln!(f, "limit        {}", status.name)?;
+        if let Some(plan) = &status.plan {
             writeln!(f, "plan         {plan}")?;
         }
-        writeln!(f, "fingerprint  {}", standing.fingerprint)?;
-        let whose = if standing.local { ", on this replica" } else { "" };
-        writeln!(f, "remaining    {} of {}{whose}", standing.remaining, standing.limit)?;
-        if standing.exempt {
+        writeln!(f, "fingerprint  {}", status.fingerprint)?;
+        let whose = if status.local { ", on this replica" } else { "" };
+        writeln!(f, "remaining    {} of {}{whose}", status.remaining, status.limit)?;
+        if status.exempt {
             writeln!(f, "exempt       never counted, refused or banned")
-        } else if standing.banned {
-            writeln!(f, "banned for   {}", span(standing.retry_after))
-        } else if standing.retry_after > 0 {
-            writeln!(f, "refused for  {}", span(standing.retry_after))
-        } else if standing.reset > 0 {
-            writeln!(f, "full in      {}", span(standing.reset))
+        } else if status.banned {
+            writeln!(f, "banned for   {}", span(status.retry_after))
+        } else if status.retry_after > 0 {
+            writeln!(f, "refused for  {}", span(status.retry_after))
+        } else if status.reset > 0 {
+            writeln!(f, "full in      {}", span(status.reset))
         } else {
             Ok(())
         }

@@ -156,7 +156,7 @@ impl Limiter {
 
     /// Replaces this replica's note on a board that the whole fleet can read, for `keep`.
     pub async fn post(&self, board: &str, note: Vec<u8>, keep: Duration) -> Result<(), StoreError> {
-        self.redis.as_ref().ok_or(StoreError)?.post(board, note, keep).await.map(drop)
+        self.redis.as_ref().ok_or(StoreError)?.post(board, note, keep).await
     }
 
     /// Every replica's current note on a board.

@@ -32,7 +32,7 @@ async function call(path, body) {
 /** @param {Record<string, string>} query @returns {Promise<Overview>} */
 export const overview = (query) => call(`overview?${new URLSearchParams(query)}`);
 
-/** @param {string} action @param {Who & {for?: string}} who @returns {Promise<Standing>} */
+/** @param {string} action @param {Who & {for?: string}} who @returns {Promise<ClientStatus>} */
 export const client = (action, who) => call(`client/${action}`, who);
 
 /** @param {unknown} error */

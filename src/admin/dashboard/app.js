@@ -21,9 +21,9 @@ const figures = (counts) => ({
   share: percent(share(counts, "refused")),
 });
 
-/** @param {"route" | "limit"} kind @param {Line[]} lines */
-function showLines(kind, lines) {
-  repeat(`#${kind}s`, lines, (row, { name, budget = "", ...counts }) => {
+/** @param {"route" | "limit"} kind @param {Row[]} rows */
+function showRows(kind, rows) {
+  repeat(`#${kind}s`, rows, (row, { name, budget = "", ...counts }) => {
     fill(row, { ...figures(counts), name, budget });
     row.style.setProperty("--share", String(share(counts, "refused")));
     row.onclick = () => {
@@ -57,8 +57,8 @@ function show(overview) {
   fill(element("#totals"), figures(overview.total));
   drawCharts(overview.points);
   showHealth(overview);
-  showLines("limit", overview.limits);
-  showLines("route", overview.routes);
+  showRows("limit", overview.limits);
+  showRows("route", overview.routes);
   showClients(overview.most_refused);
   offerLimits(overview.limits);
   const failed = overview.replicas.find((replica) => replica.reload_error);

@@ -13,31 +13,31 @@ const panel = element("#standing");
 /** The client on show. The buttons act on it, whatever has been typed since. @type {Who} */
 let shown;
 
-/** @param {Standing} standing */
-function show(standing) {
-  const left = `${standing.remaining.toLocaleString("en")} of ${standing.limit.toLocaleString("en")} left`;
+/** @param {ClientStatus} status */
+function show(status) {
+  const left = `${status.remaining.toLocaleString("en")} of ${status.limit.toLocaleString("en")} left`;
   const detail = [
-    `Limit ${standing.name}`,
-    standing.plan && `plan ${standing.plan}`,
-    standing.exempt && "exempt",
-    standing.local && "as this replica counts",
-    standing.reset > 0 && !standing.banned && `full again in ${span(standing.reset)}`,
+    `Limit ${status.name}`,
+    status.plan && `plan ${status.plan}`,
+    status.exempt && "exempt",
+    status.local && "as this replica counts",
+    status.reset > 0 && !status.banned && `full again in ${span(status.reset)}`,
   ];
   fill(panel, {
-    verdict: standing.banned ? `Banned for ${span(standing.retry_after)}` : left,
+    verdict: status.banned ? `Banned for ${span(status.retry_after)}` : left,
     detail: detail.filter(Boolean).join(" · "),
-    fingerprint: standing.fingerprint,
+    fingerprint: status.fingerprint,
   });
-  find("#remaining", HTMLMeterElement).value = standing.remaining / (standing.limit || 1);
-  find("#unban", HTMLButtonElement).disabled = !standing.banned;
+  find("#remaining", HTMLMeterElement).value = status.remaining / (status.limit || 1);
+  find("#unban", HTMLButtonElement).disabled = !status.banned;
 }
 
 /** @param {string} action @param {Who & {for?: string}} who @param {string} done */
 async function act(action, who, done = "") {
   try {
-    const standing = await api.client(action, who);
-    shown = { limit: standing.name, fingerprint: standing.fingerprint, plan: standing.plan };
-    show(standing);
+    const status = await api.client(action, who);
+    shown = { limit: status.name, fingerprint: status.fingerprint, plan: status.plan };
+    show(status);
     panel.hidden = false;
     outcome.textContent = done;
   } catch (error) {
@@ -58,7 +58,7 @@ element("#unban").onclick = () => act("unban", shown, "The ban is lifted.");
 element("#ban").onclick = () =>
   act("ban", { ...shown, for: find("#ban-for", HTMLInputElement).value });
 
-/** @param {Line[]} limits */
+/** @param {Row[]} limits */
 export function offerLimits(limits) {
   const names = limits.map(({ name }) => name).sort();
   repeat("#limit", names, (option, name) => fill(option, { name }));

@@ -15,7 +15,7 @@ interface Point extends Counts {
   seconds: number;
 }
 
-interface Line extends Counts {
+interface Row extends Counts {
   name: string;
   budget?: string;
 }
@@ -41,8 +41,8 @@ interface Overview {
   replicas: Replica[];
   total: Counts;
   points: Point[];
-  routes: Line[];
-  limits: Line[];
+  routes: Row[];
+  limits: Row[];
   most_refused: RefusedClient[];
 }
 
@@ -53,7 +53,7 @@ interface Who {
   plan?: string | null;
 }
 
-interface Standing {
+interface ClientStatus {
   name: string;
   fingerprint: string;
   plan: string | null;

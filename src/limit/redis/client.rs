@@ -14,13 +14,13 @@ use tokio::sync::Mutex;
 use tokio::task::coop::unconstrained;
 use tokio::time::{Instant, sleep};
 
-use super::board::{self, BOARD, HEARTBEATS, ReplicaId};
 use super::connection::Connection;
 use super::endpoint::{Endpoint, Kind};
 use super::error::{CallError, Failure, SetupError, StoreError};
 use super::layout::{Layout, TAGS};
 use super::metrics;
 use super::node::Node;
+use super::notes::{self, HEARTBEAT_TOPIC, NOTES, ReplicaId};
 use super::probe::Probe;
 use super::script::Script;
 use super::topology::Topology;
@@ -154,8 +154,8 @@ impl Redis {
                 Err(CallError::Moved(server)) => (server, false),
                 Err(CallError::Ask(server)) => (server, true),
                 Err(CallError::TryAgain | CallError::CrossSlot) => return Err(Failure::KeysApart),
-                // Trouble with a board is no reason to stop sharing limits.
-                Err(CallError::Rejected(_) | CallError::Setup(_)) if script.sha == BOARD.sha => {
+                // Trouble with notes is no reason to stop sharing limits.
+                Err(CallError::Rejected(_) | CallError::Setup(_)) if script.sha == NOTES.sha => {
                     return Err(Failure::NotReady);
                 }
                 Err(error) => return Err(self.fail(shard, &node, &connection, &error)),
@@ -208,26 +208,23 @@ impl Redis {
         if self.is_up(shard) { Failure::NotReady } else { Failure::Away }
     }
 
-    /// Returns how many notes the board has. A `keep` of zero removes this replica's.
-    pub async fn post(&self, board: &str, note: Vec<u8>, keep: Duration) -> Result<u64, StoreError> {
-        self.on_board(board, &board::encode_note(self.replica_id(), note, keep))
-            .await?
-            .as_u64()
-            .ok_or(StoreError)
+    /// Replaces this replica's note under `topic`. A `keep` of zero removes it.
+    pub async fn post(&self, topic: &str, note: Vec<u8>, keep: Duration) -> Result<(), StoreError> {
+        self.on_topic(topic, &notes::encode(self.replica_id(), note, keep)).await.map(drop)
     }
 
-    pub async fn read(&self, board: &str) -> Result<Vec<(ReplicaId, Vec<u8>)>, StoreError> {
-        self.on_board(board, &[]).await.map(board::decode_notes)
+    pub async fn read(&self, topic: &str) -> Result<Vec<(ReplicaId, Vec<u8>)>, StoreError> {
+        self.on_topic(topic, &[]).await.map(notes::decode)
     }
 
     /// Tells the other replicas not to count this one any more.
     pub async fn leave(&self) {
         self.probe.heartbeat.stop();
-        let _ = self.post(HEARTBEATS, Vec::new(), Duration::ZERO).await;
+        let _ = self.post(HEARTBEAT_TOPIC, Vec::new(), Duration::ZERO).await;
     }
 
-    async fn on_board(&self, board: &str, arguments: &[Bytes]) -> Result<Value, StoreError> {
-        let keys = self.layout.board_keys(board).map(Bytes::from);
-        self.eval(0, &BOARD, &keys, arguments).await.map_err(|_| StoreError)
+    async fn on_topic(&self, topic: &str, arguments: &[Bytes]) -> Result<Value, StoreError> {
+        let keys = self.layout.board_keys(topic).map(Bytes::from);
+        self.eval(0, &NOTES, &keys, arguments).await.map_err(|_| StoreError)
     }
 }

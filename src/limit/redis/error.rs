@@ -42,7 +42,7 @@ pub enum SetupError {
     UnknownService(String),
 }
 
-#[derive(Clone, Copy, Debug, thiserror::Error)]
+#[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
 #[error("Redis is unavailable")]
 pub struct StoreError;
 

@@ -4,7 +4,6 @@
 //! `connection` for as long as it passes the `probe`. `store` and `wire` turn the limiter's steps into
 //! such calls.
 
-mod board;
 mod client;
 mod connection;
 #[cfg(test)]
@@ -14,6 +13,7 @@ mod error;
 mod layout;
 mod metrics;
 mod node;
+mod notes;
 mod probe;
 mod sample_call;
 mod script;
@@ -29,7 +29,7 @@ mod tests;
 mod topology;
 mod wire;
 
-pub use board::ReplicaId;
-pub(super) use board::random;
 pub use client::Redis;
 pub use error::{SetupError, StoreError};
+pub use notes::ReplicaId;
+pub(super) use notes::random;

@@ -12,10 +12,10 @@ use fred::types::Value;
 use futures_util::future::{join_all, try_join_all};
 use parking_lot::Mutex;
 
-use super::board::Heartbeat;
 use super::connection::{Connection, Reply};
 use super::error::{CallError, SetupError};
 use super::layout::{Layout, TAGS};
+use super::notes::Heartbeat;
 use super::sample_call::sample_call;
 use super::script::{LIMIT, Script};
 

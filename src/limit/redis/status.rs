@@ -1,5 +1,7 @@
 //! Whether something answers, kept so that each change is logged once however many calls meet it.
 
+use std::mem::{discriminant, replace};
+
 use parking_lot::Mutex;
 
 use super::error::{CallError, SetupError};
@@ -21,7 +23,9 @@ impl Status {
     pub fn fail(&self, error: &CallError) -> bool {
         let mut state = self.0.lock();
         *state = match (&*state, error) {
-            (State::Misconfigured(known), CallError::Setup(mistake)) if is_same_kind(known, mistake) => {
+            (State::Misconfigured(known), CallError::Setup(new))
+                if discriminant(known) == discriminant(new) =>
+            {
                 return false;
             }
             (_, CallError::Setup(mistake)) => State::Misconfigured(mistake.clone()),
@@ -33,7 +37,7 @@ impl Status {
 
     /// Returns whether this is news.
     pub fn succeed(&self) -> bool {
-        !matches!(std::mem::replace(&mut *self.0.lock(), State::Up), State::Up)
+        !matches!(replace(&mut *self.0.lock(), State::Up), State::Up)
     }
 
     pub fn is_failing(&self) -> bool {
@@ -46,8 +50,4 @@ impl Status {
             _ => None,
         }
     }
-}
-
-fn is_same_kind(one: &SetupError, other: &SetupError) -> bool {
-    std::mem::discriminant(one) == std::mem::discriminant(other)
 }

@@ -1,4 +1,5 @@
-//! Boards: a short-lived note from each replica, for the others to read. One counts the replicas.
+//! Replicas cannot reach each other, so they leave notes in Redis. Under each topic a replica has one
+//! note, which expires. Counting the notes under the heartbeat's topic gives the size of the fleet.
 
 use std::collections::VecDeque;
 use std::fmt;
@@ -17,9 +18,9 @@ use super::layout::Layout;
 use super::script::Script;
 use super::status::Status;
 
-pub static BOARD: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("../../../lua/board.lua")));
+pub static NOTES: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("../../../lua/notes.lua")));
 
-pub const HEARTBEATS: &str = "replicas";
+pub const HEARTBEAT_TOPIC: &str = "replicas";
 const PRESENT_FOR: Duration = Duration::from_secs(4);
 /// The fleet's size is the largest of this many counts. Right after an outage the other replicas'
 /// heartbeats have lapsed, and this gives them time to connect again.
@@ -51,11 +52,11 @@ pub fn random() -> u64 {
 }
 
 /// The script's arguments for posting a note. A `keep` of zero removes it.
-pub fn encode_note(author: ReplicaId, note: Vec<u8>, keep: Duration) -> [Bytes; 3] {
+pub fn encode(author: ReplicaId, note: Vec<u8>, keep: Duration) -> [Bytes; 3] {
     [author.to_string().into(), note.into(), keep.as_millis().to_string().into()]
 }
 
-pub fn decode_notes(reply: Value) -> Vec<(ReplicaId, Vec<u8>)> {
+pub fn decode(reply: Value) -> Vec<(ReplicaId, Vec<u8>)> {
     let note = |pair: &[Value]| {
         let author = u64::from_str_radix(&pair[0].as_str()?, 16).ok()?;
         Some((ReplicaId(author), pair[1].as_bytes()?.to_vec()))
@@ -67,7 +68,7 @@ impl Heartbeat {
     pub fn new(layout: &Layout) -> Self {
         Self {
             replica: ReplicaId(random()),
-            keys: layout.board_keys(HEARTBEATS).map(Bytes::from),
+            keys: layout.board_keys(HEARTBEAT_TOPIC).map(Bytes::from),
             is_stopped: AtomicBool::new(false),
             counts: Mutex::default(),
             replicas: AtomicU64::new(1),
@@ -84,8 +85,8 @@ impl Heartbeat {
     }
 
     pub fn send<'a>(&self, connection: &'a Connection) -> Option<impl Future<Output = Reply> + use<'a>> {
-        let note = encode_note(self.replica, Vec::new(), PRESENT_FOR);
-        (!self.is_stopped.load(Relaxed)).then(|| connection.eval(&BOARD, &self.keys, &note, false))
+        let note = encode(self.replica, Vec::new(), PRESENT_FOR);
+        (!self.is_stopped.load(Relaxed)).then(|| connection.eval(&NOTES, &self.keys, &note, false))
     }
 
     /// Fails only with the connection, because limits can be shared without a count of the replicas.
