@@ -9,6 +9,10 @@ use parking_lot::Mutex;
 
 use crate::config::Clients;
 
+/// HTTP/2 streams in flight. They cost a client almost nothing, and us a task and perhaps an
+/// upstream connection each.
+pub const STREAMS_PER_ADDRESS: usize = 2048;
+
 /// What to count `address` as. A trusted proxy speaks for many, and is not counted.
 pub fn chargeable(clients: &Clients, address: IpAddr) -> Option<IpNet> {
     (!clients.trusts(address)).then(|| clients.network_of(address))

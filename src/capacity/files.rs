@@ -46,9 +46,9 @@ pub fn spare() -> usize {
     USABLE.load(Relaxed).saturating_sub(OPEN.load(Relaxed))
 }
 
-/// Charges a socket to the address that it serves, unless that has its share already.
-pub fn charge(address: IpNet) -> Option<Held> {
-    BY_ADDRESS.take(address, spare().saturating_mul(ADDRESS_MULTIPLE).max(ADDRESS_FLOOR))
+/// Charges a socket to the address that it serves, unless that has its share, or `most`, already.
+pub fn charge(address: IpNet, most: usize) -> Option<Held> {
+    BY_ADDRESS.take(address, spare().saturating_mul(ADDRESS_MULTIPLE).max(ADDRESS_FLOOR).min(most))
 }
 
 /// Whether the system refused for want of files or memory.

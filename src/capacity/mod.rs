@@ -3,4 +3,4 @@
 mod by_address;
 pub mod files;
 
-pub use by_address::{ByAddress, Held, chargeable};
+pub use by_address::{ByAddress, Held, STREAMS_PER_ADDRESS, chargeable};

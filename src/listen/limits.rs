@@ -11,9 +11,7 @@ pub const TARGET_BYTES: usize = 16 * 1024;
 pub const BUFFER_BYTES: usize = 256 * 1024;
 
 pub const HTTP2_STREAMS: u32 = 256;
-/// Streams in flight from one address, not counting the first few on each of its connections.
-/// They cost a client almost nothing, and us a task and perhaps an upstream connection each.
-pub const HTTP2_STREAMS_PER_ADDRESS: usize = 2048;
+/// So many streams on each connection do not count against its address.
 pub const HTTP2_UNCOUNTED_STREAMS: u32 = 8;
 /// Streams that a client may reset before we have looked at them.
 pub const HTTP2_EARLY_RESETS: usize = HTTP2_STREAMS as usize;

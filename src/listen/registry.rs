@@ -125,7 +125,7 @@ impl Registration {
         {
             let within = |most| CONNECTIONS.take(client, most).ok_or(ADDRESS_FULL);
             let connection = settings.max_connections_per_ip.map(within).transpose()?;
-            self.charges = Some((files::charge(client).ok_or(ADDRESS_FULL)?, connection));
+            self.charges = Some((files::charge(client, usize::MAX).ok_or(ADDRESS_FULL)?, connection));
         }
         Ok(())
     }

@@ -22,7 +22,7 @@ use super::activity::Activity;
 use super::head::{self, Refusal};
 use super::limits;
 use super::ticker::Ticker;
-use crate::capacity::{ByAddress, Held};
+use crate::capacity::{ByAddress, Held, STREAMS_PER_ADDRESS};
 
 type BoxError = Box<dyn Error + Send + Sync>;
 
@@ -124,7 +124,7 @@ impl InFlight {
         if self.session.activity.in_flight.get() > limits::HTTP2_UNCOUNTED_STREAMS
             && let Some(client) = self.session.client
         {
-            let held = STREAMS.take(client, limits::HTTP2_STREAMS_PER_ADDRESS).ok_or(TOO_MANY_STREAMS)?;
+            let held = STREAMS.take(client, STREAMS_PER_ADDRESS).ok_or(TOO_MANY_STREAMS)?;
             self._stream = Some(Box::new(held));
         }
         Ok(())

@@ -18,7 +18,7 @@ use http::{HeaderMap, StatusCode, Version};
 use super::endpoint_pool::EndpointPool;
 use super::error::Error;
 use super::servers::Upstream;
-use crate::capacity::{Held, chargeable, files};
+use crate::capacity::{Held, STREAMS_PER_ADDRESS, chargeable, files};
 use crate::config::Config;
 
 const CONNECTION_SCHEMES: [&[u8]; 4] = [b"ntlm", b"negotiate", b"nego2", b"kerberos"];
@@ -63,9 +63,12 @@ pub(super) fn signs_in_connection(headers: &HeaderMap) -> bool {
 
 impl Downstream<'_> {
     /// Counts a socket against the client's share of the files.
-    pub(super) fn charge(&self) -> Result<Option<Held>, Error> {
+    pub(super) fn charge(&self, version: Version) -> Result<Option<Held>, Error> {
+        // The listener cannot tell whose streams a trusted proxy carries, so they are limited here.
+        let is_relayed_stream = version == Version::HTTP_2 && self.address != self.connection.peer;
+        let most = if is_relayed_stream { STREAMS_PER_ADDRESS } else { usize::MAX };
         let client = chargeable(&self.config.clients, self.address);
-        client.map(|client| files::charge(client).ok_or(Error::AtCapacity)).transpose()
+        client.map(|client| files::charge(client, most).ok_or(Error::AtCapacity)).transpose()
     }
 
     fn has_one_user(&self, version: Version) -> bool {
@@ -91,7 +94,7 @@ impl Downstream<'_> {
         if status != StatusCode::UNAUTHORIZED && !self.has_one_user(version) {
             return;
         }
-        let Ok(charge) = self.charge() else { return };
+        let Ok(charge) = self.charge(version) else { return };
         let mut pools = self.connection.private.borrow_mut();
         if pools.len() == MOST_PRIVATE_POOLS {
             pools.remove(0);

@@ -116,7 +116,7 @@ impl Pool {
             // A stream on a shared HTTP/2 connection takes no file of its own.
             let takes_file = outgoing.protocol == Protocol::Http1 || is_private;
             if takes_file && (is_crowded || !pool.has_idle()) {
-                checkout.charge = downstream.charge()?;
+                checkout.charge = downstream.charge(outgoing.version)?;
             }
             // After one stale connection, the others in the pool are likely to be stale too.
             let pooled = (outgoing.resends == 0).then(|| pool.reuse(outgoing.protocol, keeps_case)).flatten();

@@ -1,6 +1,7 @@
 //! The transport as real clients and servers meet it.
 
 mod balancing;
+mod capacity;
 mod connections;
 mod diagnostics;
 mod forwarding;
