@@ -72,7 +72,7 @@ async fn a_key_that_does_not_match_leaves_the_old_pair_serving() {
     let (_echo, proxy) = echo_behind_tls().await;
     fs::copy(proxy.path("b.key"), proxy.path("a.key")).unwrap();
     eventually("the reload fails", async || proxy.log().contains("reload failed")).await;
-    assert!(proxy.log().contains("the key does not belong to the first certificate"));
+    assert!(proxy.log().contains("not the key of the first certificate"));
     connect(&proxy, "127.0.0.1", "a.crt").await.unwrap();
 }
 
