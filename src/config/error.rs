@@ -3,7 +3,7 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-pub(super) type Result<T> = std::result::Result<T, Mistake>;
+pub(super) type Result<T, E = ConfigError> = std::result::Result<T, E>;
 
 /// Reads `proxy.yaml:3: limits.login.rat: unknown key; did you mean `rate`?`. Holds no secret.
 #[derive(Debug)]
@@ -31,26 +31,14 @@ impl fmt::Display for ConfigError {
 
 impl std::error::Error for ConfigError {}
 
-/// A [`ConfigError`] that does not yet know its file.
-#[derive(Debug)]
-pub(super) struct Mistake {
-    pub line: Option<usize>,
-    pub key: String,
-    pub message: String,
-}
-
-impl Mistake {
-    pub fn in_file(message: impl Into<String>) -> Self {
-        Self { line: None, key: String::new(), message: message.into() }
+impl ConfigError {
+    /// The file is filled in last, by [`in_file`](Self::in_file).
+    pub(super) fn new(line: Option<usize>, message: impl Into<String>) -> Self {
+        Self { file: PathBuf::new(), line, key: String::new(), message: message.into() }
     }
 
-    pub fn on_line(line: usize, message: impl Into<String>) -> Self {
-        Self { line: Some(line), ..Self::in_file(message) }
-    }
-
-    pub fn of(self, file: &Path) -> ConfigError {
-        let Self { line, key, message } = self;
-        ConfigError { file: file.into(), line, key, message }
+    pub(super) fn in_file(self, file: &Path) -> Self {
+        Self { file: file.into(), ..self }
     }
 }
 

@@ -2,24 +2,10 @@
 //!
 //! Each complaint continues a sentence that starts with the text at fault.
 
-use std::fmt;
 use std::time::Duration;
 
 use super::error::quoted;
-use super::{MAX_PERMITS, MAX_SPAN, Period, Rate};
-
-const HOUR: u64 = 3_600_000;
-const DAY: u64 = 24 * HOUR;
-
-/// Milliseconds and spellings, the first being the one that is printed.
-const TIME_UNITS: [(u64, &[&str]); 6] = [
-    (7 * DAY, &["w", "wk", "week", "weeks"]),
-    (DAY, &["d", "day", "days"]),
-    (HOUR, &["h", "hr", "hrs", "hour", "hours"]),
-    (60_000, &["min", "m", "mins", "minute", "minutes"]),
-    (1_000, &["s", "sec", "secs", "second", "seconds"]),
-    (1, &["ms", "msec", "millisecond", "milliseconds"]),
-];
+use super::model::{DAY, HOUR, MAX_PERMITS, MAX_SPAN, Period, Rate, Span, TIME_UNITS};
 
 /// A decimal number as a fraction in lowest terms.
 #[derive(Clone, Copy, PartialEq)]
@@ -170,19 +156,4 @@ fn split_at_divider(text: &str) -> Option<(&str, &str)> {
         let at = text.to_ascii_lowercase().find("per")?;
         Some((&text[..at], &text[at + "per".len()..]))
     })
-}
-
-/// Shows a duration as the file would spell it, in the largest unit that keeps it whole.
-#[derive(Clone, Copy, Debug)]
-pub struct Span(pub Duration);
-
-impl fmt::Display for Span {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let millis = self.0.as_millis();
-        let mut units = TIME_UNITS.iter().map(|(unit, names)| (u128::from(*unit), names[0]));
-        match units.find(|(unit, _)| millis > 0 && millis.is_multiple_of(*unit)) {
-            Some((unit, name)) => write!(f, "{}{name}", millis / unit),
-            None => f.write_str("0s"),
-        }
-    }
 }

@@ -75,7 +75,7 @@ fn check_policy(policy: &Policy, budget: &Budget) -> Result<(), String> {
     if policy.refundable {
         return Err("`refundable` is for the proxy; the library cannot settle such a charge".into());
     }
-    match policy.idle_options(budget).iter().find(|option| option.is_set) {
+    match policy.ineffective_options(budget).iter().find(|option| option.is_set) {
         Some(option) => Err(format!("`{}` has no effect {}", option.key, option.because)),
         None => Ok(()),
     }

@@ -1,32 +1,17 @@
-//! The bounds within which the stores count exactly. The file and the library both answer to them.
+//! The bounds within which the stores count exactly. They apply to the file and the library alike.
 
-use std::time::Duration;
-
-use super::{Budget, Rate};
-use crate::config::Span;
+use super::budget::{Budget, Rate};
+use super::span::{MAX_SPAN, Span};
 
 /// The largest rate, burst, concurrency or cost. Counts are stored in 40 bits.
 pub const MAX_PERMITS: u64 = 1_000_000_000_000;
-/// The longest window, ban, wait, warm-up or time for a bucket to refill. It keeps every moment
-/// exact in the doubles that Redis scripts count with.
-pub const MAX_SPAN: Duration = Duration::from_secs(10 * 366 * 86_400);
-const MIN_SPAN: Duration = Duration::from_millis(1);
 /// A `sliding_log` stores each permit, so its N is bounded.
 const MAX_LOG_PERMITS: u64 = 100_000_000;
 /// A `sliding_log` writes each permit of a request's cost, so that is bounded too.
 pub const MAX_LOG_COST: u64 = 1_000;
 pub const MAX_LIMITS_PER_ROUTE: usize = 32;
-
-/// For a span that cannot be switched off, such as a timeout.
-pub(crate) fn check_span(span: Duration) -> Result<(), String> {
-    if span < MIN_SPAN {
-        Err(format!("is too short; the least is {}", Span(MIN_SPAN)))
-    } else if span > MAX_SPAN {
-        Err(format!("spans too long; the most is {}", Span(MAX_SPAN)))
-    } else {
-        Ok(())
-    }
-}
+/// The most connections, local keys, or requests for a breaker to count.
+pub const MAX_COUNT: u64 = 1_000_000_000;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum OutOfBounds {

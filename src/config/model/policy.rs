@@ -1,9 +1,11 @@
-//! How a budget is enforced, and which options go together. The file and the library both answer
-//! to that.
+//! How a budget is enforced, and which options go together. The file and the library are both
+//! checked by these rules.
 
 use std::time::Duration;
 
-use super::Budget;
+use strum::{EnumIter, IntoStaticStr};
+
+use super::budget::Budget;
 
 /// How a budget is enforced.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -19,14 +21,16 @@ pub struct Policy {
     pub refundable: bool,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, EnumIter, IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 pub enum Scope {
     #[default]
     Shared,
     Local,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, EnumIter, IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 pub enum OnStoreFailure {
     Local,
     /// While Redis is away, each replica admits its share of what the client had left, by where that
@@ -38,7 +42,7 @@ pub enum OnStoreFailure {
 }
 
 /// An option that would have no effect beside the others, so that setting it is a mistake.
-pub(crate) struct IdleOption {
+pub(crate) struct IneffectiveOption {
     /// Its key in the file.
     pub key: &'static str,
     /// Whether it differs from the default. A file may not even spell the default out.
@@ -50,32 +54,33 @@ pub(crate) struct IdleOption {
 }
 
 impl Policy {
-    pub(crate) fn idle_options(&self, budget: &Budget) -> Vec<IdleOption> {
+    pub(crate) fn ineffective_options(&self, budget: &Budget) -> Vec<IneffectiveOption> {
         let max_wait = ("max_wait", !self.max_wait.is_zero());
         let ban = ("ban", !self.ban.is_zero());
         let count_status = ("count_status", self.refundable);
         let on_store_failure = ("on_store_failure", self.on_store_failure != OnStoreFailure::default());
 
         let mut options = Vec::new();
-        let mut idle = |(key, is_set), because, fix| options.push(IdleOption { key, is_set, because, fix });
+        let mut add =
+            |(key, is_set), because, fix| options.push(IneffectiveOption { key, is_set, because, fix });
         match budget {
             Budget::TokenBucket { .. } | Budget::LeakyBucket { .. } => {}
             Budget::Concurrency(_) => {
                 for option in [ban, count_status] {
-                    idle(option, "on a concurrency limit", "remove it, or add a rate limit beside this one");
+                    add(option, "on a concurrency limit", "remove it, or add a rate limit beside this one");
                 }
             }
-            _ => idle(
+            _ => add(
                 max_wait,
                 "on a window, which has no queue",
                 "use `algorithm: leaky_bucket` or `token_bucket`",
             ),
         }
         if self.scope == Scope::Local {
-            idle(on_store_failure, "with `scope: local`, which never asks Redis", "remove one");
+            add(on_store_failure, "with `scope: local`, which never asks Redis", "remove one");
         }
         if !self.max_wait.is_zero() {
-            idle(count_status, "on a limit that queues, as a wait cannot be refunded", "set `max_wait: 0s`");
+            add(count_status, "on a limit that queues, as a wait cannot be refunded", "set `max_wait: 0s`");
         }
         options
     }

@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use url::Url;
 
-use super::{Secret, check_span};
+use super::secret::Secret;
+use super::span::check_span;
 
 pub(crate) const MAX_PASSWORD_FILE_MIB: u64 = 1;
 const SENTINEL_NAME: &str = "sentinelServiceName";

@@ -1,5 +1,7 @@
 //! Routes: which requests, under which limits, to where.
 
+use std::fmt::{self, Display, Formatter};
+
 use bytes::Bytes;
 use http::{HeaderMap, HeaderName, Method, StatusCode};
 use regex::Regex;
@@ -74,4 +76,48 @@ pub struct Respond {
 pub struct HeaderEdits {
     pub set: HeaderMap,
     pub remove: Vec<HeaderName>,
+}
+
+impl Display for HostPattern {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Any => f.write_str("*"),
+            Self::Exact(host) => f.write_str(host),
+            Self::SubdomainsOf(parent) => write!(f, "*.{parent}"),
+        }
+    }
+}
+
+impl Route {
+    /// What it matches, such as `GET,POST api.example.com/users/*`.
+    pub fn pattern(&self) -> impl Display {
+        fmt::from_fn(|f| {
+            if !self.methods.is_empty() {
+                let methods: Vec<_> = self.methods.iter().map(http::Method::as_str).collect();
+                write!(f, "{} ", methods.join(","))?;
+            }
+            if !matches!(self.host, HostPattern::Any) {
+                self.host.fmt(f)?;
+            }
+            match &self.path {
+                PathPattern::Prefix(segments) => write_path(f, segments),
+                PathPattern::Exact(segments) => {
+                    write_path(f, segments).and_then(|()| f.write_str(" (exact)"))
+                }
+                PathPattern::Regex(regex) => write!(f, "~{regex}"),
+            }
+        })
+    }
+}
+
+fn write_path(f: &mut Formatter<'_>, segments: &[Segment]) -> fmt::Result {
+    if segments.is_empty() {
+        return f.write_str("/");
+    }
+    segments.iter().try_for_each(|segment| match segment {
+        Segment::Any => f.write_str("/*"),
+        Segment::Literal(bytes) => {
+            write!(f, "/{}", percent_encoding::percent_encode(bytes, percent_encoding::CONTROLS))
+        }
+    })
 }

@@ -1,11 +1,13 @@
 //! Upstreams: the servers behind a route, and when to stop trusting them.
 
+use std::fmt::{self, Display, Formatter};
 use std::path::PathBuf;
 use std::time::Duration;
 
 use http::uri::PathAndQuery;
+use strum::{EnumIter, IntoStaticStr};
 
-use super::Target;
+use super::route::Target;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Upstream {
@@ -29,7 +31,8 @@ pub struct Server {
     pub tls: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, EnumIter, IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 pub enum Protocol {
     Http1,
     Http2,
@@ -56,4 +59,16 @@ pub enum Trip {
     ErrorRatio(f64),
     ErrorCount(u64),
     SlowRatio { ratio: f64, slow_after: Duration },
+}
+
+impl Display for Server {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let Self { host, port, tls } = self;
+        let scheme = if *tls { "https" } else { "http" };
+        if host.contains(':') {
+            write!(f, "{scheme}://[{host}]:{port}")
+        } else {
+            write!(f, "{scheme}://{host}:{port}")
+        }
+    }
 }

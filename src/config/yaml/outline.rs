@@ -5,7 +5,7 @@
 use foldhash::HashMap;
 use saphyr_parser::{Event, Parser, ScanError};
 
-use crate::config::error::{Mistake, Result};
+use crate::config::error::{ConfigError, Result};
 
 /// All with every alias written out.
 const MAX_DEPTH: usize = 32;
@@ -34,10 +34,10 @@ pub fn of(text: &str) -> Result<Vec<Token>> {
     for event in Parser::new_from_str(text) {
         let (event, span) = event.map_err(|error| syntax_error(&error, text))?;
         let line = span.start.line();
-        outline.read(event, line).map_err(|why| Mistake::on_line(line, why))?;
+        outline.read(event, line).map_err(|why| ConfigError::new(Some(line), why))?;
     }
     if outline.tokens.is_empty() {
-        return Err(Mistake::on_line(1, "the file is empty; it needs at least `routes`"));
+        return Err(ConfigError::new(Some(1), "the file is empty; it needs at least `routes`"));
     }
     Ok(outline.tokens)
 }
@@ -60,7 +60,7 @@ struct Outline {
 }
 
 impl Outline {
-    fn read(&mut self, event: Event<'_>, line: usize) -> std::result::Result<(), String> {
+    fn read(&mut self, event: Event<'_>, line: usize) -> Result<(), String> {
         let leaf = Extent { start: self.tokens.len(), nodes: 1, ..Extent::default() };
         if let Event::Scalar(.., Some(tag))
         | Event::SequenceStart(_, Some(tag))
@@ -109,7 +109,7 @@ impl Outline {
 }
 
 /// The line itself is never shown, as it may hold a secret.
-fn syntax_error(error: &ScanError, text: &str) -> Mistake {
+fn syntax_error(error: &ScanError, text: &str) -> ConfigError {
     let at = error.marker();
     let line = text.lines().nth(at.line().saturating_sub(1)).unwrap_or_default();
     let fix = if line.trim_start_matches(' ').starts_with('\t') {
@@ -123,5 +123,8 @@ fn syntax_error(error: &ScanError, text: &str) -> Mistake {
     } else {
         "check the indentation, quotes and brackets here and just above"
     };
-    Mistake::on_line(at.line(), format!("not valid YAML at column {}: {}; {fix}", at.col() + 1, error.info()))
+    ConfigError::new(
+        Some(at.line()),
+        format!("not valid YAML at column {}: {}; {fix}", at.col() + 1, error.info()),
+    )
 }

@@ -8,16 +8,15 @@ use serde::Deserialize;
 use serde::de::{DeserializeSeed, Deserializer, Error, IgnoredAny, MapAccess, SeqAccess, Visitor};
 
 use super::outline::{Kind, Token};
-use crate::config::error::Mistake;
+use crate::config::error::ConfigError;
 
 const AMBIGUOUS: &str = "ambiguous syntax";
 
 /// Fills in each [`Kind::Scalar`] of `outline`.
-pub fn read(text: &str, outline: &mut [Token]) -> Result<(), Mistake> {
+pub fn read(text: &str, outline: &mut [Token]) -> Result<(), ConfigError> {
     let root = Next { tokens: &mut outline.iter_mut().peekable(), is_key: false };
-    root.deserialize(serde_yaml::Deserializer::from_str(text)).map_err(|error| Mistake {
-        line: error.location().map(|at| at.line()),
-        ..Mistake::in_file(format!("not valid YAML: {error}"))
+    root.deserialize(serde_yaml::Deserializer::from_str(text)).map_err(|error| {
+        ConfigError::new(error.location().map(|at| at.line()), format!("not valid YAML: {error}"))
     })
 }
 

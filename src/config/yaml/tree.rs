@@ -7,7 +7,7 @@ use foldhash::HashSet;
 use super::node::{MERGE_KEY, Node, Place, Step, Value};
 use super::outline::{self, Kind, Token};
 use super::{scalars, variables};
-use crate::config::error::{Mistake, Result};
+use crate::config::error::{ConfigError, Result};
 
 pub fn parse(text: &str) -> Result<Node> {
     let mut tokens = outline::of(text)?;
@@ -63,8 +63,8 @@ impl Cursor<'_> {
                 _ => &self.tokens[self.at],
             };
             let Kind::Scalar(Some(name)) = &key.kind else {
-                return Err(Mistake::on_line(
-                    key.line,
+                return Err(ConfigError::new(
+                    Some(key.line),
                     "a key is text; put quotes around what starts with `{` or `[`",
                 ));
             };

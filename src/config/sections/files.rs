@@ -8,10 +8,10 @@ use rustls::pki_types::PrivateKeyDer;
 use rustls::pki_types::pem::PemObject;
 use rustls::sign::CertifiedKey;
 
-use crate::config::error::Result;
+use crate::config::declare::*;
+use crate::config::model::Certificate;
+use crate::config::text::text_file;
 use crate::config::tls::{self, MAX_PEM_MIB};
-use crate::config::yaml::{Fields, Node};
-use crate::config::{Certificate, text_file};
 
 pub struct Files {
     folder: PathBuf,
@@ -48,9 +48,8 @@ impl Files {
         Ok(text)
     }
 
-    /// The `cert` and `key` among `fields`.
-    pub fn certificate(&mut self, fields: Fields<'_>) -> Result<Certificate> {
-        let (cert, key) = (fields.require("cert")?, fields.require("key")?);
+    pub fn certificate(&mut self, cert: &Field<Node>, key: &Field<Node>) -> Result<Certificate> {
+        let (mapping, cert, key) = (&cert.mapping, cert.require()?, key.require()?);
         let chain = tls::certificates(&self.text(cert, MAX_PEM_MIB)?).map_err(|why| cert.error(why))?;
         let secret = PrivateKeyDer::from_pem_slice(self.text(key, MAX_PEM_MIB)?.as_bytes())
             .map_err(|_| key.error("the file holds no private key; it must be PEM, with no passphrase"))?;
@@ -59,7 +58,7 @@ impl Files {
             Err(rustls::Error::InconsistentKeys(_)) => {
                 Err(key.error("this is not the key of the first certificate in `cert`"))
             }
-            Err(why) => Err(fields.node.error(format!("cannot serve with this certificate and key: {why}"))),
+            Err(why) => Err(mapping.error(format!("cannot serve with this certificate and key: {why}"))),
         }
     }
 

@@ -6,14 +6,22 @@ use http::Method;
 use percent_encoding::percent_decode_str;
 use regex::RegexBuilder;
 
-use crate::config::error::Result;
-use crate::config::yaml::{Fields, Node};
-use crate::config::{HostPattern, PathPattern, Segment};
+use crate::config::declare::*;
+use crate::config::model::{HostPattern, PathPattern, Segment};
 
 const MAX_REGEX_BYTES: usize = 1 << 20;
 const MAX_SEGMENTS: usize = 128;
 
-pub fn host(text: &str) -> std::result::Result<HostPattern, &'static str> {
+section!(PatternFields {
+    path: Vec<Segment> = parsed(segments).or("/"), "A prefix of whole segments, * standing for one.";
+    host: HostPattern = parsed(host).or_value(HostPattern::Any), "Exact, or *.example.com.";
+    exact: bool = flag(), "Matches path itself and nothing under it.";
+    path_regex: Option<Node> = text().optional(), "In place of path.";
+    methods: Vec<Method> = parsed(method).one_or_more().or_value(Vec::new()), "Default: all. GET covers HEAD.";
+    strip_prefix: bool = flag(), "Drops what path matched before forwarding.";
+});
+
+fn host(text: &str) -> Result<HostPattern, &'static str> {
     let host = text.strip_suffix('.').unwrap_or(text).to_ascii_lowercase();
     let is_label = |label: &str| {
         !label.is_empty() && label.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
@@ -33,16 +41,19 @@ pub fn host(text: &str) -> std::result::Result<HostPattern, &'static str> {
     }
 }
 
-pub fn path(route: Fields<'_>) -> Result<PathPattern> {
-    let Some(regex) = route.get("path_regex") else {
-        let segments = route.or("path", Vec::new(), |node| node.parsed(segments))?;
-        return Ok(if route.flag("exact")? {
+pub fn path(fields: &PatternFields) -> Result<PathPattern> {
+    let Some(regex) = fields.path_regex.get()? else {
+        let segments = fields.path.get()?;
+        if segments.is_empty() {
+            forbid(&[&fields.strip_prefix], "on the path /; set `path` to the prefix")?;
+        }
+        return Ok(if fields.exact.get()? {
             PathPattern::Exact(segments)
         } else {
             PathPattern::Prefix(segments)
         });
     };
-    route.forbid(&["path", "exact", "strip_prefix"], "beside `path_regex`; keep one")?;
+    forbid(&[&fields.path, &fields.exact, &fields.strip_prefix], "beside `path_regex`; keep one")?;
     let built = RegexBuilder::new(regex.text()?).case_insensitive(true).size_limit(MAX_REGEX_BYTES).build();
     built.map(PathPattern::Regex).map_err(|why| {
         // The last line has the reason; those above it draw the pattern.
@@ -54,7 +65,7 @@ pub fn path(route: Fields<'_>) -> Result<PathPattern> {
     })
 }
 
-fn segments(path: &str) -> std::result::Result<Vec<Segment>, &'static str> {
+fn segments(path: &str) -> Result<Vec<Segment>, &'static str> {
     if !path.starts_with('/') {
         return Err("must start with /");
     }
@@ -94,9 +105,9 @@ fn segments(path: &str) -> std::result::Result<Vec<Segment>, &'static str> {
     Ok(segments)
 }
 
-pub fn method(node: &Node) -> Result<Method> {
-    node.parsed(|text| match text.to_ascii_uppercase().as_str() {
+fn method(text: &str) -> Result<Method, &'static str> {
+    match text.to_ascii_uppercase().as_str() {
         "*" | "ALL" | "ANY" => Err("is not a method; leave `methods` out to match all"),
         name => name.parse().map_err(|_| "is not a method; write a list like [GET, POST]"),
-    })
+    }
 }

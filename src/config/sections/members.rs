@@ -3,24 +3,35 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
+use ipnet::IpNet;
+
 use super::files::Files;
 use super::network::{network, parse_network};
-use crate::config::error::Result;
-use crate::config::yaml::{Fields, Node};
-use crate::config::{KeyPart, Members};
+use super::prose::counted;
+use crate::config::declare::*;
+use crate::config::model::{KeyPart, Members};
 use crate::fingerprint::Fingerprint;
 
 const MAX_KEYS_FILE_MIB: u64 = 1024;
 const NOT_AN_ADDRESS: &str = "not an address, though the limit's key starts with `ip`; set the limit's `key`";
 
-pub fn read(fields: Fields<'_>, first_part: &KeyPart, files: &mut Files) -> Result<Members> {
-    if ["keys", "keys_file", "ips"].iter().all(|key| fields.get(key).is_none()) {
+section!(MemberFields {
+    ips: Vec<IpNet> = text().read_by(network).list(), "Members, by address or network.";
+    keys: Vec<Node> = text().list(), "Members, by the first part of their key.";
+    keys_file: Node = text(), "A file of such keys, one on each line.";
+});
+
+pub fn read(fields: &MemberFields, first_part: &KeyPart, files: &mut Files) -> Result<Members> {
+    if MemberFields::names().iter().all(|key| fields.node.get(key).is_none()) {
         return Err(fields.node.error("names no clients; add `keys`, `keys_file` or `ips`"));
     }
     if *first_part == KeyPart::Global {
-        fields.forbid(&["keys", "keys_file"], "with `key: global`, where clients have no key; use `ips`")?;
+        forbid(
+            &[&fields.keys, &fields.keys_file],
+            "with `key: global`, where clients have no key; use `ips`",
+        )?;
     }
-    let mut ips = fields.list("ips", network)?;
+    let mut ips = fields.ips.get()?;
     let mut keys = Vec::new();
     // Each key takes the form in which a request's key is compared.
     let mut add = |key: &str| {
@@ -31,20 +42,25 @@ pub fn read(fields: Fields<'_>, first_part: &KeyPart, files: &mut Files) -> Resu
         }
         Ok(())
     };
-    fields.list("keys", |node: &Node| add(node.text()?.trim()).map_err(|why| node.error(why)))?;
-    if let Some(node) = fields.get("keys_file") {
+    fields.keys.get()?.iter().try_for_each(|node| add(node.text()?.trim()).map_err(|why| node.error(why)))?;
+    if let Some(node) = &fields.keys_file.written {
         let text = files.text(node, MAX_KEYS_FILE_MIB)?;
         read_keys_file(&text, add).map_err(|why| node.error(why))?;
     }
     Ok(Members { ips, keys: Arc::new(keys.into_iter().collect()) })
 }
 
+pub fn describe(members: &Members) -> String {
+    match (counted(members.keys.len(), "key"), counted(members.ips.len(), "address range")) {
+        (keys, _) if members.ips.is_empty() => keys,
+        (_, ranges) if members.keys.is_empty() => ranges,
+        (keys, ranges) => format!("{keys} and {ranges}"),
+    }
+}
+
 /// A key that is misread never matches, which takes a client off its plan with no sign of why. So
 /// one column is read as editors and spreadsheets save it, and anything else is an error.
-fn read_keys_file(
-    text: &str,
-    mut add: impl FnMut(&str) -> std::result::Result<(), &'static str>,
-) -> std::result::Result<(), String> {
+fn read_keys_file(text: &str, mut add: impl FnMut(&str) -> Result<(), &'static str>) -> Result<(), String> {
     let mut has_keys = false;
     for (number, line) in (1_u64..).zip(text.lines().flat_map(|line| line.split('\r'))) {
         let at_line = |why| format!("line {number} of the file: {why}");
@@ -58,7 +74,7 @@ fn read_keys_file(
 }
 
 /// Empty if the line is blank.
-fn key_on(line: &str) -> std::result::Result<Cow<'_, str>, &'static str> {
+fn key_on(line: &str) -> Result<Cow<'_, str>, &'static str> {
     const SEPARATORS: [char; 3] = [',', ';', '\t'];
     const SEVERAL_COLUMNS: &str = "has several columns or a comment; keep only the key, \
                                    in double quotes if it holds a comma, a semicolon, a tab or ` #`";

@@ -1,0 +1,103 @@
+//! What a client may spend, and the algorithm that counts it.
+
+use std::fmt::{self, Display, Formatter};
+use std::time::Duration;
+
+use jiff::tz::TimeZone;
+use strum::{EnumDiscriminants, EnumIter, IntoStaticStr};
+
+use super::span::Span;
+
+/// What one client may spend.
+#[derive(Clone, Debug, PartialEq, IntoStaticStr, EnumDiscriminants)]
+#[strum(serialize_all = "snake_case")]
+#[strum_discriminants(name(Algorithm), derive(EnumIter, IntoStaticStr), strum(serialize_all = "snake_case"))]
+#[strum_discriminants(doc = "A choice of `algorithm`. Concurrency is none, as it has a key of its own.")]
+pub enum Budget {
+    SlidingWindow(Rate),
+    SlidingLog(Rate),
+    FixedWindow(Rate),
+    TokenBucket {
+        rate: Rate,
+        burst: u64,
+    },
+    LeakyBucket {
+        rate: Rate,
+        burst: u64,
+        warmup: Duration,
+    },
+    Calendar {
+        permits: u64,
+        period: Period,
+        timezone: TimeZone,
+    },
+    #[strum_discriminants(strum(disabled))]
+    Concurrency(u64),
+}
+
+impl Budget {
+    /// The most that one request can cost.
+    pub fn capacity(&self) -> u64 {
+        match *self {
+            Self::SlidingWindow(rate) | Self::SlidingLog(rate) | Self::FixedWindow(rate) => rate.permits,
+            Self::TokenBucket { burst, .. } | Self::LeakyBucket { burst, .. } => burst,
+            Self::Calendar { permits, .. } | Self::Concurrency(permits) => permits,
+        }
+    }
+
+    /// `None` for a budget with no window of a fixed length.
+    pub fn rate(&self) -> Option<Rate> {
+        match *self {
+            Self::SlidingWindow(rate)
+            | Self::SlidingLog(rate)
+            | Self::FixedWindow(rate)
+            | Self::TokenBucket { rate, .. }
+            | Self::LeakyBucket { rate, .. } => Some(rate),
+            Self::Calendar { .. } | Self::Concurrency(_) => None,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Rate {
+    /// Zero refuses everything.
+    pub permits: u64,
+    /// A whole number of milliseconds, at least one.
+    pub window: Duration,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, strum::Display)]
+#[strum(serialize_all = "snake_case")]
+pub enum Period {
+    Hour,
+    Day,
+    /// From Monday.
+    Week,
+    Month,
+}
+
+impl Display for Rate {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let window = Span(self.window).to_string();
+        let bare_unit = window.strip_prefix('1').filter(|unit| unit.starts_with(char::is_alphabetic));
+        write!(f, "{}/{}", self.permits, bare_unit.unwrap_or(&window))
+    }
+}
+
+impl Display for Budget {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let algorithm: &str = self.into();
+        match self {
+            Self::SlidingWindow(rate) | Self::SlidingLog(rate) | Self::FixedWindow(rate) => {
+                write!(f, "{rate} {algorithm}")
+            }
+            Self::TokenBucket { rate, burst } | Self::LeakyBucket { rate, burst, .. } => {
+                write!(f, "{rate} {algorithm}, burst {burst}")
+            }
+            Self::Calendar { permits, period, timezone } => {
+                write!(f, "{permits}/{period} {algorithm}, {}", timezone.iana_name().unwrap_or("UTC"))
+            }
+            Self::Concurrency(slots) => write!(f, "{slots} in flight"),
+        }
+    }
+}

@@ -1,0 +1,109 @@
+//! The whole configuration, and the settings of the process.
+
+use std::net::{IpAddr, SocketAddr};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use http::HeaderName;
+use ipnet::IpNet;
+
+use super::limit::Limit;
+use super::redis::Redis;
+use super::route::Route;
+use super::secret::Secret;
+use super::upstream::Upstream;
+
+pub const DEFAULT_LISTEN: &str = "127.0.0.1:8080";
+pub const DEFAULT_ADMIN: &str = "127.0.0.1:4290";
+pub const DEFAULT_MAX_LOCAL_KEYS: usize = 1_000_000;
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub listen: Vec<Listener>,
+    pub admin: Option<Admin>,
+    pub redis: Option<Redis>,
+    pub clients: Clients,
+    /// Named upstreams, then one for each distinct URL written in place, named after it.
+    pub upstreams: Vec<Upstream>,
+    pub limits: Vec<Limit>,
+    pub routes: Vec<Route>,
+    /// `None` is one for each CPU that the process may use.
+    pub workers: Option<usize>,
+    pub max_local_keys: usize,
+    pub rate_limit_headers: RateLimitHeaders,
+    /// Lower-case origins, or `*`.
+    pub cors_origins: Vec<String>,
+    pub max_connections: Option<usize>,
+    pub max_connections_per_ip: Option<usize>,
+    /// How long a client's connection may stay open between requests.
+    pub idle_timeout: Duration,
+    /// HTTP/1 field names are passed on as they were written, not in lower case.
+    pub preserve_header_case: bool,
+    pub shutdown: Shutdown,
+    pub access_log: Option<AccessLog>,
+    /// The file itself and every file it names as input. A change to any of them reloads.
+    pub sources: Vec<PathBuf>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Listener {
+    pub address: SocketAddr,
+    /// Empty for clear text. The first is served when SNI matches none.
+    pub tls: Vec<Certificate>,
+    pub proxy_protocol: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Certificate {
+    pub cert: PathBuf,
+    pub key: PathBuf,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Admin {
+    pub address: SocketAddr,
+    pub token: Option<Secret>,
+}
+
+/// How a request's address is found.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Clients {
+    pub trusted_proxies: Vec<IpNet>,
+    /// Read in place of `X-Forwarded-For`. `forwarded` and `cloudfront-viewer-address` have their own syntax.
+    pub client_ip_header: Option<HeaderName>,
+    /// How many entries a balancer adds to that header after the client's.
+    pub client_ip_skip: usize,
+    pub ipv6_prefix: u8,
+}
+
+impl Clients {
+    pub fn trusts(&self, address: IpAddr) -> bool {
+        self.trusted_proxies.iter().any(|network| network.contains(&address))
+    }
+
+    /// The addresses that count as one client with `address`.
+    pub fn network_of(&self, address: IpAddr) -> IpNet {
+        match address.to_canonical() {
+            v6 @ IpAddr::V6(_) => IpNet::new(v6, self.ipv6_prefix).map_or(v6.into(), |net| net.trunc()),
+            v4 => v4.into(),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct RateLimitHeaders {
+    pub x_ratelimit: bool,
+    pub ietf: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Shutdown {
+    pub delay: Duration,
+    pub timeout: Duration,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum AccessLog {
+    Stdout,
+    File(PathBuf),
+}

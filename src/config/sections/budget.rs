@@ -1,0 +1,129 @@
+//! What a limit, or one of its plans, lets a client spend.
+
+use std::time::Duration;
+
+use jiff::tz::TimeZone;
+
+use super::prose::counted;
+use crate::config::declare::*;
+use crate::config::model::{Algorithm, Budget, MAX_PERMITS, OutOfBounds, Period, Rate, Span};
+use crate::config::units::{WrittenRate, parse_rate};
+
+section!(AmountFields {
+    rate: Node = text(), "Such as 100/min, 5/10s or 1000/month.";
+    burst: u64 = number(1, MAX_PERMITS), "How many a bucket lets through at once.";
+    concurrency: u64 = number(0, MAX_PERMITS), "In place of rate: requests in flight.";
+});
+
+section!(BudgetFields {
+    ..amounts: AmountFields;
+    algorithm: Algorithm = choice(Algorithm::SlidingWindow), "How requests are counted.";
+    warmup: Duration = duration_or_off().or("off"), "How long a cold leaky_bucket takes to reach its rate.";
+    timezone: TimeZone = parsed(timezone).or("UTC"), "An IANA name, for calendar.";
+});
+
+fn algorithm(limit: &BudgetFields) -> Result<Algorithm> {
+    exactly_one(&[&limit.amounts.rate, &limit.amounts.concurrency])?;
+    let algorithm = match limit.amounts.rate.read(|node| node.parsed(parse_rate))? {
+        None => {
+            let because = "on a concurrency limit; remove it, or add a rate limit beside this one";
+            forbid(&[&limit.algorithm], because).map(|()| Algorithm::Concurrency)?
+        }
+        Some(WrittenRate::Monthly(_)) if limit.algorithm.written.is_none() => Algorithm::Calendar,
+        Some(_) => limit.algorithm.get()?,
+    };
+    if algorithm != Algorithm::LeakyBucket {
+        forbid(&[&limit.warmup], "without `algorithm: leaky_bucket`")?;
+    }
+    if algorithm != Algorithm::Calendar {
+        forbid(&[&limit.timezone], "without `algorithm: calendar`")?;
+    }
+    Ok(algorithm)
+}
+
+/// `own` belongs to the limit itself, or to a plan, which inherits the numbers that it does not set.
+pub fn read(limit: &BudgetFields, own: &AmountFields) -> Result<Budget> {
+    let algorithm = algorithm(limit)?;
+    if !matches!(algorithm, Algorithm::TokenBucket | Algorithm::LeakyBucket) {
+        forbid(&[&own.burst], "without a bucket; use `algorithm: token_bucket` or `leaky_bucket`")?;
+    }
+    match algorithm {
+        Algorithm::Concurrency => forbid(&[&own.rate], "on a concurrency limit; write `concurrency`")?,
+        _ => forbid(&[&own.concurrency], "on a rate limit; write `rate`")?,
+    }
+    let written_rate = if own.rate.written.is_some() { &own.rate } else { &limit.amounts.rate };
+    let written_burst = if own.burst.written.is_some() { &own.burst } else { &limit.amounts.burst };
+    let rate = || written_rate.get()?.parsed(fixed_rate);
+    let burst_or = |default| match rate()?.permits {
+        0 => forbid(&[&own.burst], "at a rate of 0, which refuses everything; remove it").map(|()| 0),
+        _ => Ok(written_burst.read(Ok)?.unwrap_or(default)),
+    };
+    let budget = match algorithm {
+        Algorithm::SlidingWindow => Budget::SlidingWindow(rate()?),
+        Algorithm::SlidingLog => Budget::SlidingLog(rate()?),
+        Algorithm::FixedWindow => Budget::FixedWindow(rate()?),
+        Algorithm::TokenBucket => Budget::TokenBucket { rate: rate()?, burst: burst_or(rate()?.permits)? },
+        Algorithm::LeakyBucket => {
+            Budget::LeakyBucket { rate: rate()?, burst: burst_or(1)?, warmup: limit.warmup.get()? }
+        }
+        Algorithm::Calendar => {
+            let (permits, period) = written_rate.get()?.parsed(calendar_rate)?;
+            Budget::Calendar { permits, period, timezone: limit.timezone.get()? }
+        }
+        Algorithm::Concurrency => Budget::Concurrency(own.concurrency.get()?),
+    };
+    budget.check_bounds().map_err(|why| match (&why, &written_burst.written) {
+        (OutOfBounds::Refill(_), Some(burst)) => burst.error(why.to_string()),
+        _ => written_rate.error(why.to_string()),
+    })?;
+    Ok(budget)
+}
+
+fn fixed_rate(text: &str) -> Result<Rate, String> {
+    match parse_rate(text)? {
+        WrittenRate::Per(rate) => Ok(rate),
+        WrittenRate::Monthly(permits) => {
+            Err(format!("needs `algorithm: calendar`, as months differ in length; or write {permits}/30d"))
+        }
+    }
+}
+
+fn calendar_rate(text: &str) -> Result<(u64, Period), String> {
+    const NOT_BY_CALENDAR: &str =
+        "is not by the calendar; write a whole number for one hour, day, week or month";
+    parse_rate(text)?.by_calendar().ok_or(NOT_BY_CALENDAR.into())
+}
+
+fn timezone(name: &str) -> Result<TimeZone, &'static str> {
+    TimeZone::get(name)
+        .map_err(|_| "is not in this machine's time zone database; write an IANA name like Europe/Berlin")
+}
+
+/// Completes "each client gets ...".
+pub fn allowance(budget: &Budget) -> String {
+    let requests = counted(budget.capacity(), "request");
+    match budget {
+        _ if budget.capacity() == 0 => "nothing: every request is refused".into(),
+        Budget::SlidingWindow(rate) => format!("at most {requests} in any span of {}", Span(rate.window)),
+        Budget::SlidingLog(rate) => {
+            format!("at most {requests} in any span of {}, to the millisecond", Span(rate.window))
+        }
+        Budget::FixedWindow(rate) => {
+            format!("{requests} in the {} that starts with the first", Span(rate.window))
+        }
+        Budget::TokenBucket { rate, .. } => format!("up to {requests} at once, refilled at {rate}"),
+        Budget::LeakyBucket { rate, warmup, .. } if warmup.is_zero() => {
+            format!("{requests} at once, then {rate} evenly spaced")
+        }
+        Budget::LeakyBucket { rate, warmup, .. } => {
+            format!(
+                "{requests} at once, then {rate} evenly spaced, after warming up from a third of that over {}",
+                Span(*warmup)
+            )
+        }
+        Budget::Calendar { period, timezone, .. } => {
+            format!("{requests} each calendar {period} in {}", timezone.iana_name().unwrap_or("UTC"))
+        }
+        Budget::Concurrency(_) => format!("at most {requests} in flight at once"),
+    }
+}

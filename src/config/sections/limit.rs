@@ -1,0 +1,217 @@
+//! The `limits` section.
+
+use std::collections::HashSet;
+use std::fmt::{self, Formatter};
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use http::StatusCode;
+
+use super::budget::{self, AmountFields, BudgetFields, allowance};
+use super::files::Files;
+use super::members::{self, MemberFields};
+use super::names::{Names, name};
+use super::prose::{fate, joined};
+use super::upstream::{TargetFields, Upstreams};
+use crate::config::declare::*;
+use crate::config::error::suggest;
+use crate::config::model::{
+    Budget, Config, IneffectiveOption, KeyPart, Limit, OnMissingKey, OnStoreFailure, Override, Policy, Scope,
+    Span,
+};
+
+const MAX_KEY_PARTS: usize = 16;
+const LEAKY_BUCKET_WAIT: Duration = Duration::from_millis(500);
+
+section!(LimitFields {
+    ..budget: BudgetFields;
+    key: Vec<KeyPart> = text().list().read_by(key).or(KeyPart::Ip),
+        format!("What tells clients apart: {}.", KeyPart::forms().join(", "));
+    max_wait: Option<Duration> = duration_or_off().optional(), "How long a request may queue for its turn.";
+    on_missing_key: OnMissingKey = choice(OnMissingKey::default()), "When a part of the key is absent.";
+    all_routes: bool = flag(), "Applies to every route.";
+    scope: Scope = choice(Scope::default()), "Counted across replicas, or by each.";
+    on_store_failure: OnStoreFailure = choice(OnStoreFailure::default()), "While Redis is away.";
+    overrides: Vec<PlanFields> = PlanFields::mapping().list(), "Plans with other budgets. The first match wins.";
+    exempt: MemberFields = MemberFields::mapping(), "Clients that are neither counted nor refused.";
+    shadow: bool = flag(), "Counts and reports, but never delays or refuses.";
+    count_status: Vec<RangeInclusive<u16>> = parsed(statuses).one_or_more().or_value(Vec::new()),
+        "Only these statuses count, such as 401 or 5xx.";
+    ban: Duration = duration_or_off().or("off"), "After a refusal, how long that client stays refused.";
+    on_limit: TargetFields = TargetFields::mapping(), "Serves in place of the standard 429.";
+    reveal_keys: bool = flag(), "Shows keys in clear on the dashboard and in logs.";
+});
+
+section!(PlanFields {
+    ..members: MemberFields;
+    ..amounts: AmountFields;
+    name: Option<String> = name().optional(), "The plan's name.";
+});
+
+pub struct Limits {
+    pub names: Names,
+    pub all: Vec<Limit>,
+    pub on_all_routes: Vec<usize>,
+}
+
+impl Limits {
+    pub fn read(definitions: &[LimitFields], upstreams: &mut Upstreams, files: &mut Files) -> Result<Self> {
+        let names = Names::of("limits", definitions.iter().map(|fields| &fields.node))?;
+        let mut limits = Self { names, all: Vec::new(), on_all_routes: Vec::new() };
+        for fields in definitions {
+            limits.all.push(limit(fields, upstreams, files)?);
+            if fields.all_routes.get()? {
+                limits.on_all_routes.push(limits.names.refer(fields.node.key(), &fields.node)?);
+            }
+        }
+        Ok(limits)
+    }
+}
+
+fn limit(fields: &LimitFields, upstreams: &mut Upstreams, files: &mut Files) -> Result<Limit> {
+    let key = fields.key.get()?;
+    if !key.iter().any(KeyPart::may_be_missing) {
+        forbid(&[&fields.on_missing_key], "as every request has this key; remove it, or set `key`")?;
+    }
+    let budget = budget::read(&fields.budget, &fields.budget.amounts)?;
+    Ok(Limit {
+        name: fields.node.key().into(),
+        policy: policy(fields, &budget)?,
+        on_missing_key: fields.on_missing_key.get()?,
+        overrides: plans(fields, &key[0], files)?,
+        exempt: fields.exempt.read(|exempt| members::read(&exempt, &key[0], files))?.unwrap_or_default(),
+        count_status: fields.count_status.get()?,
+        on_limit: fields.on_limit.read(|target| upstreams.target(&target, StatusCode::TOO_MANY_REQUESTS))?,
+        reveal_keys: fields.reveal_keys.get()?,
+        key,
+        budget,
+    })
+}
+
+fn policy(fields: &LimitFields, budget: &Budget) -> Result<Policy> {
+    let queues = matches!(budget, Budget::LeakyBucket { .. });
+    let policy = Policy {
+        scope: fields.scope.get()?,
+        on_store_failure: fields.on_store_failure.get()?,
+        max_wait: fields.max_wait.get()?.or(queues.then_some(LEAKY_BUCKET_WAIT)).unwrap_or_default(),
+        ban: fields.ban.get()?,
+        shadow: fields.shadow.get()?,
+        refundable: fields.count_status.written.is_some(),
+    };
+    for IneffectiveOption { key, because, fix, .. } in policy.ineffective_options(budget) {
+        fields.node.get(key).map_or(Ok(()), |node| node.forbid(&format!("{because}; {fix}")))?;
+    }
+    if policy.shadow {
+        forbid(&[&fields.on_limit], "with `shadow`, which never refuses; remove one")?;
+    }
+    Ok(policy)
+}
+
+fn plans(limit: &LimitFields, first_part: &KeyPart, files: &mut Files) -> Result<Vec<Override>> {
+    let mut names = HashSet::new();
+    let plans = limit.overrides.get()?.into_iter().map(|plan| {
+        if AmountFields::names().iter().all(|key| plan.node.get(key).is_none()) {
+            return Err(plan.node.error("changes nothing; add `rate`, `burst` or `concurrency`"));
+        }
+        let name = plan.name.get()?.unwrap_or(format!("plan-{}", names.len() + 1));
+        if !names.insert(name.clone()) {
+            return Err(plan.node.error("an earlier plan has this name; rename one"));
+        }
+        let budget = budget::read(&limit.budget, &plan.amounts)?;
+        Ok(Override { name, budget, members: members::read(&plan.members, first_part, files)? })
+    });
+    plans.collect()
+}
+
+fn key(list: &Node) -> Result<Vec<KeyPart>> {
+    let parts = text().read_by(key_part).one_or_more().read(list)?;
+    if parts.len() > MAX_KEY_PARTS {
+        return Err(list.error(format!("a key has at most {MAX_KEY_PARTS} parts")));
+    }
+    for (at, (part, node)) in parts.iter().zip(list.items()).enumerate() {
+        if parts[..at].contains(part) || (*part == KeyPart::Global && parts.len() > 1) {
+            return Err(node.error("has no effect beside the key's other parts; remove it"));
+        }
+    }
+    Ok(parts)
+}
+
+fn key_part(node: &Node) -> Result<KeyPart> {
+    if node.is_map() {
+        return Err(node.error("write a part with no space after the colon, like header:x-api-key"));
+    }
+    node.parsed(|text| {
+        let (kind, name) =
+            text.split_once(':').map_or((text, None), |(kind, name)| (kind, Some(name.trim())));
+        let fix = || suggest(kind, KeyPart::forms().iter().map(String::as_str));
+        KeyPart::parse(kind, name)?.ok_or_else(|| format!("is not a key; {}", fix()))
+    })
+}
+
+fn statuses(text: &str) -> Result<RangeInclusive<u16>, &'static str> {
+    let text = text.to_ascii_lowercase();
+    let bound =
+        |digits| text.replace("xx", digits).parse().ok().filter(|status| (100..=599).contains(status));
+    let range = bound("00").zip(bound("99")).filter(|_| text.len() == 3);
+    range.map(|(first, last)| first..=last).ok_or("is not a status; write it like 401 or 5xx")
+}
+
+pub fn describe(f: &mut Formatter<'_>, config: &Config, limit: &Limit) -> fmt::Result {
+    let policy = limit.policy;
+    let whom = match limit.key[..] {
+        [KeyPart::Global] => "All clients together get".into(),
+        _ => format!("Each {} gets", joined(limit.key.iter().map(KeyPart::noun), " and ")),
+    };
+    writeln!(f, "  {}: {}\n    {whom} {}.", limit.name, limit.budget, allowance(&limit.budget))?;
+    let mut say = |sentence: &str| writeln!(f, "    {sentence}.");
+    for plan in &limit.overrides {
+        say(&format!(
+            "Plan {} ({}) gets {}",
+            plan.name,
+            members::describe(&plan.members),
+            allowance(&plan.budget)
+        ))?;
+    }
+    if !limit.exempt.ips.is_empty() || !limit.exempt.keys.is_empty() {
+        say(&format!("Exempt: {}", members::describe(&limit.exempt)))?;
+    }
+    if limit.key.iter().any(KeyPart::may_be_missing) {
+        say(match limit.on_missing_key {
+            OnMissingKey::Ip => "A request without that key is counted by its address",
+            OnMissingKey::Reject => "A request without that key is rejected with 401",
+            OnMissingKey::Skip => "A request without that key skips this limit",
+        })?;
+    }
+    if !limit.count_status.is_empty() {
+        let statuses = limit.count_status.iter().map(|range| match range.start() {
+            only if only == range.end() => only.to_string(),
+            first => format!("{}xx", first / 100),
+        });
+        say(&format!("Only requests answered {} count", joined(statuses, " or ")))?;
+    }
+    if !policy.max_wait.is_zero() {
+        say(&format!("A request waits in a queue up to {} for its turn", Span(policy.max_wait)))?;
+    }
+    if !policy.ban.is_zero() {
+        say(&format!("A refused client is banned for {}", Span(policy.ban)))?;
+    }
+    if let Some(target) = &limit.on_limit {
+        say(&format!("In place of a 429, a request over the limit {}", fate(config, target)))?;
+    }
+    if policy.shadow {
+        say("In shadow: it counts and reports, but never delays or refuses")?;
+    }
+    if limit.reveal_keys {
+        say("Its keys are shown in clear on the dashboard and in logs")?;
+    }
+    match (policy.scope, policy.on_store_failure) {
+        _ if config.redis.is_none() => Ok(()),
+        (Scope::Local, _) => say("Each replica counts on its own"),
+        (_, OnStoreFailure::Local) => say("While Redis is away, each replica enforces the full limit"),
+        (_, OnStoreFailure::Share) => say(
+            "While Redis is away, each replica admits its share of what the client had left, by where that client's requests went",
+        ),
+        (_, OnStoreFailure::Allow) => say("While Redis is away, every request is allowed"),
+        (_, OnStoreFailure::Deny) => say("While Redis is away, every request gets 503"),
+    }
+}

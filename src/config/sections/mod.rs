@@ -1,0 +1,20 @@
+//! The parts of the file. Each declares its keys, reads them into the model, and describes the result
+//! for `tidegate check`. Whatever makes no sense, or would have no effect, stops here.
+
+mod budget;
+mod files;
+mod limit;
+mod members;
+mod names;
+mod network;
+mod pattern;
+mod prose;
+mod redis;
+mod response;
+mod route;
+mod route_limits;
+mod top;
+mod upstream;
+
+pub use top::Description;
+pub(super) use top::{TopFields, read};

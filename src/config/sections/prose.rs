@@ -1,0 +1,21 @@
+//! Pieces of the sentences that `tidegate check` prints.
+
+use std::fmt::Display;
+
+use crate::config::model::{Config, Target};
+
+/// Completes "a request ...".
+pub fn fate(config: &Config, target: &Target) -> String {
+    match target {
+        Target::Upstream(index) => format!("goes to {}", config.upstreams[*index].name),
+        Target::Respond(respond) => format!("is answered {}", respond.status.as_u16()),
+    }
+}
+
+pub fn counted<N: Display + From<u8> + PartialEq>(count: N, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == N::from(1) { "" } else { "s" })
+}
+
+pub fn joined(items: impl IntoIterator<Item = impl Display>, between: &str) -> String {
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(between)
+}
