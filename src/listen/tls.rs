@@ -3,7 +3,7 @@
 use std::io;
 use std::sync::Arc;
 
-use anyhow::{Context, anyhow};
+use anyhow::Context;
 use rustls::crypto::{CryptoProvider, ring};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
@@ -38,13 +38,8 @@ fn load(files: &Certificate, provider: &CryptoProvider) -> anyhow::Result<Arc<Ce
     let key = PrivateKeyDer::from_pem_slice(read_pem(&files.key)?.as_bytes())
         .ok()
         .context("the second holds no unencrypted PEM private key")?;
-    CertifiedKey::from_der(chain, key, provider).map(Arc::new).map_err(|cause| match cause {
-        Error::InconsistentKeys(_) => {
-            anyhow!("the key does not belong to the first certificate in the chain")
-        }
-        Error::InvalidCertificate(_) => anyhow!("the certificate is malformed, or is not X.509 version 3"),
-        _ => anyhow!("the key is malformed, or is not RSA of 2048 to 4096 bits, P-256, P-384 or Ed25519"),
-    })
+    // Reading the configuration has checked the pair, so the files must have changed since.
+    CertifiedKey::from_der(chain, key, provider).ok().map(Arc::new).context("they are not a usable pair")
 }
 
 /// Puts a failed handshake with a client in a plain sentence.
