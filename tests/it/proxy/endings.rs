@@ -117,7 +117,7 @@ async fn a_slot_stays_taken_while_the_upstream_works_for_a_client_that_left() {
 #[tokio::test]
 async fn an_abandoned_upload_is_aborted_and_frees_its_slot() {
     let (upstream, url) = listener().await;
-    let site = Site::start(&one_limit("concurrency: 1").replace(UPSTREAM, &url)).await;
+    let site = Site::start(&one_limit("concurrency: 1, max_wait: 1min").replace(UPSTREAM, &url)).await;
     for _ in 0..2 {
         let mut client = Raw::connect(site.address).await;
         client.send("PUT / HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\n\r\n4\r\npart\r\n").await;

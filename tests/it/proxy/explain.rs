@@ -52,3 +52,14 @@ fn a_diverted_request_is_shown_with_the_path_that_is_forwarded() {
     let text = explain_under(&yaml, &["/v1/a/../b"]);
     assert!(text.contains("past the limit, sent to http://cache:80 as /b\n"), "{text}");
 }
+
+#[test]
+fn it_shows_each_value_of_a_cookie_and_an_unreadable_address() {
+    let limits = config("l: {key: 'cookie:sid', rate: 1/s, reveal_keys: true}", "{upstream: app, limits: l}");
+    let arguments = ["--ip", "10.0.0.1", "-Hx-forwarded-for: unknown", "-Hcookie: sid=a; sid=b", "/"];
+    let text = explain_under(&(limits + "trusted_proxies: 10.0.0.1"), &arguments);
+    for words in ["no client can be read in x-forwarded-for", "key cookie:sid = a\n", "key cookie:sid = b\n"]
+    {
+        assert!(text.contains(words), "{words}\n{text}");
+    }
+}
