@@ -6,7 +6,7 @@ use clap::error::ErrorKind;
 use serde_json::json;
 
 use super::ConfigFile;
-use crate::config::{Config, ConfigError, Loaded};
+use crate::config::{Config, ConfigError, DEFAULT_ADMIN, DEFAULT_LISTEN, KeyPart, Loaded};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -27,13 +27,13 @@ struct Flags {
     #[arg(long)]
     rate: Option<String>,
     /// What tells clients apart, such as header:x-api-key; repeat it for several parts
-    #[arg(long, default_value = "ip")]
+    #[arg(long, default_value = <&str>::from(KeyPart::Ip))]
     key: Vec<String>,
     /// Where to serve
-    #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:8080")]
+    #[arg(long, value_name = "ADDRESS", default_value = DEFAULT_LISTEN)]
     listen: Vec<String>,
     /// Where to serve health, metrics and the dashboard, or off
-    #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:4290")]
+    #[arg(long, value_name = "ADDRESS", default_value = DEFAULT_ADMIN)]
     admin: String,
     /// The Redis through which replicas share counts
     #[arg(long, value_name = "URL", default_value = "off")]

@@ -4,6 +4,7 @@
 //! reader and the schema. So [`section!`] declares each key in one line, and makes a struct with a
 //! [`Field`] for it. The compiler then finds a key that is read but not declared, or the reverse.
 
+use std::cell::LazyCell;
 use std::ops::Deref;
 
 use serde_json::{Map, Value as Json, json};
@@ -59,15 +60,19 @@ pub trait Section: Sized + 'static {
                 Self::names().into_iter().map(String::from).zip(Self::properties()).collect();
             json!({"type": "object", "properties": properties, "additionalProperties": false})
         };
-        Type::new(schema, |node| check_keys(node, &Self::names()).map(|()| Self::of(node, None)))
+        let names = LazyCell::new(Self::names);
+        Type::new(schema, move |node| check_keys(node, &names).map(|()| Self::of(node, None)))
     }
 
     /// A mapping, or only the value of its first key.
     fn bare_or_mapping() -> Type<Self> {
         let schema = || json!({"anyOf": [Self::properties()[0], Self::mapping().schema()]});
-        Type::new(schema, |node| match node.is_map() {
-            true => Self::mapping().read(node),
-            false => Ok(Self::of(node, Some(Self::names()[0]))),
+        Type::new(schema, |node| {
+            if node.is_map() {
+                Self::mapping().read(node)
+            } else {
+                Ok(Self::of(node, Some(Self::names()[0])))
+            }
         })
     }
 }

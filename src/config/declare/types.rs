@@ -93,6 +93,11 @@ impl<T: 'static> Type<T> {
     pub fn read_by<U: 'static>(self, read: impl Fn(&Node) -> Result<U> + 'static) -> Type<U> {
         Type::new(self.schema, read)
     }
+
+    /// The same shape in the schema, left for the section to read.
+    pub fn unread(self) -> Type<Node> {
+        self.read_by(|node| Ok(node.clone()))
+    }
 }
 
 /// A single value, left for the section's reader because its meaning depends on other keys.

@@ -12,6 +12,7 @@ use super::span::Span;
 #[derive(Clone, Debug, PartialEq, IntoStaticStr, EnumDiscriminants)]
 #[strum(serialize_all = "snake_case")]
 #[strum_discriminants(name(Algorithm), derive(EnumIter, IntoStaticStr), strum(serialize_all = "snake_case"))]
+#[strum_discriminants(vis(pub(in crate::config)))]
 #[strum_discriminants(doc = "A choice of `algorithm`. Concurrency is none, as it has a key of its own.")]
 pub enum Budget {
     SlidingWindow(Rate),

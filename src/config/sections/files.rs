@@ -58,7 +58,12 @@ impl Files {
             Err(rustls::Error::InconsistentKeys(_)) => {
                 Err(key.error("this is not the key of the first certificate in `cert`"))
             }
-            Err(why) => Err(mapping.error(format!("cannot serve with this certificate and key: {why}"))),
+            Err(rustls::Error::InvalidCertificate(_)) => Err(mapping.error(
+                "cannot serve with this certificate: it is malformed, or is not X.509 version 3",
+            )),
+            Err(_) => Err(mapping.error(
+                "cannot serve with this key: it is malformed, or is not RSA of 2048 to 4096 bits, P-256, P-384 or Ed25519",
+            )),
         }
     }
 

@@ -37,7 +37,7 @@ impl Names {
         Err(at.error(format!("{} is not a name under `{}`; {fix}", quoted(name), self.section)))
     }
 
-    pub fn unused(&self) -> impl Iterator<Item = &Node> {
-        self.defined.values().filter(|(_, is_used)| !is_used).map(|(node, _)| node)
+    pub fn unused(&self, warning: &str) -> impl Iterator<Item = ConfigError> {
+        self.defined.values().filter(|(_, is_used)| !is_used).map(move |(node, _)| node.error(warning))
     }
 }

@@ -1,9 +1,9 @@
 //! The `routes` section.
 
-use std::collections::HashMap;
 use std::fmt::{self, Formatter};
 use std::mem::discriminant;
 
+use foldhash::HashMap;
 use http::{Method, StatusCode};
 
 use super::limit::Limits;
@@ -27,12 +27,12 @@ section!(RouteFields {
     max_body: Option<u64> = parsed(parse_size).or_off(), "The largest request body, such as 10MB.";
 });
 
-pub fn routes(list: &[RouteFields], limits: &mut Limits, upstreams: &mut Upstreams) -> Result<Vec<Route>> {
-    let mut routes: Vec<_> =
-        list.iter().map(|fields| route(fields, limits, upstreams)).collect::<Result<_>>()?;
-    let nodes: Vec<_> = list.iter().map(|fields| fields.node.clone()).collect();
-    refuse_ties(&routes, &nodes)?;
-    name_uniquely(&mut routes, &nodes)?;
+pub fn routes(nodes: &[Node], limits: &mut Limits, upstreams: &mut Upstreams) -> Result<Vec<Route>> {
+    let mapping = RouteFields::mapping();
+    let routes = nodes.iter().map(|node| route(&mapping.read(node)?, limits, upstreams));
+    let mut routes: Vec<_> = routes.collect::<Result<_>>()?;
+    refuse_ties(&routes, nodes)?;
+    name_uniquely(&mut routes, nodes)?;
     Ok(routes)
 }
 
@@ -60,7 +60,7 @@ fn route(fields: &RouteFields, limits: &mut Limits, upstreams: &mut Upstreams) -
 
 /// Two routes tie when host and path are alike, and both take every method or both name one.
 fn refuse_ties(routes: &[Route], nodes: &[Node]) -> Result<()> {
-    let mut claimed = HashMap::new();
+    let mut claimed = HashMap::default();
     for (index, (route, node)) in routes.iter().zip(nodes).enumerate() {
         let path = match &route.path {
             PathPattern::Prefix(segments) | PathPattern::Exact(segments) => (&segments[..], ""),
@@ -89,7 +89,7 @@ fn refuse_ties(routes: &[Route], nodes: &[Node]) -> Result<()> {
 }
 
 fn name_uniquely(routes: &mut [Route], nodes: &[Node]) -> Result<()> {
-    let mut taken = HashMap::new();
+    let mut taken = HashMap::default();
     for (route, node) in routes.iter().zip(nodes).filter(|(route, _)| !route.name.is_empty()) {
         if let Some(line) = taken.insert(route.name.clone(), node.line()) {
             return Err(

@@ -1,6 +1,6 @@
 //! A route's `limits` and `cost`: what a request on it is charged.
 
-use std::collections::HashSet;
+use foldhash::HashSet;
 
 use super::limit::Limits;
 use crate::config::declare::*;
@@ -16,7 +16,7 @@ fn permits() -> Type<u64> {
 }
 
 pub fn read(fields: &RouteLimitFields, limits: &mut Limits) -> Result<Vec<RouteLimit>> {
-    let (mut listed, mut indices) = (HashSet::new(), Vec::new());
+    let (mut listed, mut indices) = (HashSet::default(), Vec::new());
     for node in fields.limits.get()? {
         let name = node.text().map_err(|_| {
             node.error("expected a limit's name; define the limit under the top-level `limits`")

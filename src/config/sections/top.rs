@@ -22,7 +22,7 @@ use crate::config::model::{
 };
 
 section!(TopFields {
-    routes: Vec<RouteFields> = RouteFields::mapping().one_or_more(), "Which requests go where, under which limits.";
+    routes: Vec<Node> = RouteFields::mapping().unread().one_or_more(), "Which requests go where, under which limits.";
     limits: Vec<LimitFields> = LimitFields::mapping().by_name(), "Budgets by name, one for each client key.";
     upstreams: Vec<UpstreamFields> = UpstreamFields::bare_or_mapping().by_name(), "Services by name.";
     listen: Vec<ListenerFields> = ListenerFields::bare_or_mapping().one_or_more().or(DEFAULT_LISTEN), "Where to serve.";
@@ -78,21 +78,14 @@ pub fn read(root: &Node, origin: &Path, warnings: &mut Vec<ConfigError>) -> Resu
     let definitions = top.limits.get()?;
     let mut limits = Limits::read(&definitions, &mut upstreams, &mut files)?;
     let routes = route::routes(&top.routes.get()?, &mut limits, &mut upstreams)?;
-    warnings.extend(
-        limits
-            .names
-            .unused()
-            .map(|node| node.error("no route uses this limit; list it in a route's `limits`")),
-    );
-    warnings.extend(upstreams.names.unused().map(|node| node.error("no route uses this upstream")));
+    warnings.extend(limits.names.unused("no route uses this limit; list it in a route's `limits`"));
+    warnings.extend(upstreams.names.unused("no route uses this upstream"));
 
     let rate_limit_headers = rate_limit_headers(&top)?;
     if rate_limit_headers.ietf
-        && let Some(limit) = definitions.iter().find(|limit| !limit.node.key().is_ascii())
+        && let Some(node) = definitions.iter().map(|limit| &limit.node).find(|node| !node.key().is_ascii())
     {
-        return Err(limit
-            .node
-            .error("the IETF headers carry a limit's name, so it must be ASCII; rename it"));
+        return Err(node.error("the IETF headers carry a limit's name, so it must be ASCII; rename it"));
     }
 
     let shutdown = top.shutdown.get()?;

@@ -1,9 +1,9 @@
 //! Upstreams, by name or as URLs written in place, and the targets that point at them.
 
-use std::collections::{HashMap, HashSet};
 use std::fmt::{self, Formatter};
 use std::time::Duration;
 
+use foldhash::{HashMap, HashSet};
 use http::StatusCode;
 use http::uri::PathAndQuery;
 use url::{Host, Url};
@@ -53,13 +53,16 @@ pub struct Upstreams {
     pub names: Names,
     pub all: Vec<Upstream>,
     written_in_place: HashMap<Server, usize>,
+    /// The options of a URL that is written in place.
+    defaults: Upstream,
 }
 
 impl Upstreams {
     pub fn read(definitions: &[UpstreamFields], files: &mut Files) -> Result<Self> {
         let names = Names::of("upstreams", definitions.iter().map(|fields| &fields.node))?;
         let all = definitions.iter().map(|fields| named(fields, files)).collect::<Result<_>>()?;
-        let mut upstreams = Self { names, all, written_in_place: HashMap::new() };
+        let defaults = options(&UpstreamFields::of(&Node::unwritten(""), None))?;
+        let mut upstreams = Self { names, all, written_in_place: HashMap::default(), defaults };
         // A breaker may fall back on any upstream, so breakers are read once all of them exist.
         for (index, fields) in definitions.iter().enumerate() {
             let breaker = fields.circuit_breaker.get()?.map(|breaker| upstreams.breaker(&breaker));
@@ -90,12 +93,12 @@ impl Upstreams {
             });
             return index.map(Target::Upstream);
         }
-        let server = server(node)?;
-        let index = *self.written_in_place.entry(server.clone()).or_insert(self.all.len());
-        if index == self.all.len() {
-            self.all.push(upstream(server.to_string(), vec![server], &UpstreamFields::of(node, None))?);
-        }
-        Ok(Target::Upstream(index))
+        let index = self.written_in_place.entry(server(node)?).or_insert_with_key(|server| {
+            let (name, servers) = (server.to_string(), vec![server.clone()]);
+            self.all.push(Upstream { name, servers, ..self.defaults.clone() });
+            self.all.len() - 1
+        });
+        Ok(Target::Upstream(*index))
     }
 
     fn breaker(&mut self, fields: &BreakerFields) -> Result<CircuitBreaker> {
@@ -141,17 +144,18 @@ fn named(fields: &UpstreamFields, files: &mut Files) -> Result<Upstream> {
     if fields.node.key().contains("://") {
         return Err(fields.node.error("this name looks like a URL; write `name: URL`"));
     }
-    let upstream = upstream(fields.node.key().into(), fields.servers.get()?, fields)?;
-    if !upstream.servers.iter().any(|server| server.tls) {
+    let servers = fields.servers.get()?;
+    if !servers.iter().any(|server| server.tls) {
         forbid(&[&fields.ca_file], "without an https:// server")?;
     }
-    Ok(Upstream { ca_file: fields.ca_file.read(|node| files.authorities(&node))?, ..upstream })
+    let ca_file = fields.ca_file.read(|node| files.authorities(&node))?;
+    Ok(Upstream { servers, ca_file, ..options(fields)? })
 }
 
-fn upstream(name: String, servers: Vec<Server>, fields: &UpstreamFields) -> Result<Upstream> {
+fn options(fields: &UpstreamFields) -> Result<Upstream> {
     Ok(Upstream {
-        name,
-        servers,
+        name: fields.node.key().into(),
+        servers: Vec::new(),
         protocol: fields.protocol.get()?,
         connect_timeout: fields.connect_timeout.get()?,
         timeout: fields.timeout.get()?,
@@ -162,7 +166,7 @@ fn upstream(name: String, servers: Vec<Server>, fields: &UpstreamFields) -> Resu
 }
 
 fn servers(list: Vec<Node>) -> Result<Vec<Server>> {
-    let mut seen = HashSet::new();
+    let mut seen = HashSet::default();
     let servers = list.iter().map(|node| match server(node)? {
         server if seen.insert(server.clone()) => Ok(server),
         _ => Err(node.error("this server is listed twice; keep one")),

@@ -1,4 +1,4 @@
-//! A YAML value that knows where it was written, so that whoever rejects it can say where.
+//! A YAML value with its line and key path, so that an error can name both.
 
 use std::rc::Rc;
 

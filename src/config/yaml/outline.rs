@@ -12,6 +12,8 @@ const MAX_DEPTH: usize = 32;
 const MAX_NODES: usize = 2_000_000;
 const MAX_TEXT_MIB: usize = 64;
 
+const NO_ANCHOR: usize = 0;
+
 pub struct Token {
     pub line: usize,
     pub kind: Kind,
@@ -94,7 +96,9 @@ impl Outline {
             self.open.push((anchor, extent));
             return Ok(());
         }
-        self.anchors.insert(anchor, extent);
+        if anchor != NO_ANCHOR {
+            self.anchors.insert(anchor, extent);
+        }
         let Some((_, parent)) = self.open.last_mut() else { return Ok(()) };
         parent.nodes += extent.nodes;
         parent.text_bytes += extent.text_bytes;

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use foldhash::HashSet;
+use foldhash::{HashSet, HashSetExt};
 
 use super::node::{MERGE_KEY, Node, Place, Step, Value};
 use super::outline::{self, Kind, Token};
@@ -63,10 +63,8 @@ impl Cursor<'_> {
                 _ => &self.tokens[self.at],
             };
             let Kind::Scalar(Some(name)) = &key.kind else {
-                return Err(ConfigError::new(
-                    Some(key.line),
-                    "a key is text; put quotes around what starts with `{` or `[`",
-                ));
+                let error = map.error("a key is text; put quotes around what starts with `{` or `[`");
+                return Err(ConfigError { line: Some(key.line), ..error });
             };
             self.at += 1;
             entries.push(self.node(Some(map), Step::Key(name.clone()), Some(key.line))?);
@@ -77,7 +75,7 @@ impl Cursor<'_> {
 
 /// A mapping's own keys win over merged ones, and earlier merged ones over later.
 fn merged(mut entries: Vec<Node>) -> Result<Vec<Node>> {
-    let mut seen = HashSet::default();
+    let mut seen = HashSet::with_capacity(entries.len());
     if let Some(repeat) = entries.iter().find(|entry| !seen.insert(entry.key())) {
         return Err(repeat.error("this key is repeated; keep one of the two"));
     }

@@ -38,7 +38,10 @@ fn certificates_are_tried_out() {
         ("listen: {tls: {cert: a.pem, key: b.key}}", "not the key of"),
         ("listen: {tls: {cert: a.key, key: a.key}}", "no whole certificate"),
         ("listen: {tls: {cert: a.pem, key: a.pem}}", "no private key"),
-        ("listen: {tls: {cert: junk.pem, key: a.key}}", "cannot serve"),
+        (
+            "listen: {tls: {cert: junk.pem, key: a.key}}",
+            "cannot serve with this certificate: it is malformed",
+        ),
         ("redis: {url: 'rediss://a', ca_file: a.pem}", "2 sources"),
         ("redis: {url: 'rediss://a', cert: a.pem, key: a.key}", "3 sources"),
         ("redis: {url: 'rediss://a', cert: a.pem, key: b.key}", "not the key of"),
