@@ -15,7 +15,7 @@ use smallvec::SmallVec;
 use super::client_address::AddressText;
 use super::rejection::Rejection;
 use crate::canonical::{authorization, host, path};
-use crate::config::{Clients, KeyPart, Route};
+use crate::config::{Attribute, Clients, Route};
 
 /// The most different values that a request may have for one cookie.
 const MOST_COOKIE_VALUES: usize = 4;
@@ -67,33 +67,33 @@ impl<'a> Attributes<'a> {
     }
 
     /// An empty value counts as absent. Only a cookie can have several.
-    pub fn read(&self, part: &KeyPart) -> Result<Values<'_>, Rejection> {
+    pub fn read(&self, part: &Attribute) -> Result<Values<'_>, Rejection> {
         let head = self.head;
         let lines = |name| head.headers.get_all(name).iter().map(|line| line.as_bytes().trim_ascii());
         let ambiguous = || Rejection::AmbiguousKey(part.clone());
         let value = match part {
-            KeyPart::Global => return Ok(Values::from_buf([Value::default()])),
-            KeyPart::Ip => self.address_text().into(),
-            KeyPart::Header(name) if name == AUTHORIZATION => {
+            Attribute::Global => return Ok(Values::from_buf([Value::default()])),
+            Attribute::Ip => self.address_text().into(),
+            Attribute::Header(name) if name == AUTHORIZATION => {
                 let forms: Option<Values> = lines(name).map(authorization::matched).collect();
                 forms.and_then(|forms| only(forms.into_iter())).ok_or_else(ambiguous)?
             }
-            KeyPart::Header(name) => only(lines(name).map(Value::from)).ok_or_else(ambiguous)?,
-            KeyPart::Bearer => only(lines(&AUTHORIZATION).flat_map(bearer_tokens)).ok_or_else(ambiguous)?,
-            KeyPart::Query(name) => {
+            Attribute::Header(name) => only(lines(name).map(Value::from)).ok_or_else(ambiguous)?,
+            Attribute::Bearer => only(lines(&AUTHORIZATION).flat_map(bearer_tokens)).ok_or_else(ambiguous)?,
+            Attribute::Query(name) => {
                 only(query_values(head.query.unwrap_or_default(), name)).ok_or_else(ambiguous)?
             }
-            KeyPart::Cookie(name) => {
+            Attribute::Cookie(name) => {
                 let values = lines(&COOKIE).flat_map(|line| cookie_values(line, name));
                 return distinct(values).ok_or_else(|| Rejection::TooManyValues(part.clone()));
             }
-            KeyPart::Host => match host::matched(head.host) {
+            Attribute::Host => match host::matched(head.host) {
                 Cow::Borrowed(host) => host.as_bytes().into(),
                 Cow::Owned(host) => host.into_bytes().into(),
             },
-            KeyPart::Method => head.method.as_str().as_bytes().to_ascii_uppercase().into(),
-            KeyPart::Route => self.route.map_or("", |route| &route.name).as_bytes().into(),
-            KeyPart::Path => path::of_request(head.path),
+            Attribute::Method => head.method.as_str().as_bytes().to_ascii_uppercase().into(),
+            Attribute::Route => self.route.map_or("", |route| &route.name).as_bytes().into(),
+            Attribute::Path => path::of_request(head.path),
         };
         Ok(if value.is_empty() { Values::new() } else { Values::from_buf([value]) })
     }

@@ -12,7 +12,7 @@ use http::header::{AUTHORIZATION, COOKIE, HOST};
 use http::{HeaderMap, HeaderName, HeaderValue};
 
 use super::client_address::{Unreadable, address_header, try_client_address};
-use crate::config::{Clients, Config, KeyPart};
+use crate::config::{Attribute, Clients, Config};
 use crate::grpc::is_grpc;
 use crate::hop_by_hop;
 
@@ -48,7 +48,7 @@ impl HeaderFilter {
         let mut forwarding = FORWARDING.map(HeaderName::from_static).to_vec();
         forwarding.extend(config.clients.client_ip_header.clone());
         let key_headers = config.limits.iter().flat_map(|limit| &limit.key).filter_map(|part| match part {
-            KeyPart::Header(name) => Some(name),
+            Attribute::Header(name) => Some(name),
             _ => None,
         });
         let edits = config.routes.iter().map(|route| &route.request_headers);

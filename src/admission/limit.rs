@@ -9,7 +9,7 @@ use super::attributes::Attributes;
 use super::key::{self, Keys, Part, STAND_IN};
 use super::members::MemberSet;
 use super::rejection::Rejection;
-use crate::config::{Budget, KeyPart, Limit, Members, OnMissingKey, Policy};
+use crate::config::{Attribute, Budget, Limit, Members, OnMissingKey, Policy};
 use crate::fingerprint::Fingerprint;
 use crate::limit::Rule;
 
@@ -162,8 +162,8 @@ impl CompiledLimit {
     }
 
     /// Whether a value of this part must not be shown.
-    pub(super) fn hides(&self, part: &KeyPart) -> bool {
-        use KeyPart::{Global, Ip, Method, Route};
+    pub(super) fn hides(&self, part: &Attribute) -> bool {
+        use Attribute::{Global, Ip, Method, Route};
         !self.config.reveal_keys && !matches!(part, Ip | Method | Route | Global)
     }
 
@@ -179,7 +179,7 @@ impl CompiledLimit {
             several => several.iter().find(|key| key::fingerprint(key) == client)?,
         };
         let words = self.config.key.iter().zip(key).map(|(name, part)| match part {
-            Part::Sent(_) if *name == KeyPart::Global => Some("global".into()),
+            Part::Sent(_) if *name == Attribute::Global => Some("global".into()),
             Part::Sent(value) => (!self.hides(name)).then(|| text(value)),
             Part::StandIn(address) => Some(format!("{STAND_IN}{}", text(address))),
         });

@@ -7,7 +7,7 @@ use ipnet::IpNet;
 use super::client_address::AddressText;
 use super::key::{Key, Part, STAND_IN};
 use super::limit::{Client, CompiledLimit};
-use crate::config::{Clients, KeyPart};
+use crate::config::{Attribute, Clients};
 
 /// It never repeats what was given, which may be a secret.
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -23,9 +23,9 @@ impl CompiledLimit {
     /// A plan chosen by `ips` is found only if the key holds the address.
     pub fn look_up(&self, values: &[impl AsRef<str>], clients: &Clients) -> Result<Client, LookupError> {
         let names = &self.config.key;
-        let wanted = names.iter().filter(|name| **name != KeyPart::Global).count();
+        let wanted = names.iter().filter(|name| **name != Attribute::Global).count();
         if values.len() != wanted {
-            let parts: Vec<_> = names.iter().map(KeyPart::to_string).collect();
+            let parts: Vec<_> = names.iter().map(Attribute::to_string).collect();
             return Err(LookupError::Count { parts: parts.join(", "), wanted, given: values.len() });
         }
         let mut address = None;
@@ -40,7 +40,7 @@ impl CompiledLimit {
         let values = values.iter().map(|value| value.as_ref().trim()).chain([""]);
         for (name, written) in names.iter().zip(values) {
             key.push(match name {
-                KeyPart::Ip => {
+                Attribute::Ip => {
                     Part::Sent(address_text(written).ok_or(LookupError::NotAnAddress(key.len() + 1))?)
                 }
                 _ => match written.strip_prefix(STAND_IN).and_then(&mut address_text) {

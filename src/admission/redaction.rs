@@ -12,7 +12,7 @@ use smallvec::SmallVec;
 use super::attributes::Attributes;
 use super::limit::CompiledLimit;
 use crate::canonical::path;
-use crate::config::{HostPattern, KeyPart, PathPattern, Route, RouteLimit, Segment};
+use crate::config::{Attribute, HostPattern, PathPattern, Route, RouteLimit, Segment};
 use crate::route::Router;
 
 /// A shorter key turns up inside other words by chance, so it counts only as whole segments.
@@ -20,7 +20,7 @@ const DISTINCTIVE_BYTES: usize = 8;
 
 pub struct Redaction {
     /// The hidden parts that a client sends, each once.
-    parts: Vec<KeyPart>,
+    parts: Vec<Attribute>,
     /// The routes whose path is itself a hidden key, for every method. `None` if there are none.
     keyed_paths: Option<Router>,
     host_is_hidden: bool,
@@ -31,20 +31,20 @@ impl Redaction {
         let mut parts = Vec::new();
         for limit in limits {
             for part in limit.config.key.iter().filter(|part| limit.hides(part)) {
-                if !matches!(part, KeyPart::Host | KeyPart::Path) && !parts.contains(part) {
+                if !matches!(part, Attribute::Host | Attribute::Path) && !parts.contains(part) {
                     parts.push(part.clone());
                 }
             }
         }
         let is_hidden_key =
             |limit: &CompiledLimit, part| limit.config.key.contains(part) && limit.hides(part);
-        let hides_path = |charge: &RouteLimit| is_hidden_key(&limits[charge.limit], &KeyPart::Path);
+        let hides_path = |charge: &RouteLimit| is_hidden_key(&limits[charge.limit], &Attribute::Path);
         let keyed = routes.iter().filter(|route| route.limits.iter().any(hides_path));
         let keyed = Vec::from_iter(keyed.map(|route| Route { methods: Vec::new(), ..route.clone() }));
         Ok(Self {
             parts,
             keyed_paths: (!keyed.is_empty()).then(|| Router::new(&keyed)).transpose()?,
-            host_is_hidden: limits.iter().any(|limit| is_hidden_key(limit, &KeyPart::Host)),
+            host_is_hidden: limits.iter().any(|limit| is_hidden_key(limit, &Attribute::Host)),
         })
     }
 

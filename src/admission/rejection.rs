@@ -2,7 +2,7 @@
 
 use http::StatusCode;
 
-use crate::config::KeyPart;
+use crate::config::Attribute;
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum Rejection {
@@ -11,13 +11,13 @@ pub enum Rejection {
     #[error("the path has a dot segment behind an encoded slash, a backslash or a parameter")]
     HiddenDotSegment,
     #[error("the request has two different values for {0}")]
-    AmbiguousKey(KeyPart),
+    AmbiguousKey(Attribute),
     #[error("the request has too many different values for {0}")]
-    TooManyValues(KeyPart),
+    TooManyValues(Attribute),
     #[error("the request repeats its cookies under too many limits")]
     TooManyClaims,
     #[error("the request has no {0}")]
-    MissingKey(KeyPart),
+    MissingKey(Attribute),
     #[error("the request body is larger than {0} bytes")]
     BodyTooLarge(u64),
 }

@@ -7,7 +7,7 @@ use http::{HeaderMap, HeaderValue, Response, StatusCode};
 use super::quota::number;
 use super::rejection::Rejection;
 use crate::clock::Micros;
-use crate::config::{KeyPart, Respond};
+use crate::config::{Attribute, Respond};
 use crate::problem;
 
 pub const fn text(value: &'static str) -> HeaderValue {
@@ -37,7 +37,7 @@ impl Reply {
 
     pub fn rejection(mut self, why: &Rejection) -> Self {
         if let Rejection::MissingKey(part) = why {
-            let scheme = if *part == KeyPart::Bearer { "Bearer" } else { "ApiKey" };
+            let scheme = if *part == Attribute::Bearer { "Bearer" } else { "ApiKey" };
             self.response.headers_mut().insert(header::WWW_AUTHENTICATE, text(scheme));
         }
         self.problem(why.status(), &why.to_string())

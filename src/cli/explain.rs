@@ -10,7 +10,7 @@ use http::{HeaderName, HeaderValue, Method, Request, Uri};
 
 use crate::admission::{Attributes, Head, Rejection, Rulebook, Treatment, address_header};
 use crate::canonical::path;
-use crate::config::{Config, HostPattern, KeyPart, PathPattern, Route, RouteLimit, Target};
+use crate::config::{Attribute, Config, HostPattern, PathPattern, Route, RouteLimit, Target};
 use crate::route::stripped_path;
 
 #[derive(clap::Args)]
@@ -149,7 +149,7 @@ impl Explanation<'_> {
             }
             Treatment::Rejected(why) => return row(f, "Limit", format_args!("{name}: {why}")),
         };
-        let source = |part: &KeyPart| match request.read(part) {
+        let source = |part: &Attribute| match request.read(part) {
             Ok(values) if values.is_empty() => format!("{part} (missing, so the address stands in)"),
             _ => part.to_string(),
         };

@@ -6,7 +6,7 @@ use clap::error::ErrorKind;
 use serde_json::json;
 
 use super::ConfigFile;
-use crate::config::{Config, ConfigError, DEFAULT_ADMIN, DEFAULT_LISTEN, KeyPart, Loaded};
+use crate::config::{Attribute, Config, ConfigError, DEFAULT_ADMIN, DEFAULT_LISTEN, Loaded};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -27,7 +27,7 @@ struct Flags {
     #[arg(long)]
     rate: Option<String>,
     /// What tells clients apart, such as header:x-api-key; repeat it for several parts
-    #[arg(long, default_value = <&str>::from(KeyPart::Ip))]
+    #[arg(long, default_value = <&str>::from(Attribute::Ip))]
     key: Vec<String>,
     /// Where to serve
     #[arg(long, value_name = "ADDRESS", default_value = DEFAULT_LISTEN)]

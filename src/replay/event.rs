@@ -9,7 +9,7 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 use super::line::{Request, Rest, quoted};
 use crate::admission::{Claims, Head, Rulebook, Treatment, client_address};
 use crate::clock::Micros;
-use crate::config::{Budget, HostPattern, KeyPart, Limit, RouteLimit};
+use crate::config::{Attribute, Budget, HostPattern, Limit, RouteLimit};
 
 /// The quoted fields of the combined format, then the one that nginx's sample format adds.
 const LOGGED_HEADERS: [HeaderName; 3] = [REFERER, USER_AGENT, HeaderName::from_static("x-forwarded-for")];
@@ -84,12 +84,12 @@ impl<'a> Interpreter<'a> {
             return None;
         };
 
-        let is_logged = |part: &KeyPart| match part {
-            KeyPart::Ip | KeyPart::Method | KeyPart::Route | KeyPart::Global => true,
-            KeyPart::Path => request.masked_on.is_none(),
-            KeyPart::Host => !host.is_empty(),
-            KeyPart::Query(_) => matches!(request.rest, Rest::Text(_)),
-            KeyPart::Header(name) => LOGGED_HEADERS[..logged_headers].contains(name),
+        let is_logged = |part: &Attribute| match part {
+            Attribute::Ip | Attribute::Method | Attribute::Route | Attribute::Global => true,
+            Attribute::Path => request.masked_on.is_none(),
+            Attribute::Host => !host.is_empty(),
+            Attribute::Query(_) => matches!(request.rest, Rest::Text(_)),
+            Attribute::Header(name) => LOGGED_HEADERS[..logged_headers].contains(name),
             _ => false,
         };
         let mut event = Event {
@@ -157,8 +157,8 @@ impl<'a> Interpreter<'a> {
     }
 }
 
-fn is_logged_header(part: &KeyPart) -> bool {
-    matches!(part, KeyPart::Header(name) if LOGGED_HEADERS.contains(name))
+fn is_logged_header(part: &Attribute) -> bool {
+    matches!(part, Attribute::Header(name) if LOGGED_HEADERS.contains(name))
 }
 
 /// Its own name first. A few others are enough, and keep a file of many limits from going quadratic.

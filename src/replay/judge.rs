@@ -10,7 +10,7 @@ use super::event::Event;
 use super::report::{LimitReport, RefusedClient, Report};
 use crate::admission::{Claim, ClaimResult, Decision, Head, Rulebook};
 use crate::clock::{Clock, Micros, micros};
-use crate::config::{Budget, KeyPart, Limit, Period};
+use crate::config::{Attribute, Budget, Limit, Period};
 use crate::limit::{Limiter, Outcome, Verdict};
 
 /// Clients tracked at once, over all limits.
@@ -127,7 +127,8 @@ fn window(budget: &Budget) -> Duration {
 
 fn describe(rulebook: &Rulebook, event: &Event, claim: &Claim) -> RefusedClient {
     let parts = &rulebook.config().limits[claim.limit].key;
-    let key = if parts.iter().all(|part| matches!(part, KeyPart::Ip | KeyPart::Route | KeyPart::Global)) {
+    let key = if parts.iter().all(|part| matches!(part, Attribute::Ip | Attribute::Route | Attribute::Global))
+    {
         // Such a key reads nothing from the request's head, which is gone by now.
         let (address, headers) = (event.address, &HeaderMap::new());
         let head = Head { address, method: &Method::GET, host: "", path: "/", query: None, headers };

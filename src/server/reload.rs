@@ -15,7 +15,7 @@ use tokio::time::{Instant, sleep};
 
 use super::ports::listen_addresses;
 use super::sources::Stamps;
-use crate::config::{Config, KeyPart, Loaded};
+use crate::config::{Attribute, Config, Loaded};
 use crate::listen::{Registry, Settings};
 use crate::replica::Replica;
 
@@ -138,7 +138,7 @@ impl Reloader {
 }
 
 /// By limit: its key, whether that is revealed, and whether it is in shadow.
-fn how_clients_show(config: &Config) -> HashMap<&str, (&[KeyPart], bool, bool)> {
+fn how_clients_show(config: &Config) -> HashMap<&str, (&[Attribute], bool, bool)> {
     let limits = config.limits.iter();
     limits.map(|it| (it.name.as_str(), (&it.key[..], it.reveal_keys, it.policy.shadow))).collect()
 }

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use ipnet::IpNet;
 use strum::{EnumIter, IntoStaticStr};
 
+use super::attribute::Attribute;
 use super::budget::Budget;
-use super::key_part::KeyPart;
 use super::policy::Policy;
 use super::route::Target;
 use crate::fingerprint::Fingerprint;
@@ -16,7 +16,7 @@ use crate::fingerprint::Fingerprint;
 #[derive(Clone, Debug)]
 pub struct Limit {
     pub name: String,
-    pub key: Vec<KeyPart>,
+    pub key: Vec<Attribute>,
     pub budget: Budget,
     pub policy: Policy,
     pub on_missing_key: OnMissingKey,

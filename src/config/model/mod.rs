@@ -3,10 +3,10 @@
 //! The library uses it with no file, so it knows nothing of YAML. A choice is spelled as its
 //! variant's name.
 
+mod attribute;
 mod bounds;
 mod budget;
 mod config;
-mod key_part;
 mod limit;
 mod name;
 mod policy;
@@ -16,6 +16,6 @@ mod secret;
 mod span;
 mod upstream;
 
-pub use self::{bounds::*, budget::*, config::*, key_part::*, limit::*, policy::*};
+pub use self::{attribute::*, bounds::*, budget::*, config::*, limit::*, policy::*};
 pub use self::{redis::*, route::*, secret::*, span::*, upstream::*};
 pub(crate) use name::*;

@@ -16,8 +16,8 @@ use super::upstream::{TargetFields, Upstreams};
 use crate::config::declare::*;
 use crate::config::error::suggest;
 use crate::config::model::{
-    Budget, Config, IneffectiveOption, KeyPart, Limit, OnMissingKey, OnStoreFailure, Override, Policy, Scope,
-    Span,
+    Attribute, Budget, Config, IneffectiveOption, Limit, OnMissingKey, OnStoreFailure, Override, Policy,
+    Scope, Span,
 };
 
 const MAX_KEY_PARTS: usize = 16;
@@ -25,8 +25,8 @@ const LEAKY_BUCKET_WAIT: Duration = Duration::from_millis(500);
 
 section!(LimitFields {
     ..budget: BudgetFields;
-    key: Vec<KeyPart> = text().list().read_by(key).or(KeyPart::Ip),
-        format!("What tells clients apart: {}.", KeyPart::forms().join(", "));
+    key: Vec<Attribute> = text().list().read_by(key).or(Attribute::Ip),
+        format!("What tells clients apart: {}.", Attribute::forms().join(", "));
     max_wait: Option<Duration> = duration_or_off().optional(), "How long a request may queue for its turn.";
     on_missing_key: OnMissingKey = choice(OnMissingKey::default()), "When a part of the key is absent.";
     all_routes: bool = flag(), "Applies to every route.";
@@ -70,7 +70,7 @@ impl Limits {
 
 fn limit(fields: &LimitFields, upstreams: &mut Upstreams, files: &mut Files) -> Result<Limit> {
     let key = fields.key.get()?;
-    if !key.iter().any(KeyPart::may_be_missing) {
+    if !key.iter().any(Attribute::may_be_missing) {
         forbid(&[&fields.on_missing_key], "as every request has this key; remove it, or set `key`")?;
     }
     let budget = budget::read(&fields.budget, &fields.budget.amounts)?;
@@ -107,7 +107,7 @@ fn policy(fields: &LimitFields, budget: &Budget) -> Result<Policy> {
     Ok(policy)
 }
 
-fn plans(limit: &LimitFields, first_part: &KeyPart, files: &mut Files) -> Result<Vec<Override>> {
+fn plans(limit: &LimitFields, first_part: &Attribute, files: &mut Files) -> Result<Vec<Override>> {
     let mut names = HashSet::new();
     let plans = limit.overrides.get()?.into_iter().map(|plan| {
         if AmountFields::names().iter().all(|key| plan.node.get(key).is_none()) {
@@ -123,28 +123,28 @@ fn plans(limit: &LimitFields, first_part: &KeyPart, files: &mut Files) -> Result
     plans.collect()
 }
 
-fn key(list: &Node) -> Result<Vec<KeyPart>> {
+fn key(list: &Node) -> Result<Vec<Attribute>> {
     let parts = text().read_by(key_part).one_or_more().read(list)?;
     if parts.len() > MAX_KEY_PARTS {
         return Err(list.error(format!("a key has at most {MAX_KEY_PARTS} parts")));
     }
     for (at, (part, node)) in parts.iter().zip(list.items()).enumerate() {
-        if parts[..at].contains(part) || (*part == KeyPart::Global && parts.len() > 1) {
+        if parts[..at].contains(part) || (*part == Attribute::Global && parts.len() > 1) {
             return Err(node.error("has no effect beside the key's other parts; remove it"));
         }
     }
     Ok(parts)
 }
 
-fn key_part(node: &Node) -> Result<KeyPart> {
+fn key_part(node: &Node) -> Result<Attribute> {
     if node.is_map() {
         return Err(node.error("write a part with no space after the colon, like header:x-api-key"));
     }
     node.parsed(|text| {
         let (kind, name) =
             text.split_once(':').map_or((text, None), |(kind, name)| (kind, Some(name.trim())));
-        let fix = || suggest(kind, KeyPart::forms().iter().map(String::as_str));
-        KeyPart::parse(kind, name)?.ok_or_else(|| format!("is not a key; {}", fix()))
+        let fix = || suggest(kind, Attribute::forms().iter().map(String::as_str));
+        Attribute::parse(kind, name)?.ok_or_else(|| format!("is not a key; {}", fix()))
     })
 }
 
@@ -159,8 +159,8 @@ fn statuses(text: &str) -> Result<RangeInclusive<u16>, &'static str> {
 pub fn describe(f: &mut Formatter<'_>, config: &Config, limit: &Limit) -> fmt::Result {
     let policy = limit.policy;
     let whom = match limit.key[..] {
-        [KeyPart::Global] => "All clients together get".into(),
-        _ => format!("Each {} gets", joined(limit.key.iter().map(KeyPart::noun), " and ")),
+        [Attribute::Global] => "All clients together get".into(),
+        _ => format!("Each {} gets", joined(limit.key.iter().map(Attribute::noun), " and ")),
     };
     writeln!(f, "  {}: {}\n    {whom} {}.", limit.name, limit.budget, allowance(&limit.budget))?;
     let mut say = |sentence: &str| writeln!(f, "    {sentence}.");
@@ -175,7 +175,7 @@ pub fn describe(f: &mut Formatter<'_>, config: &Config, limit: &Limit) -> fmt::R
     if !limit.exempt.ips.is_empty() || !limit.exempt.keys.is_empty() {
         say(&format!("Exempt: {}", members::describe(&limit.exempt)))?;
     }
-    if limit.key.iter().any(KeyPart::may_be_missing) {
+    if limit.key.iter().any(Attribute::may_be_missing) {
         say(match limit.on_missing_key {
             OnMissingKey::Ip => "A request without that key is counted by its address",
             OnMissingKey::Reject => "A request without that key is rejected with 401",

@@ -9,7 +9,7 @@ use super::files::Files;
 use super::network::{network, parse_network};
 use super::prose::counted;
 use crate::config::declare::*;
-use crate::config::model::{KeyPart, Members};
+use crate::config::model::{Attribute, Members};
 use crate::fingerprint::Fingerprint;
 
 const MAX_KEYS_FILE_MIB: u64 = 1024;
@@ -21,11 +21,11 @@ section!(MemberFields {
     keys_file: Node = text(), "A file of such keys, one on each line.";
 });
 
-pub fn read(fields: &MemberFields, first_part: &KeyPart, files: &mut Files) -> Result<Members> {
+pub fn read(fields: &MemberFields, first_part: &Attribute, files: &mut Files) -> Result<Members> {
     if MemberFields::names().iter().all(|key| fields.node.get(key).is_none()) {
         return Err(fields.node.error("names no clients; add `keys`, `keys_file` or `ips`"));
     }
-    if *first_part == KeyPart::Global {
+    if *first_part == Attribute::Global {
         forbid(
             &[&fields.keys, &fields.keys_file],
             "with `key: global`, where clients have no key; use `ips`",
@@ -37,7 +37,7 @@ pub fn read(fields: &MemberFields, first_part: &KeyPart, files: &mut Files) -> R
     let mut add = |key: &str| {
         match first_part {
             _ if key.is_empty() => return Err("a key cannot be empty"),
-            KeyPart::Ip => ips.push(parse_network(key).ok_or(NOT_AN_ADDRESS)?),
+            Attribute::Ip => ips.push(parse_network(key).ok_or(NOT_AN_ADDRESS)?),
             part => keys.push(Fingerprint::of(part.normal_form(key))),
         }
         Ok(())

@@ -18,7 +18,7 @@ fn the_smallest_file_has_safe_defaults() {
     assert_eq!((config.idle_timeout, config.preserve_header_case), (Duration::from_secs(75), false));
     let limit = limit("rate: 5/s");
     assert_eq!(limit.policy.on_store_failure, OnStoreFailure::Share);
-    assert_eq!((limit.key, limit.policy), (vec![KeyPart::Ip], Policy::default()));
+    assert_eq!((limit.key, limit.policy), (vec![Attribute::Ip], Policy::default()));
 }
 
 #[test]

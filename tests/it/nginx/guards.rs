@@ -1,7 +1,7 @@
 //! The import opens nothing that nginx guarded, and drops no limit.
 
 use http::Method;
-use tidegate::config::{Config, KeyPart, Target};
+use tidegate::config::{Attribute, Config, Target};
 use tidegate::route::Router;
 
 use super::translation::{import, import_files};
@@ -200,7 +200,7 @@ fn a_zone_on_a_forwarding_header_counts_by_address() {
         let before = format!(
             "set_real_ip_from 10.0.0.1; real_ip_header CF-Connecting-IP; limit_req_zone {variable} zone=z:1m rate=1r/s;"
         );
-        assert_eq!(in_location(&before, "limit_req zone=z;").0.limits[0].key, [KeyPart::Ip], "{variable}");
+        assert_eq!(in_location(&before, "limit_req zone=z;").0.limits[0].key, [Attribute::Ip], "{variable}");
     }
 }
 

@@ -12,7 +12,7 @@ use crate::canonical::{authorization, host, path};
 
 #[derive(Clone, Debug, PartialEq, IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
-pub enum KeyPart {
+pub enum Attribute {
     Ip,
     Header(HeaderName),
     Bearer,
@@ -25,10 +25,10 @@ pub enum KeyPart {
     Global,
 }
 
-impl KeyPart {
+impl Attribute {
     /// One of each kind. The names in them mean nothing.
     fn kinds() -> impl Iterator<Item = Self> {
-        use KeyPart::*;
+        use Attribute::*;
         let (header, name) = (Header(HOST), String::new);
         [Ip, header, Bearer, Query(name()), Cookie(name()), Host, Method, Route, Path, Global].into_iter()
     }
@@ -92,7 +92,7 @@ impl KeyPart {
     }
 }
 
-impl fmt::Display for KeyPart {
+impl fmt::Display for Attribute {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.into())?;
         self.name().map_or(Ok(()), |name| write!(f, ":{name}"))
