@@ -3,25 +3,37 @@
 //! To limit inside your own application, start at [`embed`]. The other modules are the parts of
 //! the `tidegate` binary, listed so that each imports only from those below it.
 
+// Without the server, parts of the shared modules have no caller. The full build finds dead code.
+#![cfg_attr(not(feature = "server"), allow(dead_code, unused_imports))]
+
+#[cfg(feature = "server")]
 pub mod cli;
 
+#[cfg(feature = "server")]
 pub mod server;
 
+#[cfg(feature = "server")]
 pub mod admin;
 pub mod embed;
+#[cfg(feature = "server")]
 pub mod import;
+#[cfg(feature = "server")]
 pub mod replay;
 
+#[cfg(feature = "server")]
 pub mod proxy;
 
 mod body;
+#[cfg(feature = "server")]
 pub mod replica;
 
 pub mod admission;
 
 pub mod limit;
+#[cfg(feature = "server")]
 pub mod listen;
 pub mod route;
+#[cfg(feature = "server")]
 pub mod upstream;
 
 mod batched_socket;
@@ -33,4 +45,5 @@ pub mod fingerprint;
 mod grpc;
 mod hop_by_hop;
 mod problem;
+#[cfg(feature = "server")]
 pub mod telemetry;

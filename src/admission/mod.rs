@@ -20,7 +20,9 @@ mod limit;
 mod lookup;
 mod members;
 mod quota;
+#[cfg(feature = "server")]
 mod record;
+#[cfg(feature = "server")]
 mod recorder;
 mod redaction;
 mod rejection;
@@ -37,7 +39,9 @@ pub use header_filter::{Arrival, HeaderFilter};
 pub use limit::{Claim, Claims, Client, CompiledLimit, Plan, Treatment};
 pub use lookup::LookupError;
 pub use members::Networks;
+#[cfg(feature = "server")]
 pub use record::Record;
+#[cfg(feature = "server")]
 pub use recorder::{Recorder, Sinks};
 pub use rejection::Rejection;
 pub use reply::Reply;

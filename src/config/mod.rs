@@ -13,14 +13,24 @@ pub(crate) use text::text_file;
 pub use tls::{Trust, crypto_provider, read_pem, tls_problem};
 
 // The reader of the file.
+#[cfg(feature = "server")]
 mod declare;
+#[cfg(feature = "server")]
 mod error;
+#[cfg(feature = "server")]
 mod load;
+#[cfg(feature = "server")]
 mod sections;
+#[cfg(feature = "server")]
 mod units;
+#[cfg(feature = "server")]
 mod yaml;
 
+#[cfg(feature = "server")]
 pub use error::ConfigError;
+#[cfg(feature = "server")]
 pub use load::{Loaded, SHIPPED, json_schema};
+#[cfg(feature = "server")]
 pub use sections::Description;
+#[cfg(feature = "server")]
 pub use units::parse_duration;
