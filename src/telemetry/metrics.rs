@@ -20,6 +20,7 @@ pub struct Metrics {
     reloads_failed: Counter,
     last_reload_ok: Gauge,
     reload_error: Mutex<Option<String>>,
+    needs_restart: Mutex<Vec<&'static str>>,
 }
 
 impl Default for Metrics {
@@ -45,6 +46,7 @@ impl Default for Metrics {
             reloads_failed: reloads_with("error"),
             last_reload_ok,
             reload_error: Mutex::default(),
+            needs_restart: Mutex::default(),
         }
     }
 }
@@ -80,6 +82,15 @@ impl Metrics {
     /// Why the latest reload failed, if it did.
     pub fn reload_error(&self) -> Option<String> {
         self.reload_error.lock().clone()
+    }
+
+    /// Keeps the keys of the file whose change the latest reload could not apply.
+    pub fn set_needs_restart(&self, keys: Vec<&'static str>) {
+        *self.needs_restart.lock() = keys;
+    }
+
+    pub fn needs_restart(&self) -> Vec<&'static str> {
+        self.needs_restart.lock().clone()
     }
 
     pub fn requests(&self) -> Vec<RequestCount> {
