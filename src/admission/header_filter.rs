@@ -52,7 +52,7 @@ impl HeaderFilter {
             _ => None,
         });
         let edits = config.routes.iter().map(|route| &route.request_headers);
-        let edited = edits.flat_map(|edits| edits.remove.iter().chain(edits.set.keys()));
+        let edited = edits.flat_map(|edits| edits.dropped());
         let protected: HashSet<_> = forwarding.iter().chain(key_headers).chain(edited).cloned().collect();
         let protected = Vec::from_iter(protected);
         let standard = [AUTHORIZATION, COOKIE, HOST];

@@ -6,6 +6,7 @@ use http::{HeaderMap, HeaderValue, Response, StatusCode};
 
 use super::quota::number;
 use super::rejection::Rejection;
+use super::template::TemplateValues;
 use crate::clock::Micros;
 use crate::config::{Attribute, Respond};
 use crate::problem;
@@ -43,16 +44,22 @@ impl Reply {
         self.problem(why.status(), &why.to_string())
     }
 
-    pub fn configured(mut self, respond: &Respond) -> Self {
+    pub fn configured(mut self, respond: &Respond, values: &TemplateValues) -> Self {
         *self.response.status_mut() = respond.status;
-        self.response.headers_mut().clone_from(&respond.headers);
-        *self.response.body_mut() = respond.body.clone();
+        values.append(&respond.headers, self.response.headers_mut());
+        *self.response.body_mut() = values.body(&respond.body);
+        self
+    }
+
+    pub fn redirect(mut self, location: HeaderValue) -> Self {
+        *self.response.status_mut() = StatusCode::PERMANENT_REDIRECT;
+        self.response.headers_mut().insert(header::LOCATION, location);
         self
     }
 
     /// A `respond` that stands in for the real answer for `wait`, so no cache may keep it.
-    pub fn substitute(self, respond: &Respond, wait: Micros) -> Self {
-        let mut reply = self.configured(respond);
+    pub fn substitute(self, respond: &Respond, values: &TemplateValues, wait: Micros) -> Self {
+        let mut reply = self.configured(respond, values);
         let headers = reply.response.headers_mut();
         headers.entry(CACHE_CONTROL).or_insert(text("no-store"));
         match respond.status.as_u16() >= 400 && !headers.contains_key(RETRY_AFTER) {

@@ -10,6 +10,7 @@ use smallvec::SmallVec;
 use super::decision::{ClaimResult, Decision};
 use super::quota::Quota;
 use super::reply::Reply;
+use super::template::TemplateValues;
 use crate::clock::SECOND;
 use crate::config::{RateLimitHeaders, Target};
 use crate::limit::Outcome;
@@ -35,19 +36,24 @@ impl Responder {
 
     /// Fills in `reply` for a request that `decision` turns away.
     pub fn turn_away(&self, decision: &Decision, reply: Reply) -> Reply {
+        self.turn_away_with(decision, &TemplateValues::default(), reply)
+    }
+
+    /// The same on a route, where `on_limit` may hold templates.
+    pub fn turn_away_with(&self, decision: &Decision, values: &TemplateValues, reply: Reply) -> Reply {
         let detail = match decision.outcome() {
             Outcome::Unavailable => "the rate limit store is not answering",
             Outcome::Busy => "too many rate limit checks are waiting",
-            Outcome::Admitted | Outcome::Refused => return self.refusal(decision, reply),
+            Outcome::Admitted | Outcome::Refused => return self.refusal(decision, values, reply),
         };
         reply.problem(StatusCode::SERVICE_UNAVAILABLE, detail).retry_after(SECOND)
     }
 
-    fn refusal(&self, decision: &Decision, reply: Reply) -> Reply {
+    fn refusal(&self, decision: &Decision, values: &TemplateValues, reply: Reply) -> Reply {
         let refusals: SmallVec<[_; 2]> = decision.refusals().collect();
         let wait = refusals.iter().map(|refusal| refusal.reading.wait).max().unwrap_or_default();
         let body = match (decision.on_limit(), &refusals[..]) {
-            (Some(Target::Respond(respond)), _) => return reply.substitute(respond, wait),
+            (Some(Target::Respond(respond)), _) => return reply.substitute(respond, values, wait),
             (_, [only]) => self.texts(only).refusal.clone(),
             (_, several) => refusal_body(several.iter().map(|each| each.limit.config.name.as_str())),
         };

@@ -3,7 +3,11 @@
 use std::borrow::Cow;
 use std::ops::BitOr;
 
-use percent_encoding::percent_decode_str;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str};
+
+/// What is encoded so that text stays one value in a query.
+pub const QUERY_VALUE: &AsciiSet =
+    &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~').remove(b'/');
 
 /// A dot segment that some servers would resolve and others would not, such as `/a/..;/b`.
 #[derive(Debug, PartialEq)]
@@ -81,6 +85,11 @@ pub fn of_request(sent: &str) -> Cow<'_, [u8]> {
 pub fn without_prefix(path: &str, count: usize) -> String {
     let rest = (0..count).fold(path, |rest, _| first_segment(rest).map_or("", |(_, after)| after));
     format!("/{}", after_separator(rest).unwrap_or(rest))
+}
+
+pub fn with_query(mut path: String, query: Option<&str>) -> String {
+    path.extend(query.into_iter().flat_map(|query| ["?", query]));
+    path
 }
 
 /// The first segment's name, still encoded, and all that follows its parameters.

@@ -80,7 +80,7 @@ fn config_for(service: SocketAddr) -> anyhow::Result<Config> {
     config.clients.trusted_proxies = vec![service.ip().into()];
     for upstream in &mut config.upstreams {
         let host = service.ip().to_string();
-        upstream.servers = vec![Server { host, port: service.port(), tls: false }];
+        upstream.servers = vec![Server { host, port: service.port(), ..Server::default() }];
     }
     let listeners = config.listen.iter_mut().map(|listener| &mut listener.address);
     for address in listeners.chain(config.admin.as_mut().map(|admin| &mut admin.address)) {

@@ -73,7 +73,10 @@ impl Flags {
         let server = &upstream.servers[0];
         upstream.name = server.to_string();
         // Named after the upstream, two services on one Redis keep separate counts.
-        config.limits[0].name = format!("{}:{}", server.host, server.port);
+        config.limits[0].name = match &server.socket {
+            Some(socket) => socket.display().to_string(),
+            None => format!("{}:{}{}", server.host, server.port, server.path),
+        };
         config.sources.clear();
         Ok(loaded)
     }

@@ -28,6 +28,8 @@ static BEING_TURNED_AWAY: ByAddress = ByAddress::new();
 pub struct Peer {
     pub address: IpAddr,
     pub tls: bool,
+    /// Its listener's place in `listen`.
+    pub listener: usize,
 }
 
 /// A connection that is within the limits, on its way to a worker.
@@ -58,9 +60,9 @@ pub async fn handshake(
     accepted: Accepted,
     on_refusal: &OnRefusal,
 ) -> io::Result<(MaybeTls, Peer, Registration)> {
-    let Accepted { mut socket, file, mut address, listener, mut registration } = accepted;
+    let Accepted { mut socket, file, mut address, listener: index, mut registration } = accepted;
     let settings = registration.settings();
-    let listener = &settings.listeners[listener];
+    let listener = &settings.listeners[index];
     let tls = listener.tls.is_some();
     let steps = async {
         if listener.proxy_protocol {
@@ -82,7 +84,7 @@ pub async fn handshake(
         })
     };
     let stream = timeout(limits::HANDSHAKE, steps).await??;
-    Ok((stream, Peer { address, tls }, registration))
+    Ok((stream, Peer { address, tls, listener: index }, registration))
 }
 
 /// Says why a clear-text connection is refused, unless its address has many such already.

@@ -11,6 +11,8 @@ use crate::upstream::ClientConnection;
 pub struct Connection {
     pub peer: IpAddr,
     pub tls: bool,
+    /// Its listener's place in `listen`.
+    pub listener: usize,
     pub upstream: ClientConnection,
     peer_text: OnceCell<HeaderValue>,
 }
@@ -18,7 +20,13 @@ pub struct Connection {
 impl Connection {
     pub fn new(peer: Peer) -> Self {
         let upstream = ClientConnection::new(peer.address);
-        Self { peer: peer.address.to_canonical(), tls: peer.tls, upstream, peer_text: OnceCell::new() }
+        Self {
+            peer: peer.address.to_canonical(),
+            tls: peer.tls,
+            listener: peer.listener,
+            upstream,
+            peer_text: OnceCell::new(),
+        }
     }
 
     pub fn peer_text(&self) -> &HeaderValue {

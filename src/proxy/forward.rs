@@ -11,7 +11,7 @@ use tokio::sync::oneshot;
 
 use super::connection::Connection;
 use super::view::View;
-use crate::admission::{Record, Reply, Reservation};
+use crate::admission::{Record, Reply, Reservation, TemplateValues};
 use crate::clock::{SECOND, micros};
 use crate::config::{Config, Target};
 use crate::upstream::{Downstream, Error, ResponseBody};
@@ -33,6 +33,7 @@ type Sent = (usize, Result<Response<Box<ResponseBody>>, Error>);
 pub async fn forward(
     view: &Rc<View>,
     outbound: Outbound,
+    values: &TemplateValues<'_>,
     reservation: &mut Reservation,
     record: &mut Record,
 ) -> Result<Response<Box<ResponseBody>>, Reply> {
@@ -50,7 +51,7 @@ pub async fn forward(
     result.map_err(|error| match (&error, fallback(config, upstream)) {
         (Error::BreakerOpen { wait, .. }, Some(Target::Respond(respond))) => {
             record.responded();
-            Reply::default().substitute(respond, micros(*wait))
+            Reply::default().substitute(respond, values, micros(*wait))
         }
         _ => {
             tracing::debug!(upstream = name, %error, "a request failed");

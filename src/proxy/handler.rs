@@ -13,8 +13,12 @@ use super::connection::Connection;
 use super::forward::{Outbound, forward};
 use super::headers;
 use super::response::{Answer, Body, finish};
+use super::to_https;
 use super::view::View;
-use crate::admission::{Action, Decision, Head, Record, Rejection, Reply, ReplyFormat, Reservation, Routed};
+use crate::admission::{
+    Action, Decision, Head, Record, Rejection, Reply, ReplyFormat, RequestId, Reservation, Routed,
+    TemplateValues,
+};
 use crate::config::Target;
 use crate::limit::Caller;
 
@@ -30,25 +34,39 @@ pub async fn handle(
     let format = ReplyFormat::of(&request, arrival.grpc, &config.cors_origins);
     let head = Head::new(&request, arrival.host.as_ref(), arrival.address);
 
+    if config.listen[connection.listener].redirect_to_https
+        && let Some(reply) = to_https::redirect(config, &head)
+    {
+        record.routed(None, &view.rulebook.attributes(&head, None));
+        record.responded();
+        let (answer, values) = (Answer::Own(reply), TemplateValues::default());
+        return Ok(finish(&view, answer, None, &format, &values, Reservation::default(), record));
+    }
+
     let declared_length = request.body().size_hint().lower();
-    let (Routed { route, path }, mut decision) =
-        match decide(&view, &head, declared_length, &mut record).await {
-            Ok(decided) => decided,
-            Err(why) => {
-                record.failed(&why);
-                let answer = turn_away(&mut request, &format, |reply| reply.rejection(&why));
-                return Ok(finish(&view, answer, None, &format, Reservation::default(), record));
-            }
-        };
+    let decided = decide(&view, &head, declared_length, &mut record).await;
+    let values = TemplateValues::read(
+        record.route().map_or(&[], |route| &config.routes[route].placeholders),
+        &view.rulebook.attributes(&head, record.route()),
+        &RequestId::new(head.headers, connection.peer, &config.clients),
+    );
+    let (Routed { route, path }, mut decision) = match decided {
+        Ok(decided) => decided,
+        Err(why) => {
+            record.failed(&why);
+            let answer = turn_away(&mut request, &format, |reply| reply.rejection(&why));
+            return Ok(finish(&view, answer, None, &format, &values, Reservation::default(), record));
+        }
+    };
 
     let mut reservation = decision.take_reservation();
     let answer = match (decision.action(), &config.routes[route].target) {
         (Action::TurnAway, _) => {
-            turn_away(&mut request, &format, |reply| view.responder.turn_away(&decision, reply))
+            turn_away(&mut request, &format, |reply| view.responder.turn_away_with(&decision, &values, reply))
         }
         (Action::Admit, Target::Respond(respond)) => {
             record.responded();
-            Answer::Own(Reply::default().configured(respond))
+            Answer::Own(Reply::default().configured(respond, &values))
         }
         (Action::Admit, &Target::Upstream(upstream)) | (Action::Divert(upstream), _) => {
             let resolved_path = if let Cow::Owned(path) = path { Some(path) } else { None };
@@ -59,15 +77,16 @@ pub async fn handle(
                 arrival,
                 &connection,
                 &config.routes[route],
+                &values,
             );
             let outbound = Outbound { request, connection, address, route, upstream };
-            match forward(&view, outbound, &mut reservation, &mut record).await {
+            match forward(&view, outbound, &values, &mut reservation, &mut record).await {
                 Ok(response) => Answer::Upstream(response, origin),
                 Err(reply) => Answer::Own(reply),
             }
         }
     };
-    Ok(finish(&view, answer, Some(&decision), &format, reservation, record))
+    Ok(finish(&view, answer, Some(&decision), &format, &values, reservation, record))
 }
 
 /// Finds the request's route, asks that route's limits, and records both.

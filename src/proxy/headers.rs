@@ -6,8 +6,8 @@ use smallvec::SmallVec;
 
 use super::connection::{Connection, address_value};
 use super::redirect::{self, Origin};
-use crate::admission::{Arrival, X_FORWARDED_FOR};
-use crate::config::{HeaderEdits, Route};
+use crate::admission::{Arrival, TemplateValues, X_FORWARDED_FOR};
+use crate::config::Route;
 use crate::grpc::is_grpc;
 use crate::hop_by_hop;
 use crate::route::stripped_path;
@@ -24,6 +24,7 @@ pub fn prepare_request<B>(
     arrival: Arrival,
     connection: &Connection,
     route: &Route,
+    values: &TemplateValues,
 ) -> Origin {
     let stripped = stripped_path(route, resolved_path.as_deref().unwrap_or(request.uri().path()));
     if let Some(path) = stripped.or(resolved_path) {
@@ -51,7 +52,7 @@ pub fn prepare_request<B>(
     if can_switch {
         restore_upgrade(arrival.upgrade, headers);
     }
-    edit(&route.request_headers, headers);
+    values.edit(&route.request_headers, headers);
     origin
 }
 
@@ -92,18 +93,6 @@ fn restore_upgrade(protocol: Option<HeaderValue>, headers: &mut HeaderMap) {
     if let Some(protocol) = protocol {
         headers.insert(CONNECTION, HeaderValue::from_static("upgrade"));
         headers.insert(UPGRADE, protocol);
-    }
-}
-
-pub fn edit(edits: &HeaderEdits, headers: &mut HeaderMap) {
-    if edits.remove.is_empty() && edits.set.is_empty() {
-        return;
-    }
-    for name in edits.remove.iter().chain(edits.set.keys()) {
-        headers.remove(name);
-    }
-    for (name, value) in &edits.set {
-        headers.append(name, value.clone());
     }
 }
 

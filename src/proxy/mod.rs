@@ -11,6 +11,7 @@ mod headers;
 mod redirect;
 mod relay;
 mod response;
+mod to_https;
 mod view;
 mod worker;
 

@@ -1,9 +1,10 @@
 //! Keeps an upstream server's own address out of its redirects.
 //!
 //! A server that builds links from the address it listens on sends clients to a place that they
-//! cannot reach and should not know of. Such a link gets the address that the client used.
+//! cannot reach and should not know of. Such a link gets the address that the client used, and
+//! the path that leads there from outside.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 
 use http::header::{CONTENT_LOCATION, LOCATION, REFRESH};
 use http::uri::Authority;
@@ -19,7 +20,7 @@ pub struct Origin {
     pub host: SmallVec<[u8; 48]>,
 }
 
-pub fn rewrite(headers: &mut HeaderMap, origin: &Origin, server: &Server, address: SocketAddr) {
+pub fn rewrite(headers: &mut HeaderMap, origin: &Origin, server: &Server, address: Option<IpAddr>) {
     for (name, value) in headers.iter_mut() {
         let url_start = match name {
             &LOCATION | &CONTENT_LOCATION => Some(0),
@@ -37,7 +38,7 @@ pub fn rewrite(headers: &mut HeaderMap, origin: &Origin, server: &Server, addres
 }
 
 /// `None` unless `url` names the server.
-fn rewritten(url: &[u8], origin: &Origin, server: &Server, address: SocketAddr) -> Option<Vec<u8>> {
+fn rewritten(url: &[u8], origin: &Origin, server: &Server, address: Option<IpAddr>) -> Option<Vec<u8>> {
     let (scheme, rest) = url.split_at(url.windows(2).position(|text| text == b"//")?);
     let usual_port = match &scheme.to_ascii_lowercase()[..] {
         b"http:" => 80,
@@ -55,7 +56,7 @@ fn rewritten(url: &[u8], origin: &Origin, server: &Server, address: SocketAddr) 
 
     let host = named.host();
     let is_servers_host = match &public {
-        _ if host.trim_matches(['[', ']']).parse::<IpAddr>() == Ok(address.ip()) => true,
+        _ if address.is_some() && host.trim_matches(['[', ']']).parse().ok() == address => true,
         // nginx puts its own port after the client's host. With no port, it is a move to HTTPS.
         Some(public) if host.eq_ignore_ascii_case(public.host()) => named.port().is_some(),
         _ => host.eq_ignore_ascii_case(&server.host),
@@ -63,6 +64,11 @@ fn rewritten(url: &[u8], origin: &Origin, server: &Server, address: SocketAddr) 
     if !is_servers_host || named.port_u16().unwrap_or(usual_port) != server.port {
         return None;
     }
+    // Nothing leads from outside to what is not under the upstream's path.
+    let inner = path
+        .strip_prefix(server.path.as_bytes())
+        .filter(|rest| matches!(rest.first(), None | Some(b'/' | b'?' | b'#')));
+    let path = inner.unwrap_or(path);
     let start = match public {
         Some(public) => format!("{}://{public}", if origin.https { "https" } else { "http" }),
         // The dot keeps a path that begins with two slashes from being read as a host.
@@ -79,8 +85,8 @@ mod tests {
 
     fn seen_by(client_host: &str, port: u16, url: &str) -> Option<String> {
         let origin = Origin { https: true, host: client_host.as_bytes().into() };
-        let server = Server { host: "app.internal".into(), port, tls: false };
-        let url = rewritten(url.as_bytes(), &origin, &server, ([10, 0, 0, 1], port).into())?;
+        let server = Server { host: "app.internal".into(), port, ..Server::default() };
+        let url = rewritten(url.as_bytes(), &origin, &server, Some([10, 0, 0, 1].into()))?;
         Some(String::from_utf8(url).unwrap())
     }
 

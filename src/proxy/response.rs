@@ -8,7 +8,7 @@ use super::headers;
 use super::redirect::Origin;
 use super::relay::{Awaits, Relay};
 use super::view::View;
-use crate::admission::{Decision, Record, Reply, ReplyFormat, Reservation};
+use crate::admission::{Decision, Record, Reply, ReplyFormat, Reservation, TemplateValues};
 use crate::grpc;
 use crate::upstream::{self, ResponseBody};
 
@@ -25,6 +25,7 @@ pub fn finish(
     answer: Answer,
     decision: Option<&Decision>,
     format: &ReplyFormat,
+    values: &TemplateValues,
     mut reservation: Reservation,
     mut record: Record,
 ) -> Response<Body> {
@@ -45,7 +46,7 @@ pub fn finish(
         view.responder.write_quota(decision, response.headers_mut());
     }
     if let Some(route) = route {
-        headers::edit(&view.rulebook.config().routes[route].response_headers, response.headers_mut());
+        values.edit(&view.rulebook.config().routes[route].response_headers, response.headers_mut());
     }
     response
 }

@@ -92,7 +92,7 @@ mod tests {
     }
 
     fn next_ports<const N: usize>(balancer: &Balancer) -> [u16; N] {
-        [(); N].map(|()| balancer.choose(&[]).unwrap().endpoint.address.port())
+        [(); N].map(|()| balancer.choose(&[]).unwrap().endpoint.address.tcp().unwrap().port())
     }
 
     #[test]

@@ -2,16 +2,17 @@
 
 use std::io::{self, ErrorKind};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use hyper_util::rt::TokioIo;
 use rustls::pki_types::ServerName;
-use tokio::net::TcpStream;
+use tokio::net::{TcpStream, UnixStream};
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 use tokio_util::either::Either;
 
-use super::endpoint::Endpoint;
+use super::endpoint::{Address, Endpoint};
 use super::error::{Error, SetupError};
 use crate::batched_socket::{BatchedSocket, Side};
 use crate::capacity::files;
@@ -47,10 +48,7 @@ impl Dialer {
 
     pub async fn dial(&self, endpoint: &Endpoint, protocol: Protocol) -> Result<Socket, Error> {
         let file = self.sockets.open().ok_or(Error::AtCapacity)?;
-        let tcp =
-            TcpStream::connect(endpoint.address).await.map_err(|cause| blame(cause, endpoint.address))?;
-        tcp.set_nodelay(true)?;
-        let tcp = BatchedSocket::new(tcp, file, Side::Upstream);
+        let tcp = BatchedSocket::new(connect(&endpoint.address).await?, file, Side::Upstream);
         let Some((_, tls)) = self.tls.as_ref().filter(|_| endpoint.server.tls) else {
             return Ok(TokioIo::new(Either::Left(tcp)));
         };
@@ -61,6 +59,22 @@ impl Dialer {
         };
         let stream = tls.with_alpn(vec![alpn]).connect(name, tcp).await?;
         Ok(TokioIo::new(Either::Right(Box::new(stream))))
+    }
+}
+
+async fn connect(address: &Address) -> Result<TcpStream, Error> {
+    match address {
+        Address::Tcp(address) => {
+            let tcp = TcpStream::connect(address).await.map_err(|cause| blame(cause, *address))?;
+            tcp.set_nodelay(true)?;
+            Ok(tcp)
+        }
+        // From here on it is only read, written and shut down, which is the same for any stream
+        // socket. As one type, the two kinds cost no branch on each read.
+        Address::Unix(path) => {
+            let socket = OwnedFd::from(UnixStream::connect(path).await?.into_std()?);
+            Ok(TcpStream::from_std(socket.into())?)
+        }
     }
 }
 

@@ -1,7 +1,8 @@
 //! The addresses behind an upstream, and which of them are worth trying.
 
-use std::fmt::Display;
+use std::fmt::{self, Display};
 use std::net::{IpAddr, SocketAddr};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
@@ -17,10 +18,39 @@ use crate::config::Server;
 const FAILURES_TO_EJECT: u32 = 3;
 const EJECTED_FOR: Duration = Duration::from_secs(5);
 
+#[derive(Clone, PartialEq)]
+pub enum Address {
+    Tcp(SocketAddr),
+    Unix(PathBuf),
+}
+
+impl Address {
+    /// `None` for a server whose name has to be looked up.
+    pub fn of(server: &Server) -> Option<Self> {
+        match &server.socket {
+            Some(path) => Some(Self::Unix(path.clone())),
+            None => Some(Self::Tcp(SocketAddr::new(server.host.parse().ok()?, server.port))),
+        }
+    }
+
+    pub fn tcp(&self) -> Option<SocketAddr> {
+        if let Self::Tcp(address) = self { Some(*address) } else { None }
+    }
+}
+
+impl Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Tcp(address) => address.fmt(f),
+            Self::Unix(path) => write!(f, "unix:{}", path.display()),
+        }
+    }
+}
+
 /// One address of one server.
 pub struct Endpoint {
     pub server: Server,
-    pub address: SocketAddr,
+    pub address: Address,
     /// Requests in flight from all workers. Counted only where there is a choice to make.
     pub load: AtomicUsize,
     failures_in_a_row: AtomicU32,
@@ -29,7 +59,7 @@ pub struct Endpoint {
 }
 
 impl Endpoint {
-    fn new(server: &Server, address: SocketAddr) -> Arc<Self> {
+    fn new(server: &Server, address: Address) -> Arc<Self> {
         Arc::new(Self {
             server: server.clone(),
             address,
@@ -122,10 +152,7 @@ pub struct EndpointList {
 impl EndpointList {
     /// Starts with the servers that are given by address.
     pub fn new(servers: &[Server]) -> Self {
-        let literal = |server: &Server| {
-            let address = SocketAddr::new(server.host.parse().ok()?, server.port);
-            Some(Endpoint::new(server, address))
-        };
+        let literal = |server: &Server| Some(Endpoint::new(server, Address::of(server)?));
         Self {
             endpoints: Mutex::new(servers.iter().filter_map(literal).collect()),
             version: AtomicUsize::new(1),
@@ -143,9 +170,10 @@ impl EndpointList {
 
     /// Sets the addresses of `server`. Those it already had keep their health and connections.
     pub fn update(&self, server: &Server, addresses: &[SocketAddr]) {
+        let addresses = Vec::from_iter(addresses.iter().copied().map(Address::Tcp));
         let mut endpoints = self.endpoints.lock();
         endpoints.retain(|known| known.server != *server || addresses.contains(&known.address));
-        for &address in addresses {
+        for address in addresses {
             let same = |known: &Arc<Endpoint>| known.server == *server && known.address == address;
             if !endpoints.iter().any(same) {
                 endpoints.push(Endpoint::new(server, address));

@@ -1,6 +1,5 @@
 //! Background work that keeps an upstream's endpoints up to date: name lookups and health checks.
 
-use std::net::IpAddr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -12,7 +11,7 @@ use tokio::net::lookup_host;
 use tokio::task::spawn_local;
 use tokio::time::{sleep, timeout};
 
-use super::endpoint::Endpoint;
+use super::endpoint::{Address, Endpoint};
 use super::endpoint_pool::EndpointPool;
 use super::error::Error;
 use super::servers::Upstream;
@@ -62,7 +61,7 @@ impl Upstream {
 
     fn named_servers(&self) -> impl Iterator<Item = &Server> {
         let servers = self.config.servers.iter();
-        servers.filter(|server| server.host.parse::<IpAddr>().is_err())
+        servers.filter(|server| Address::of(server).is_none())
     }
 
     /// True if every name resolved. One that did not keeps its last addresses.

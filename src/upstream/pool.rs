@@ -22,7 +22,8 @@ use super::error::Error;
 use super::response::ResponseBody;
 use super::servers::Upstream;
 use super::upload::{RequestBody, TrailerFilter, Upload};
-use crate::config::Protocol;
+use crate::canonical::path::with_query;
+use crate::config::{self, Protocol};
 use crate::grpc;
 
 /// Each request earns one credit, so retries are at most a fifth of the traffic.
@@ -73,7 +74,7 @@ impl Pool {
         let Upstream { config, breaker, .. } = &**self.upstream();
         // Done before the future exists, which then need not have room for the request twice.
         let (mut pass, mut outgoing) = match breaker.as_ref().map(|it| it.admit()).transpose() {
-            Ok(pass) => (pass, Ok(Outgoing::new(request, max_body, filter, config.protocol))),
+            Ok(pass) => (pass, Outgoing::new(request, max_body, filter, config)),
             Err(wait) => (None, Err(Error::BreakerOpen { wait, request: Box::new(request) })),
         };
         if let (Some(pass), Ok(outgoing)) = (&mut pass, &outgoing) {
@@ -202,19 +203,25 @@ impl Outgoing {
         request: Request<Incoming>,
         max_body: Option<u64>,
         filter: &TrailerFilter,
-        protocol: Protocol,
-    ) -> Box<Self> {
+        upstream: &config::Upstream,
+    ) -> Result<Box<Self>, Error> {
         let (mut head, body) = request.into_parts();
+        let prefix = &upstream.servers[0].path;
+        // `OPTIONS *` has no path to put it in front of.
+        if !prefix.is_empty() && head.uri.path().starts_with('/') {
+            let target = with_query([prefix, head.uri.path()].concat(), head.uri.query());
+            head.uri = target.try_into().map_err(|_| Error::BadRequest)?;
+        }
         let upgrade = head.extensions.remove::<OnUpgrade>();
         let upgrade = upgrade.filter(|_| head.headers.contains_key(UPGRADE));
         // Only HTTP/1.1 can switch protocols.
-        let protocol = if upgrade.is_some() { Protocol::Http1 } else { protocol };
+        let protocol = if upgrade.is_some() { Protocol::Http1 } else { upstream.protocol };
         let is_idempotent = head.method.is_idempotent();
         if !http_body::Body::is_end_stream(&body) {
             // The client gets its 100 from us, when the body is first read.
             head.headers.remove(EXPECT);
         }
-        Box::new(Self {
+        Ok(Box::new(Self {
             version: head.version,
             request: Request::from_parts(head, RequestBody::default()),
             upload: Upload::new(body, max_body, filter, is_idempotent || protocol == Protocol::Http2),
@@ -223,7 +230,7 @@ impl Outgoing {
             is_idempotent,
             failed_on: Vec::new(),
             resends: 0,
-        })
+        }))
     }
 
     /// The request with its body from the first byte, if that is still to be had.

@@ -1,6 +1,6 @@
 //! A response body that keeps its connection moving, and returns it to the pool at the end.
 
-use std::net::SocketAddr;
+use std::net::IpAddr;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
@@ -34,8 +34,10 @@ impl ResponseBody {
     }
 
     /// The server that answered, as configured and as resolved. `None` once a tunnel has begun.
-    pub fn server(&self) -> Option<(&Server, SocketAddr)> {
-        self.carrier.as_ref().map(|(_, pool)| (&pool.endpoint.server, pool.endpoint.address))
+    pub fn server(&self) -> Option<(&Server, Option<IpAddr>)> {
+        self.carrier
+            .as_ref()
+            .map(|(_, pool)| (&pool.endpoint.server, pool.endpoint.address.tcp().map(|it| it.ip())))
     }
 }
 

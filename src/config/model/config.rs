@@ -51,6 +51,7 @@ pub struct Listener {
     /// Empty for clear text. The first is served when SNI matches none.
     pub tls: Vec<Certificate>,
     pub proxy_protocol: bool,
+    pub redirect_to_https: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -14,8 +14,9 @@ mod redis;
 mod route;
 mod secret;
 mod span;
+mod template;
 mod upstream;
 
 pub use self::{attribute::*, bounds::*, budget::*, config::*, limit::*, policy::*};
-pub use self::{redis::*, route::*, secret::*, span::*, upstream::*};
+pub use self::{redis::*, route::*, secret::*, span::*, template::*, upstream::*};
 pub(crate) use name::*;

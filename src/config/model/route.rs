@@ -3,8 +3,10 @@
 use std::fmt::{self, Display, Formatter};
 
 use bytes::Bytes;
-use http::{HeaderMap, HeaderName, Method, StatusCode};
+use http::{HeaderName, Method, StatusCode};
 use regex::Regex;
+
+use super::template::{HeaderTemplates, Placeholder, Template};
 
 #[derive(Clone, Debug)]
 pub struct Route {
@@ -22,6 +24,8 @@ pub struct Route {
     pub request_headers: HeaderEdits,
     pub response_headers: HeaderEdits,
     pub max_body: Option<u64>,
+    /// Those of every template that a request on this route can meet, each once.
+    pub placeholders: Vec<Placeholder>,
 }
 
 /// Lower case, with no port or final dot.
@@ -68,14 +72,22 @@ pub enum Target {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Respond {
     pub status: StatusCode,
-    pub headers: HeaderMap,
-    pub body: Bytes,
+    pub headers: HeaderTemplates,
+    pub body: Template<Bytes>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct HeaderEdits {
-    pub set: HeaderMap,
+    pub set: HeaderTemplates,
+    pub add: HeaderTemplates,
     pub remove: Vec<HeaderName>,
+}
+
+impl HeaderEdits {
+    /// The headers whose present values do not pass.
+    pub fn dropped(&self) -> impl Iterator<Item = &HeaderName> {
+        self.remove.iter().chain(self.set.iter().map(|(name, _)| name))
+    }
 }
 
 impl Display for HostPattern {

@@ -23,12 +23,16 @@ pub struct Upstream {
     pub circuit_breaker: Option<CircuitBreaker>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Server {
     /// A name, or an address without brackets.
     pub host: String,
     pub port: u16,
     pub tls: bool,
+    /// A Unix socket to connect to. The host is then `localhost`.
+    pub socket: Option<PathBuf>,
+    /// Goes in front of what is forwarded. It has no final slash, and an upstream's servers share it.
+    pub path: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, EnumIter, IntoStaticStr)]
@@ -63,12 +67,13 @@ pub enum Trip {
 
 impl Display for Server {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let Self { host, port, tls } = self;
+        let Self { host, port, tls, socket, path } = self;
         let scheme = if *tls { "https" } else { "http" };
-        if host.contains(':') {
-            write!(f, "{scheme}://[{host}]:{port}")
-        } else {
-            write!(f, "{scheme}://{host}:{port}")
+        match socket {
+            Some(socket) if path.is_empty() => write!(f, "unix:{}", socket.display()),
+            Some(socket) => write!(f, "unix:{}:{path}", socket.display()),
+            None if host.contains(':') => write!(f, "{scheme}://[{host}]:{port}{path}"),
+            None => write!(f, "{scheme}://{host}:{port}{path}"),
         }
     }
 }

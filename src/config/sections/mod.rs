@@ -7,12 +7,15 @@ mod limit;
 mod members;
 mod names;
 mod network;
+mod nginx_variables;
 mod pattern;
+mod placeholders;
 mod prose;
 mod redis;
 mod response;
 mod route;
 mod route_limits;
+mod server;
 mod top;
 mod upstream;
 

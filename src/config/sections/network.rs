@@ -15,6 +15,7 @@ section!(ListenerFields {
     tls: Option<Vec<CertificateFields>> = CertificateFields::mapping().one_or_more().or_off(),
         "Certificates, chosen by SNI.";
     proxy_protocol: bool = flag(), "Expect a PROXY protocol header from trusted proxies.";
+    redirect_to_https: bool = flag(), "Answers every request with a 308 to its https:// address.";
 });
 
 section!(CertificateFields {
@@ -61,7 +62,11 @@ pub fn listeners(list: &[ListenerFields], clients: &Clients, files: &mut Files) 
         }
         let tls =
             fields.tls.get()?.into_iter().flatten().map(|pair| files.certificate(&pair.cert, &pair.key));
-        Ok(Listener { address, tls: tls.collect::<Result<_>>()?, proxy_protocol })
+        let tls: Vec<_> = tls.collect::<Result<_>>()?;
+        if !tls.is_empty() {
+            forbid(&[&fields.redirect_to_https], "with `tls`; put it on the clear-text listener")?;
+        }
+        Ok(Listener { address, tls, proxy_protocol, redirect_to_https: fields.redirect_to_https.get()? })
     });
     listeners.collect()
 }
@@ -121,6 +126,6 @@ pub fn origin(text: &str) -> Result<String, &'static str> {
 }
 
 /// Whether `url` is no more than a scheme, host and port.
-pub fn is_bare(url: &Url) -> bool {
+fn is_bare(url: &Url) -> bool {
     matches!(&url[url::Position::BeforePath..], "" | "/") && !url.authority().contains('@')
 }

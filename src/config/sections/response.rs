@@ -1,22 +1,27 @@
-//! Fixed responses and header edits.
+//! Responses of our own, header edits, and the templates in both.
 
 use std::fmt::{self, Formatter};
 
-use bytes::Bytes;
-use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
+use http::header::{CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
+use http::{HeaderName, HeaderValue, StatusCode};
+use indexmap::IndexSet;
 
 use super::prose::joined;
 use crate::config::declare::*;
-use crate::config::model::{HeaderEdits, Respond, parse_header_name};
+use crate::config::model::{HeaderEdits, HeaderTemplates, Respond, Template, parse_header_name};
+
+/// With these, a message's own headers still fit in a header map.
+const MAX_HEADERS: usize = 1000;
 
 section!(RespondFields {
     status: u16 = number(200, 599), "Default 200, but 429 in on_limit and 503 in fallback.";
-    headers: HeaderMap = header_map(), "Header values by name.";
-    body: Bytes = text().read_by(body).or_value(Bytes::new()), "Default empty.";
+    headers: HeaderTemplates = header_map(), "Header values by name, which may be templates.";
+    body: String = text().read_by(body).or_value(String::new()), "Text or a template. Default empty.";
 });
 
 section!(HeaderEditFields {
-    set: HeaderMap = header_map(), "Values by name, replacing any that are there.";
+    set: HeaderTemplates = header_map(), "Values or templates by name, replacing any that are there.";
+    add: HeaderTemplates = header_map(), "The same, beside any that are there.";
     remove: Vec<HeaderName> = parsed(parse_header_name).list(), "Header names.";
 });
 
@@ -30,13 +35,25 @@ pub fn respond(fields: &RespondFields, default_status: StatusCode) -> Result<Res
             .body
             .error(format!("has no effect, as a {} response has no body", status.as_u16())));
     }
-    Ok(Respond { status, headers: fields.headers.get()?, body })
+    let mut headers = fields.headers.get()?;
+    let content_type =
+        headers.iter().rfind(|(name, _)| name == CONTENT_TYPE).map(|(_, value)| value.to_string());
+    let body = Template::body(content_type.as_deref().unwrap_or("text/plain"), &body);
+    if matches!(body, Template::Pieces(_)) {
+        // A browser that guessed the type could take a client's text for a page.
+        for (name, value) in
+            [(CONTENT_TYPE, "text/plain; charset=utf-8"), (X_CONTENT_TYPE_OPTIONS, "nosniff")]
+        {
+            if !headers.iter().any(|(written, _)| *written == name) {
+                headers.push((name, Template::Fixed(HeaderValue::from_static(value))));
+            }
+        }
+    }
+    Ok(Respond { status, headers, body })
 }
 
-fn body(node: &Node) -> Result<Bytes> {
-    node.text()
-        .map(|body| body.to_owned().into())
-        .map_err(|_| node.error("a body is text; put quotes around it"))
+fn body(node: &Node) -> Result<String> {
+    node.text().map(String::from).map_err(|_| node.error("a body is text; put quotes around it"))
 }
 
 pub fn header_edits() -> Type<HeaderEdits> {
@@ -46,45 +63,52 @@ pub fn header_edits() -> Type<HeaderEdits> {
 fn edits(fields: HeaderEditFields) -> Result<HeaderEdits> {
     let (set, remove) = (fields.set.get()?, fields.remove.get()?);
     for (name, node) in remove.iter().zip(fields.remove.written.iter().flat_map(Node::items)) {
-        if set.contains_key(name) {
+        if set.iter().any(|(replaced, _)| replaced == name) {
             return Err(node.error("has no effect, as `set` replaces this header; keep one"));
         } else if name == http::header::HOST {
             return Err(node.error("every request needs a Host; use `set` to change it"));
         }
     }
-    Ok(HeaderEdits { set, remove })
+    let add = fields.add.get()?;
+    if add.iter().any(|(name, _)| name == http::header::HOST) {
+        return Err(fields.add.error("a request has one Host; use `set` to change it"));
+    }
+    Ok(HeaderEdits { set, add, remove })
 }
 
-fn header_map() -> Type<HeaderMap> {
-    text().list().by_name().read_by(headers).or_value(HeaderMap::new())
+fn header_map() -> Type<HeaderTemplates> {
+    text().list().by_name().read_by(headers).or_value(Vec::new())
 }
 
-fn headers(node: &Node) -> Result<HeaderMap> {
-    let mut headers = HeaderMap::new();
+fn headers(node: &Node) -> Result<HeaderTemplates> {
+    let mut headers = HeaderTemplates::new();
     for entry in node.entries()? {
         let name = parse_header_name(entry.key()).map_err(|why| entry.error(format!("this {why}")))?;
-        if headers.contains_key(&name) {
+        if headers.iter().any(|(earlier, _)| *earlier == name) {
             return Err(entry
                 .error("this header is repeated in another letter case; keep one, with a list of values"));
         }
-        for value in text().read_by(header_value).one_or_more().read(entry)? {
-            headers.try_append(&name, value).map_err(|_| entry.error("too many headers"))?;
+        for value in text().one_or_more().read(entry)? {
+            // The text is not echoed: it may be a credential for the upstream.
+            let template = Template::header(&name, value.text()?.trim())
+                .ok_or_else(|| value.error("a header value is one line with no control characters"))?;
+            headers.push((name.clone(), template));
+        }
+        if headers.len() > MAX_HEADERS {
+            return Err(entry.error(format!("too many headers; the most is {MAX_HEADERS}")));
         }
     }
     Ok(headers)
 }
 
-/// The text is not echoed: it may be a credential for the upstream.
-fn header_value(node: &Node) -> Result<HeaderValue> {
-    node.text()?
-        .trim()
-        .parse()
-        .map_err(|_| node.error("a header value is one line with no control characters"))
-}
-
 pub fn describe_edits(f: &mut Formatter<'_>, side: &str, edits: &HeaderEdits) -> fmt::Result {
-    for (verb, names) in [("Sets", joined(edits.set.keys(), ", ")), ("Removes", joined(&edits.remove, ", "))]
-    {
+    let names =
+        |headers: &HeaderTemplates| joined(IndexSet::<_>::from_iter(headers.iter().map(|it| &it.0)), ", ");
+    for (verb, names) in [
+        ("Sets", names(&edits.set)),
+        ("Adds to", names(&edits.add)),
+        ("Removes", joined(&edits.remove, ", ")),
+    ] {
         if !names.is_empty() {
             writeln!(f, "    {verb} the {side}'s {names}.")?;
         }

@@ -9,6 +9,7 @@ use http::{Method, StatusCode};
 use super::limit::Limits;
 use super::names::name;
 use super::pattern::{self, PatternFields};
+use super::placeholders;
 use super::prose::{fate, joined};
 use super::response::{describe_edits, header_edits};
 use super::route_limits::{self, RouteLimitFields};
@@ -44,7 +45,7 @@ fn route(fields: &RouteFields, limits: &mut Limits, upstreams: &mut Upstreams) -
             "with `respond`, which forwards nothing; remove it",
         )?;
     }
-    Ok(Route {
+    let route = Route {
         name: fields.name.get()?,
         host: pattern.host.get()?,
         strip_prefix: pattern.strip_prefix.get()?,
@@ -55,7 +56,10 @@ fn route(fields: &RouteFields, limits: &mut Limits, upstreams: &mut Upstreams) -
         request_headers: fields.request_headers.get()?,
         response_headers: fields.response_headers.get()?,
         max_body: fields.max_body.get()?,
-    })
+        placeholders: Vec::new(),
+    };
+    let placeholders = placeholders::of(&route, &limits.all, &upstreams.all);
+    Ok(Route { placeholders: placeholders.map_err(|why| fields.response_headers.error(why))?, ..route })
 }
 
 /// Two routes tie when host and path are alike, and both take every method or both name one.
@@ -121,6 +125,9 @@ pub fn describe(f: &mut Formatter<'_>, config: &Config, route: &Route) -> fmt::R
     }
     if let Some(bytes) = route.max_body {
         writeln!(f, "    A body over {bytes} bytes gets 413.")?;
+    }
+    if !route.placeholders.is_empty() {
+        writeln!(f, "    Its templates use {}.", joined(&route.placeholders, ", "))?;
     }
     describe_edits(f, "request", &route.request_headers)?;
     describe_edits(f, "response", &route.response_headers)

@@ -11,6 +11,7 @@ use strum::{EnumIter, IntoStaticStr};
 use super::files::Files;
 use super::limit::{self, LimitFields, Limits};
 use super::network::{self, AdminFields, ListenerFields, network, origin};
+use super::nginx_variables;
 use super::prose::{counted, joined};
 use super::redis::{self, RedisFields};
 use super::route::{self, RouteFields};
@@ -80,6 +81,8 @@ pub fn read(root: &Node, origin: &Path, warnings: &mut Vec<ConfigError>) -> Resu
     let routes = route::routes(&top.routes.get()?, &mut limits, &mut upstreams)?;
     warnings.extend(limits.names.unused("no route uses this limit; list it in a route's `limits`"));
     warnings.extend(upstreams.names.unused("no route uses this upstream"));
+
+    nginx_variables::warn(root, warnings);
 
     let rate_limit_headers = rate_limit_headers(&top)?;
     if rate_limit_headers.ietf
@@ -169,7 +172,8 @@ fn describe_process(f: &mut Formatter<'_>, config: &Config) -> fmt::Result {
     for listener in &config.listen {
         let scheme = if listener.tls.is_empty() { "http" } else { "https" };
         let behind = if listener.proxy_protocol { ", behind the PROXY protocol" } else { "" };
-        writeln!(f, "Listens on {scheme}://{}{behind}.", listener.address)?;
+        let only = if listener.redirect_to_https { ", and redirects to HTTPS" } else { "" };
+        writeln!(f, "Listens on {scheme}://{}{behind}{only}.", listener.address)?;
     }
     if let Some(admin) = &config.admin {
         let guard = if admin.token.is_some() { ", with a token" } else { "" };

@@ -3,23 +3,22 @@
 use std::fmt::{self, Formatter};
 use std::time::Duration;
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 use http::StatusCode;
 use http::uri::PathAndQuery;
-use url::{Host, Url};
 
 use super::files::Files;
 use super::names::Names;
-use super::network::is_bare;
 use super::prose::{fate, joined};
 use super::response::{RespondFields, respond};
+use super::server::{is_url, server, servers};
 use crate::config::declare::*;
 use crate::config::model::{
     CircuitBreaker, Config, HealthCheck, MAX_COUNT, Protocol, Server, Span, Target, Trip, Upstream,
 };
 
 section!(UpstreamFields {
-    servers: Vec<Server> = text().one_or_more().then(servers), "URLs with no path.";
+    servers: Vec<Server> = text().one_or_more().then(servers), "URLs, or sockets as unix:/path.";
     protocol: Protocol = choice(Protocol::Http1), "gRPC needs http2.";
     connect_timeout: Duration = duration().or("5s"), "The longest wait for a connection.";
     timeout: Duration = duration().or("60s"), "The longest silence.";
@@ -86,9 +85,9 @@ impl Upstreams {
         let text = node.text().map_err(|_| {
             node.error("expected one name or URL; define several servers or options under `upstreams`")
         })?;
-        if !text.contains("://") {
+        if !is_url(text) {
             let index = self.names.refer(text, node).map_err(|mut error| {
-                error.message += " (a URL starts with http:// or https://)";
+                error.message += " (a URL starts with http://, https:// or unix:/)";
                 error
             });
             return index.map(Target::Upstream);
@@ -141,7 +140,7 @@ impl Upstreams {
 }
 
 fn named(fields: &UpstreamFields, files: &mut Files) -> Result<Upstream> {
-    if fields.node.key().contains("://") {
+    if is_url(fields.node.key()) {
         return Err(fields.node.error("this name looks like a URL; write `name: URL`"));
     }
     let servers = fields.servers.get()?;
@@ -163,47 +162,6 @@ fn options(fields: &UpstreamFields) -> Result<Upstream> {
         health_check: fields.health_check.get()?,
         circuit_breaker: None,
     })
-}
-
-fn servers(list: Vec<Node>) -> Result<Vec<Server>> {
-    let mut seen = HashSet::default();
-    let servers = list.iter().map(|node| match server(node)? {
-        server if seen.insert(server.clone()) => Ok(server),
-        _ => Err(node.error("this server is listed twice; keep one")),
-    });
-    servers.collect()
-}
-
-/// The text is not echoed: a URL may hold a password or a token.
-fn server(node: &Node) -> Result<Server> {
-    let malformed =
-        || node.error("not an upstream's URL; write it like http://127.0.0.1:3000 or https://api.internal");
-    let text = node.text()?;
-    if !text.contains("://") {
-        return Err(node.error("the URL lacks http:// or https://; write it like http://127.0.0.1:3000"));
-    }
-    let url = Url::parse(text)
-        .ok()
-        .filter(|url| ["http", "https"].contains(&url.scheme()))
-        .ok_or_else(malformed)?;
-    if url.authority().contains('@') {
-        return Err(
-            node.error("an upstream's URL takes no user or password; set Authorization in `request_headers`")
-        );
-    }
-    if !is_bare(&url) {
-        return Err(node.error(format!(
-            "an upstream's URL takes no path or query, as requests keep their own; write {}",
-            url.origin().ascii_serialization()
-        )));
-    }
-    let host = match url.host().ok_or_else(malformed)? {
-        Host::Ipv6(address) => address.to_string(),
-        Host::Domain(name) if name.contains(['$', '"', '{', '}', ',', '*']) => return Err(malformed()),
-        host => host.to_string(),
-    };
-    let port = url.port_or_known_default().filter(|port| *port != 0).ok_or_else(malformed)?;
-    Ok(Server { host, port, tls: url.scheme() == "https" })
 }
 
 fn health_check(fields: HealthCheckFields) -> Result<HealthCheck> {

@@ -14,7 +14,9 @@ mod repairs;
 mod shutdown;
 mod sign_in;
 mod tls;
+mod to_https;
 mod tunnels;
+mod upstream_forms;
 
 use std::net::SocketAddr;
 

@@ -213,7 +213,7 @@ fn behind_a_balancer_an_overwritten_forwarding_header_is_not_left_to_the_client(
         assert_eq!(statuses, [OPEN, CLOSED], "{header}");
     }
     let (config, _) = in_location(trust, "proxy_set_header X-Forwarded-Proto $scheme;");
-    assert_eq!(config.routes[0].request_headers.set["x-forwarded-proto"], "http");
+    assert_eq!(config.routes[0].request_headers.set[0].1.to_string(), "http");
 }
 
 #[test]

@@ -11,6 +11,7 @@ mod properties;
 mod recipes;
 mod replies;
 mod routes;
+mod templates;
 
 use std::cell::Cell;
 use std::ops::Deref;
