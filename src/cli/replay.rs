@@ -20,7 +20,7 @@ pub struct Args {
     /// The host of requests whose log line names none
     #[arg(long)]
     host: Option<String>,
-    /// Common, combined or Tidegate JSON logs, plain or gzip, in any order; - is stdin
+    /// Logs of Tidegate, nginx, Apache, Caddy, HAProxy, Envoy or AWS ALB, plain or gzip, in any order; - is stdin
     #[arg(value_name = "LOG", default_value = "-")]
     logs: Vec<PathBuf>,
 }

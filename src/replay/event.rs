@@ -3,16 +3,13 @@
 use std::net::IpAddr;
 
 use foldhash::HashMap;
-use http::header::{REFERER, USER_AGENT};
 use http::{HeaderMap, HeaderName, HeaderValue};
 
-use super::line::{Request, Rest, quoted};
+use super::fields::Headers;
+use super::line::{Request, Rest};
 use crate::admission::{Claims, Head, Rulebook, Treatment, client_address};
 use crate::clock::Micros;
 use crate::config::{Attribute, Budget, HostPattern, Limit, RouteLimit};
-
-/// The quoted fields of the combined format, then the one that nginx's sample format adds.
-const LOGGED_HEADERS: [HeaderName; 3] = [REFERER, USER_AGENT, HeaderName::from_static("x-forwarded-for")];
 
 pub struct Event {
     pub time: Micros,
@@ -49,7 +46,7 @@ impl<'a> Interpreter<'a> {
             rulebook,
             default_host,
             headers: HeaderMap::new(),
-            reads_headers: !config.clients.trusted_proxies.is_empty() || parts.any(is_logged_header),
+            reads_headers: !config.clients.trusted_proxies.is_empty() || parts.any(may_be_in_headers),
             routes_by_host: config.routes.iter().any(|route| route.host != HostPattern::Any),
             routes_by_name: config.routes.iter().map(|route| route.name.as_str()).zip(0..).collect(),
             same_key: config.limits.iter().map(|limit| same_key(limit, &config.limits)).collect(),
@@ -63,11 +60,13 @@ impl<'a> Interpreter<'a> {
     pub fn event(&mut self, request: &Request<'_>) -> Option<Event> {
         let (rulebook, config) = (self.rulebook, self.rulebook.config());
         let mut address = request.address.to_canonical();
-        let mut logged_headers = 0;
-        if self.reads_headers
-            && let Rest::Text(rest) = &request.rest
-        {
-            logged_headers = self.read_headers(rest);
+        let logged_headers = match &request.rest {
+            Rest::Headers(logged) => Some(logged),
+            Rest::Fingerprints(_) => None,
+        };
+        self.headers.clear();
+        if let Some(logged) = logged_headers.filter(|_| self.reads_headers) {
+            self.read_headers(logged);
             address = client_address(&config.clients, address, &self.headers);
         }
         let (path, query) = match request.target.split_once('?') {
@@ -84,13 +83,15 @@ impl<'a> Interpreter<'a> {
             return None;
         };
 
+        let tells_of = |name: &str| logged_headers.is_some_and(|logged| logged.tell_of(name));
         let is_logged = |part: &Attribute| match part {
             Attribute::Ip | Attribute::Method | Attribute::Route | Attribute::Global => true,
             Attribute::Path => request.masked_on.is_none(),
             Attribute::Host => !host.is_empty(),
-            Attribute::Query(_) => matches!(request.rest, Rest::Text(_)),
-            Attribute::Header(name) => LOGGED_HEADERS[..logged_headers].contains(name),
-            _ => false,
+            Attribute::Query(_) => logged_headers.is_some(),
+            Attribute::Header(name) => tells_of(name.as_str()),
+            Attribute::Bearer => tells_of("authorization"),
+            Attribute::Cookie(_) => tells_of("cookie"),
         };
         let mut event = Event {
             time: request.time,
@@ -129,19 +130,13 @@ impl<'a> Interpreter<'a> {
         (!event.claims.is_empty()).then_some(event)
     }
 
-    /// Returns how many of [`LOGGED_HEADERS`] the line has a field for.
-    fn read_headers(&mut self, mut rest: &[u8]) -> usize {
-        self.headers.clear();
-        for (count, name) in LOGGED_HEADERS.into_iter().enumerate() {
-            let Some((value, after)) = quoted(rest) else { return count };
-            if value != b"-"
-                && let Ok(value) = HeaderValue::from_bytes(value)
-            {
-                self.headers.insert(name, value);
+    fn read_headers(&mut self, headers: &Headers<'_>) {
+        for (name, value) in headers.logged.iter().filter(|(_, value)| !value.is_empty()) {
+            if let (Ok(name), Ok(value)) = (name.parse::<HeaderName>(), HeaderValue::from_bytes(value)) {
+                // A map holds some thousands, which is more than any server takes.
+                self.headers.try_append(name, value).ok();
             }
-            rest = after;
         }
-        LOGGED_HEADERS.len()
     }
 
     fn by_fingerprint(
@@ -157,8 +152,8 @@ impl<'a> Interpreter<'a> {
     }
 }
 
-fn is_logged_header(part: &Attribute) -> bool {
-    matches!(part, Attribute::Header(name) if LOGGED_HEADERS.contains(name))
+fn may_be_in_headers(part: &Attribute) -> bool {
+    matches!(part, Attribute::Header(_) | Attribute::Bearer | Attribute::Cookie(_))
 }
 
 /// Its own name first. A few others are enough, and keep a file of many limits from going quadratic.

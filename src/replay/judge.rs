@@ -57,20 +57,37 @@ impl<'a> Judge<'a> {
     }
 
     pub fn judge(&mut self, event: Event) {
-        let rulebook = self.rulebook;
         self.first_time.get_or_insert(event.time);
         self.clock.advance_to(event.time);
+        for claim in &event.claims {
+            if self.rulebook.limits()[claim.limit].counts(event.status) {
+                self.scores[claim.limit].demand.add(claim.client, claim.cost, event.time);
+            }
+        }
+        self.decide(&event);
+    }
+
+    /// Judges events that the clock has passed, against each other only. Call it last.
+    pub fn judge_apart(&mut self, events: Vec<Event>) {
+        let clock = Clock::manual(0);
+        self.limiter = Limiter::in_memory(self.rulebook.config().max_local_keys, clock.clone());
+        for event in events {
+            self.first_time = self.first_time.min(Some(event.time));
+            clock.advance_to(event.time);
+            self.decide(&event);
+        }
+    }
+
+    fn decide(&mut self, event: &Event) {
+        let rulebook = self.rulebook;
         let mut decision = Decision::in_memory(&self.limiter, rulebook.limits(), event.claims.clone());
         decision.take_reservation().settle(rulebook.limits(), event.status);
 
         self.refused += u64::from(decision.outcome() == Outcome::Refused);
         self.delayed += u64::from(decision.results().any(|each| each.reading.verdict == Verdict::Delayed));
-        for ClaimResult { limit, claim, reading } in decision.results() {
+        for ClaimResult { claim, reading, .. } in decision.results() {
             let score = &mut self.scores[claim.limit];
             score.report.requests += 1;
-            if limit.counts(event.status) {
-                score.demand.add(claim.client, claim.cost, event.time);
-            }
             match reading.verdict {
                 Verdict::Allowed => {}
                 Verdict::Delayed => score.report.delayed += 1,
@@ -78,7 +95,7 @@ impl<'a> Judge<'a> {
                     score.report.refused += 1;
                     score
                         .refusals
-                        .add(claim.client, self.clients_per_limit / 4, || describe(rulebook, &event, claim));
+                        .add(claim.client, self.clients_per_limit / 4, || describe(rulebook, event, claim));
                 }
             }
         }

@@ -3,6 +3,9 @@
 //! A server writes a line when a request ends, so times are a little out of order, and rotated
 //! files or several replicas' come in any order. Each log is read some way ahead into a sorted
 //! buffer, and the log with the earliest event goes next.
+//!
+//! The line of a stream that ran for hours may come after the clock has left its time far behind. To
+//! judge all such lines at one instant would refuse them falsely, so they are set aside for the end.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
@@ -14,12 +17,13 @@ use memchr::memchr;
 use super::event::{Event, Interpreter};
 use super::line::Parser;
 use super::report::Report;
+use super::wrapping::{MAX_LINE_BYTES, Unwrapper};
 use crate::clock::{Micros, SECOND};
 
-const MAX_LINE_BYTES: u64 = 256 << 10;
 const BUFFER_BYTES: usize = 64 << 10;
-/// How far a log is read ahead, unless all logs together would hold more than `MAX_HELD` events.
-const LOOKAHEAD: Micros = 300 * SECOND;
+/// An event that is no further behind the clock is judged as if it came now.
+const TOLERANCE: Micros = SECOND;
+/// How many events are read ahead, in all logs together. As many late ones can be set aside.
 const MAX_HELD: usize = 200_000;
 
 pub struct Log {
@@ -28,8 +32,7 @@ pub struct Log {
     reader: Option<Box<dyn BufRead>>,
     held: BTreeMap<Micros, Vec<Event>>,
     held_count: usize,
-    /// The time on the last line read. With the greatest time, one wrong stamp would stop all reading ahead.
-    read_up_to: Micros,
+    unwrapper: Unwrapper,
     lines: u64,
 }
 
@@ -44,30 +47,32 @@ impl Log {
             }
             _ => Box::new(input),
         };
-        Ok(Self { name, reader: Some(reader), held: BTreeMap::new(), held_count: 0, read_up_to: 0, lines: 0 })
+        Ok(Self {
+            name,
+            reader: Some(reader),
+            held: BTreeMap::new(),
+            held_count: 0,
+            unwrapper: Unwrapper::default(),
+            lines: 0,
+        })
     }
 
     /// Whether there was another line. An overlong one is cut short.
     fn read_line(&mut self, line: &mut Vec<u8>) -> io::Result<bool> {
         let Some(reader) = &mut self.reader else { return Ok(false) };
         line.clear();
-        let length = reader.take(MAX_LINE_BYTES).read_until(b'\n', line)?;
-        if length as u64 == MAX_LINE_BYTES && !line.ends_with(b"\n") {
+        let length = reader.take(MAX_LINE_BYTES as u64).read_until(b'\n', line)?;
+        if length == MAX_LINE_BYTES && !line.ends_with(b"\n") {
             reader.skip_until(b'\n')?;
         }
         self.lines += 1;
-        Ok(!line.is_empty())
+        self.unwrapper.unwrap(line);
+        Ok(length > 0)
     }
 
     /// The file and number of the last line read.
     fn place(&self) -> String {
         format!("{}:{}", self.name, self.lines)
-    }
-
-    /// Whether a line not yet read may still come before the earliest event, and there is room for it.
-    fn needs_more(&self, most_held: usize) -> bool {
-        let Some(earliest) = self.earliest() else { return true };
-        self.read_up_to < earliest + LOOKAHEAD && self.held_count < most_held
     }
 
     fn earliest(&self) -> Option<Micros> {
@@ -84,6 +89,7 @@ pub struct Merge<'a> {
     line: Vec<u8>,
     requests: u64,
     late: u64,
+    set_aside: Vec<Event>,
     skipped: u64,
     first_skipped: Option<String>,
     first_with_bare_cr: Option<String>,
@@ -101,6 +107,7 @@ impl<'a> Merge<'a> {
             line: Vec::new(),
             requests: 0,
             late: 0,
+            set_aside: Vec::new(),
             skipped: 0,
             first_skipped: None,
             first_with_bare_cr: None,
@@ -126,10 +133,16 @@ impl<'a> Merge<'a> {
         batch
     }
 
+    /// The events that came too late for their place, in order.
+    pub fn take_late(&mut self) -> Vec<Event> {
+        self.set_aside.sort_by_key(|event| event.time);
+        std::mem::take(&mut self.set_aside)
+    }
+
     fn read_ahead(&mut self, index: usize) {
-        let share = MAX_HELD / self.logs.len();
+        let share = MAX_HELD.div_ceil(self.logs.len());
         let log = &mut self.logs[index];
-        while log.needs_more(share) {
+        while log.held_count < share {
             let has_line = log.read_line(&mut self.line).unwrap_or_else(|why| {
                 self.warnings.push(format!("{} could not be read past line {}: {why}", log.name, log.lines));
                 false
@@ -152,11 +165,13 @@ impl<'a> Merge<'a> {
                 continue;
             };
             self.requests += 1;
-            log.read_up_to = request.time;
-            // The clock cannot go back, and hours of traffic judged at one instant would all be refused.
-            if request.time < self.released_up_to - LOOKAHEAD {
+            let Some(event) = self.interpreter.event(&request) else { continue };
+            if event.time < self.released_up_to - TOLERANCE {
                 self.late += 1;
-            } else if let Some(event) = self.interpreter.event(&request) {
+                if self.set_aside.len() < MAX_HELD {
+                    self.set_aside.push(event);
+                }
+            } else {
                 log.held.entry(event.time).or_insert_with(|| Vec::with_capacity(1)).push(event);
                 log.held_count += 1;
             }
@@ -180,9 +195,7 @@ impl<'a> Merge<'a> {
         report.warnings = self.warnings;
         let mut warn = |text| report.warnings.push(text);
         if let Some(place) = self.first_skipped {
-            warn(format!(
-                "{place} is the first line that is no request in the common, combined or Tidegate JSON format"
-            ));
+            warn(format!("{place} is the first line that is no request in a known format"));
         }
         if let Some(place) = self.first_with_bare_cr {
             warn(format!(
@@ -191,7 +204,8 @@ impl<'a> Merge<'a> {
         }
         if self.late > 0 {
             warn(format!(
-                "{} requests are over 5 minutes out of order and were not judged; name each log as a file of its own",
+                "{} requests were logged long after they began, so up to {MAX_HELD} of them were judged apart from the \
+                 rest; if logs were joined, name each as a file of its own",
                 self.late
             ));
         }

@@ -5,10 +5,13 @@
 
 mod clients;
 mod event;
+mod fields;
+mod formats;
 mod judge;
 mod line;
 mod merge;
 mod report;
+mod wrapping;
 
 use std::sync::mpsc;
 
@@ -44,7 +47,9 @@ pub fn replay(config: Config, logs: Vec<Log>, host: &str) -> anyhow::Result<Repo
             }
         }
         drop(batches);
-        let mut report = judge.join().map_err(|_| anyhow!("the limiter failed"))?.into_report();
+        let mut judge = judge.join().map_err(|_| anyhow!("the limiter failed"))?;
+        judge.judge_apart(merge.take_late());
+        let mut report = judge.into_report();
         merge.finish(&mut report);
         Ok(report)
     })

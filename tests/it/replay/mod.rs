@@ -1,5 +1,7 @@
 //! `tidegate replay`.
 
+mod formats;
+
 use std::io::{Cursor, Write};
 use std::path::Path;
 
@@ -134,7 +136,28 @@ fn logs_are_merged_by_time_in_whatever_order_they_are_named() {
 fn a_line_far_out_of_order_spoils_no_other() {
     let report =
         run(&config("l: {rate: 1/s}"), &[at([1000, 80_000].into_iter().chain(1001..3000).chain([5]))]);
-    assert_eq!((report.requests, report.refused, report.late_lines), (2002, 0, 1));
+    assert_eq!((report.requests, report.refused, report.late_lines), (2002, 0, 0));
+}
+
+#[test]
+fn a_long_stream_is_judged_at_the_time_it_began() {
+    let stream = |second: u32| {
+        let time = format!("2026-01-02T00:00:{second:02}Z");
+        let line = json!({"time": time, "ip": "203.0.113.7", "method": "GET", "path": "/", "status": 101,
+            "outcome": "forwarded", "duration_ms": 9e6});
+        format!("{line}\n")
+    };
+    let log = at((0..900).map(|n| n * 10)) + &[0, 5, 5, 25].map(stream).concat();
+    let yaml = config("l: {rate: 1/s}");
+    let report = run(&yaml, &[&log]);
+    assert_eq!((report.refused, report.late_lines), (2, 0));
+
+    // With so many logs each is read only 400 lines ahead, and the streams meet only each other.
+    let mut logs = vec![""; 500];
+    logs[0] = &log;
+    let report = run(&yaml, &logs);
+    assert_eq!((report.limits[0].requests, report.refused, report.late_lines), (904, 1, 4));
+    assert!(report.warnings[0].contains("judged apart"), "{:?}", report.warnings);
 }
 
 #[test]
