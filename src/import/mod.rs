@@ -1,3 +1,4 @@
 //! Translators from the configuration of other proxies.
 
 pub mod nginx;
+mod yaml;

@@ -33,7 +33,6 @@ pub struct Request<'a> {
     pub rest: Rest<'a>,
 }
 
-#[expect(clippy::large_enum_variant, reason = "a box would cost an allocation for each line")]
 pub enum Rest<'a> {
     Headers(Headers<'a>),
     /// Our log has no keys, but has the client's fingerprint by limit.

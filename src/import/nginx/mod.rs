@@ -22,12 +22,12 @@ mod scope;
 mod servers;
 mod syntax;
 mod upstreams;
-mod yaml;
 
 use std::path::Path;
 
 use anyhow::{Context, anyhow, ensure};
 
+use super::yaml;
 use crate::config::Config;
 use listeners::Listeners;
 use notes::Notes;
