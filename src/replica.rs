@@ -30,7 +30,7 @@ impl Snapshot {
             .iter()
             .map(|upstream| Upstream::new(upstream, known.get(&upstream.name).copied()))
             .collect::<Result<_, _>>()?;
-        let rulebook = Rulebook::new(config).context("the path_regex patterns are too large")?;
+        let rulebook = Rulebook::new(config).context("the regular expressions are too large together")?;
         Ok(Self { rulebook: Arc::new(rulebook), upstreams })
     }
 

@@ -8,14 +8,16 @@ use std::cell::OnceCell;
 use std::net::IpAddr;
 
 use http::header::{AUTHORIZATION, COOKIE, HOST};
-use http::{HeaderMap, HeaderValue, Method, Request};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, Request};
 use percent_encoding::percent_decode;
 use smallvec::SmallVec;
 
-use super::client_address::AddressText;
-use super::rejection::Rejection;
-use crate::canonical::{authorization, host, path};
-use crate::config::{Attribute, Clients, Route};
+use super::client_address::{AddressText, subnet_text};
+use super::rejection::{Rejection, Source};
+use crate::canonical::{authorization, host, login, path};
+use crate::config::{Attribute, Clients, Config, Route};
+
+static X_FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
 
 /// The most different values that a request may have for one cookie.
 const MOST_COOKIE_VALUES: usize = 4;
@@ -33,6 +35,10 @@ pub struct Head<'a> {
     pub path: &'a str,
     pub query: Option<&'a str>,
     pub headers: &'a HeaderMap,
+    /// Whether the connection to us has TLS.
+    pub tls: bool,
+    /// The listener's.
+    pub port: u16,
 }
 
 impl<'a> Head<'a> {
@@ -40,12 +46,13 @@ impl<'a> Head<'a> {
         Self::new(request, request.headers().get(HOST), address)
     }
 
-    /// For a caller that has found the `Host` field already.
+    /// For a caller that has found the `Host` field already. It is taken to have come to port 80.
     pub fn new<B>(request: &'a Request<B>, host: Option<&'a HeaderValue>, address: IpAddr) -> Self {
         let (uri, headers) = (request.uri(), request.headers());
         let authority = uri.authority().map(|authority| authority.as_str());
         let host = authority.or_else(|| host?.to_str().ok()).unwrap_or_default();
-        Self { address, method: request.method(), host, path: uri.path(), query: uri.query(), headers }
+        let (method, path, query) = (request.method(), uri.path(), uri.query());
+        Self { address, method, host, path, query, headers, tls: false, port: 80 }
     }
 }
 
@@ -53,13 +60,17 @@ impl<'a> Head<'a> {
 pub struct Attributes<'a> {
     pub head: &'a Head<'a>,
     pub route: Option<&'a Route>,
+    pub(super) route_index: Option<usize>,
+    /// For a request that is known only from a log: which attributes the log lacks.
+    pub is_unlogged: Option<&'a (dyn Fn(&Attribute) -> bool + Sync)>,
     clients: &'a Clients,
     address_text: OnceCell<AddressText>,
 }
 
 impl<'a> Attributes<'a> {
-    pub(super) fn new(head: &'a Head<'a>, route: Option<&'a Route>, clients: &'a Clients) -> Self {
-        Self { head, route, clients, address_text: OnceCell::new() }
+    pub(super) fn new(head: &'a Head<'a>, route_index: Option<usize>, config: &'a Config) -> Self {
+        let (route, clients) = (route_index.map(|at| &config.routes[at]), &config.clients);
+        Self { head, route, route_index, is_unlogged: None, clients, address_text: OnceCell::new() }
     }
 
     pub(super) fn address_text(&self) -> &[u8] {
@@ -68,6 +79,9 @@ impl<'a> Attributes<'a> {
 
     /// An empty value counts as absent. Only a cookie can have several.
     pub fn read(&self, part: &Attribute) -> Result<Values<'_>, Rejection> {
+        if self.is_unlogged.is_some_and(|is_unlogged| is_unlogged(part)) {
+            return Err(Rejection::Unread(Source::Log));
+        }
         let head = self.head;
         let lines = |name| head.headers.get_all(name).iter().map(|line| line.as_bytes().trim_ascii());
         let ambiguous = || Rejection::AmbiguousKey(part.clone());
@@ -94,6 +108,21 @@ impl<'a> Attributes<'a> {
             Attribute::Method => head.method.as_str().as_bytes().to_ascii_uppercase().into(),
             Attribute::Route => self.route.map_or("", |route| &route.name).as_bytes().into(),
             Attribute::Path => path::of_request(head.path),
+            Attribute::Segment(number) => {
+                let matched = path::of_request(head.path);
+                path::segments(&matched).nth(number.get() - 1).unwrap_or_default().to_vec().into()
+            }
+            Attribute::BasicUser => {
+                let users: Option<Values> = lines(&AUTHORIZATION).map(basic_user).collect();
+                users.and_then(|users| only(users.into_iter())).ok_or_else(ambiguous)?
+            }
+            Attribute::Subnet => subnet_text(head.address).into_bytes().into(),
+            // Only a trusted proxy's field is still there, and it was nearer to the client.
+            Attribute::Scheme => match lines(&X_FORWARDED_PROTO).next().map_or(head.tls, is_https) {
+                true => b"https".into(),
+                false => b"http".into(),
+            },
+            Attribute::Port => head.port.to_string().into_bytes().into(),
         };
         Ok(if value.is_empty() { Values::new() } else { Values::from_buf([value]) })
     }
@@ -119,6 +148,15 @@ fn distinct<'a>(values: impl Iterator<Item = Value<'a>>) -> Option<Values<'a>> {
         }
     }
     Some(found)
+}
+
+fn is_https(scheme: &[u8]) -> bool {
+    scheme.get(.."https".len()).is_some_and(|start| start.eq_ignore_ascii_case(b"https"))
+}
+
+/// Empty for any other scheme. `None` if servers would disagree on the credentials.
+fn basic_user(line: &[u8]) -> Option<Value<'_>> {
+    Some(login::matched(&authorization::basic_user(line)?).into())
 }
 
 /// Each word after the scheme, since servers differ on which of several is the token. Any other

@@ -119,3 +119,8 @@ impl AddressText {
         &self.bytes[..self.length]
     }
 }
+
+/// The IPv4 /24 or the IPv6 /48 around `address`.
+pub fn subnet_text(address: IpAddr) -> String {
+    IpNet::new_assert(address, if address.is_ipv4() { 24 } else { 48 }).trunc().to_string()
+}

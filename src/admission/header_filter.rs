@@ -23,7 +23,7 @@ pub struct HeaderFilter {
     clients: Clients,
     /// The fields that say where a request came from, believed only from a trusted proxy.
     forwarding: Vec<HeaderName>,
-    /// Those, the fields that hold keys, and the fields that a route edits.
+    /// Those, the fields that keys and conditions read, and the fields that a route edits.
     protected: Vec<HeaderName>,
     /// Every field that we read or edit in a head, by its [`cgi_name`].
     head_only: HashSet<Vec<u8>>,
@@ -47,7 +47,7 @@ impl HeaderFilter {
     pub fn new(config: &Config) -> Self {
         let mut forwarding = FORWARDING.map(HeaderName::from_static).to_vec();
         forwarding.extend(config.clients.client_ip_header.clone());
-        let key_headers = config.limits.iter().flat_map(|limit| &limit.key).filter_map(|part| match part {
+        let key_headers = config.attributes.iter().filter_map(|part| match part {
             Attribute::Header(name) => Some(name),
             _ => None,
         });

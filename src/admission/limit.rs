@@ -9,7 +9,8 @@ use super::attributes::Attributes;
 use super::key::{self, Keys, Part, STAND_IN};
 use super::members::MemberSet;
 use super::rejection::Rejection;
-use crate::config::{Attribute, Budget, Limit, Members, OnMissingKey, Policy};
+use super::shortlist::Shortlist;
+use crate::config::{Attribute, Budget, Guard, Limit, Members, OnMissingKey, Policy};
 use crate::fingerprint::Fingerprint;
 use crate::limit::Rule;
 
@@ -19,8 +20,10 @@ pub struct CompiledLimit {
     pub config: Limit,
     /// The limit's own budget, then each override's.
     pub plans: Vec<Plan>,
-    /// Who is on each override.
-    overrides: Vec<MemberSet>,
+    /// Who is on each override. `None` leaves that to its conditions.
+    overrides: Vec<Option<MemberSet>>,
+    /// The overrides whose conditions a request might meet.
+    shortlist: Shortlist,
     exempt: MemberSet,
     /// A plan or the exemption lists keys.
     lists_keys: bool,
@@ -59,21 +62,39 @@ pub enum Treatment {
     /// One claim for each of the request's keys.
     Counted(Claims),
     Exempt,
+    /// The limit's `when` or `unless` leaves this request out.
+    Inapplicable,
     /// The key cannot be read, and the limit lets that pass.
     Skipped,
     Rejected(Rejection),
 }
 
+/// What a key shows of a client: who it is, and the name under which `keys` would list it.
+struct Identity {
+    fingerprint: Fingerprint,
+    first_part: Option<Fingerprint>,
+}
+
+impl Identity {
+    /// A fingerprint shows membership by `keys` only when the key has one part.
+    fn of_fingerprint(fingerprint: Fingerprint) -> Self {
+        Self { fingerprint, first_part: Some(fingerprint) }
+    }
+}
+
 impl CompiledLimit {
-    pub(super) fn new(index: usize, limit: Limit) -> Self {
+    pub(super) fn new(index: usize, limit: Limit) -> Result<Self, regex::Error> {
         let plan = |name, budget| Plan { name, rule: Rule::new(&limit.name, budget, limit.policy) };
         let overrides = limit.overrides.iter();
         let mut plans = vec![plan(None, &limit.budget)];
         plans.extend(overrides.clone().map(|each| plan(Some(each.name.clone()), &each.budget)));
-        let members = overrides.map(|each| &each.members);
-        let lists_keys = members.clone().chain([&limit.exempt]).any(|members| !members.keys.is_empty());
-        let overrides = members.map(MemberSet::new).collect();
-        Self { index, plans, lists_keys, overrides, exempt: MemberSet::new(&limit.exempt), config: limit }
+        let shortlist = Shortlist::new(overrides.clone().map(|each| &each.guard))?;
+        let members = overrides.map(|each| each.members.as_ref());
+        let lists_keys =
+            members.clone().flatten().chain([&limit.exempt]).any(|members| !members.keys.is_empty());
+        let overrides = members.map(|members| members.map(MemberSet::new)).collect();
+        let exempt = MemberSet::new(&limit.exempt);
+        Ok(Self { index, plans, lists_keys, overrides, shortlist, exempt, config: limit })
     }
 
     /// A limit outside any configuration, whose caller works out the keys.
@@ -81,6 +102,7 @@ impl CompiledLimit {
         let limit = Limit {
             name: name.into(),
             key: Vec::new(),
+            guard: Guard::default(),
             budget,
             policy,
             on_missing_key: OnMissingKey::default(),
@@ -90,30 +112,72 @@ impl CompiledLimit {
             on_limit: None,
             reveal_keys: false,
         };
-        Self::new(0, limit)
+        Self::new(0, limit).expect("a limit with no conditions has no patterns to compile")
     }
 
     pub fn treat(&self, request: &Attributes, cost: u64) -> Treatment {
-        let mut keys = Keys::new();
-        let complete = self.read_keys(request, &mut keys);
-        let clients = keys.all().iter().map(|key| self.client(key, Some(request.head.address)));
-        match (self.treat_clients(clients, cost), complete) {
-            (treatment @ Treatment::Exempt, _) | (treatment, Ok(())) => treatment,
-            (_, Err(Rejection::MissingKey(_))) if self.config.on_missing_key == OnMissingKey::Skip => {
+        self.treat_as(request, cost, |identities| {
+            let mut keys = Keys::new();
+            let complete = self.read_keys(request, &mut keys);
+            identities.extend(keys.all().iter().map(|key| self.identity(key)));
+            complete
+        })
+    }
+
+    /// The same for a request whose key is known only by its fingerprint.
+    pub fn treat_fingerprint(&self, request: &Attributes, fingerprint: Fingerprint, cost: u64) -> Treatment {
+        self.treat_as(request, cost, |identities| {
+            identities.push(Identity::of_fingerprint(fingerprint));
+            Ok(())
+        })
+    }
+
+    /// Charges each identity that `identify` finds, unless it is exempt.
+    fn treat_as(
+        &self,
+        request: &Attributes,
+        cost: u64,
+        identify: impl FnOnce(&mut SmallVec<[Identity; 1]>) -> Result<(), Rejection>,
+    ) -> Treatment {
+        let applies = request.passes(&self.config.guard);
+        if applies == Ok(false) {
+            return Treatment::Inapplicable;
+        }
+        let (mut identities, address) = (SmallVec::new(), Some(request.head.address));
+        let complete = identify(&mut identities);
+        identities.retain(|identity| !self.exempt.contains(address, identity.first_part));
+        if identities.is_empty() {
+            return Treatment::Exempt;
+        }
+        let claim = |identity: &Identity| {
+            let plan = self.plan_for(request, identity)?;
+            Ok(Claim { limit: self.index, plan, client: identity.fingerprint, cost })
+        };
+        match applies.and(complete).and_then(|()| identities.iter().map(claim).collect()) {
+            Ok(claims) => Treatment::Counted(claims),
+            Err(why @ Rejection::Unread(_)) => Treatment::Rejected(why),
+            Err(Rejection::MissingKey(_)) if self.config.on_missing_key == OnMissingKey::Skip => {
                 Treatment::Skipped
             }
-            _ if self.config.policy.shadow => Treatment::Skipped,
-            (_, Err(why)) => Treatment::Rejected(why),
+            Err(_) if self.config.policy.shadow => Treatment::Skipped,
+            Err(why) => Treatment::Rejected(why),
         }
     }
 
-    /// Charges each of `clients` that is not exempt.
-    pub fn treat_clients(&self, clients: impl IntoIterator<Item = Client>, cost: u64) -> Treatment {
-        let mut claims = Claims::new();
-        for client in clients.into_iter().filter(|client| !client.exempt) {
-            claims.push(Claim { limit: self.index, plan: client.plan, client: client.fingerprint, cost });
+    /// The first plan that lists the client, if it lists any, and whose conditions the request meets.
+    fn plan_for(&self, request: &Attributes, identity: &Identity) -> Result<usize, Rejection> {
+        if self.overrides.is_empty() {
+            return Ok(0);
         }
-        if claims.is_empty() { Treatment::Exempt } else { Treatment::Counted(claims) }
+        let lists = |members: &MemberSet| members.contains(Some(request.head.address), identity.first_part);
+        for at in self.shortlist.of(request) {
+            if self.overrides[at].as_ref().is_none_or(lists)
+                && request.passes(&self.config.overrides[at].guard)?
+            {
+                return Ok(at + 1);
+            }
+        }
+        Ok(0)
     }
 
     /// After an error, `keys` have the parts before the faulty one, which may still exempt a client.
@@ -134,23 +198,30 @@ impl CompiledLimit {
         Ok(())
     }
 
-    pub(super) fn client(&self, key: &[Part], address: Option<IpAddr>) -> Client {
+    fn identity(&self, key: &[Part]) -> Identity {
         let fingerprint = key::fingerprint(key);
         let first_part = match key {
             [Part::Sent(_)] if self.lists_keys => Some(fingerprint),
             [Part::Sent(first), ..] if self.lists_keys => Some(Fingerprint::of(first)),
             _ => None,
         };
-        self.place(fingerprint, address, first_part)
+        Identity { fingerprint, first_part }
     }
 
-    /// A fingerprint shows membership by `keys` only when the key has one part.
+    pub(super) fn client(&self, key: &[Part], address: Option<IpAddr>) -> Client {
+        self.place(self.identity(key), address)
+    }
+
     pub fn client_by_fingerprint(&self, fingerprint: Fingerprint, address: Option<IpAddr>) -> Client {
-        self.place(fingerprint, address, Some(fingerprint))
+        self.place(Identity::of_fingerprint(fingerprint), address)
     }
 
-    fn place(&self, fingerprint: Fingerprint, ip: Option<IpAddr>, first_part: Option<Fingerprint>) -> Client {
-        let found = self.overrides.iter().position(|members| members.contains(ip, first_part));
+    /// With no request to test, a plan that has conditions is passed over.
+    fn place(&self, Identity { fingerprint, first_part }: Identity, ip: Option<IpAddr>) -> Client {
+        let mut plans = self.overrides.iter().zip(&self.config.overrides);
+        let found = plans.position(|(members, plan)| {
+            plan.guard.is_empty() && members.as_ref().is_some_and(|members| members.contains(ip, first_part))
+        });
         let plan = found.map_or(0, |position| position + 1);
         Client { fingerprint, plan, exempt: self.exempt.contains(ip, first_part) }
     }
@@ -163,8 +234,8 @@ impl CompiledLimit {
 
     /// Whether a value of this part must not be shown.
     pub(super) fn hides(&self, part: &Attribute) -> bool {
-        use Attribute::{Global, Ip, Method, Route};
-        !self.config.reveal_keys && !matches!(part, Ip | Method | Route | Global)
+        use Attribute::{Global, Ip, Method, Port, Route, Scheme, Subnet};
+        !self.config.reveal_keys && !matches!(part, Ip | Subnet | Method | Route | Scheme | Port | Global)
     }
 
     /// The key that a request sent for `client`, as text, if it may be shown. Each part is cut

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 
-use super::client_address::AddressText;
+use super::client_address::{AddressText, subnet_text};
 use super::key::{Key, Part, STAND_IN};
 use super::limit::{Client, CompiledLimit};
 use crate::config::{Attribute, Clients};
@@ -30,8 +30,7 @@ impl CompiledLimit {
         }
         let mut address = None;
         let mut address_text = |written: &str| {
-            let network = written.parse().map(|network: IpNet| network.addr());
-            let found = written.parse::<IpAddr>().or(network).ok()?.to_canonical();
+            let found = parse_address(written)?;
             address = Some(found);
             Some(AddressText::new(found, clients).as_bytes().to_vec().into())
         };
@@ -43,6 +42,10 @@ impl CompiledLimit {
                 Attribute::Ip => {
                     Part::Sent(address_text(written).ok_or(LookupError::NotAnAddress(key.len() + 1))?)
                 }
+                Attribute::Subnet => {
+                    let address = parse_address(written).ok_or(LookupError::NotAnAddress(key.len() + 1))?;
+                    Part::Sent(subnet_text(address).into_bytes().into())
+                }
                 _ => match written.strip_prefix(STAND_IN).and_then(&mut address_text) {
                     Some(text) => Part::StandIn(text),
                     None => Part::Sent(name.normal_form(written)),
@@ -51,4 +54,10 @@ impl CompiledLimit {
         }
         Ok(self.client(&key, address))
     }
+}
+
+/// An address, or the first of a network.
+fn parse_address(written: &str) -> Option<IpAddr> {
+    let network = written.parse().map(|network: IpNet| network.addr());
+    Some(written.parse::<IpAddr>().or(network).ok()?.to_canonical())
 }

@@ -3,9 +3,7 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use ipnet::IpNet;
-
-use crate::config::{KeySet, Members};
+use crate::config::{KeySet, Members, Networks};
 use crate::fingerprint::Fingerprint;
 
 pub struct MemberSet {
@@ -22,21 +20,5 @@ impl MemberSet {
     pub fn contains(&self, address: Option<IpAddr>, first_part: Option<Fingerprint>) -> bool {
         address.is_some_and(|ip| self.networks.contains(ip))
             || first_part.is_some_and(|key| self.keys.contains(key))
-    }
-}
-
-/// Disjoint networks, in order.
-pub struct Networks(Vec<IpNet>);
-
-impl Networks {
-    pub fn new(networks: &[IpNet]) -> Self {
-        let mut disjoint = IpNet::aggregate(&networks.to_vec());
-        disjoint.sort_unstable_by_key(IpNet::network);
-        Self(disjoint)
-    }
-
-    pub fn contains(&self, address: IpAddr) -> bool {
-        let after = self.0.partition_point(|network| network.network() <= address);
-        self.0[..after].last().is_some_and(|network| network.contains(&address))
     }
 }

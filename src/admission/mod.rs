@@ -13,6 +13,7 @@
 
 mod attributes;
 mod client_address;
+mod condition;
 mod decision;
 mod header_filter;
 mod key;
@@ -32,24 +33,25 @@ mod request_id;
 mod reservation;
 mod responder;
 mod rulebook;
+mod shortlist;
 mod template;
 
-pub use attributes::{Attributes, Head};
+pub use attributes::{Attributes, Head, Value, Values};
 pub use client_address::{X_FORWARDED_FOR, address_header, client_address};
 pub use decision::{Action, ClaimResult, Decision};
 pub use header_filter::{Arrival, HeaderFilter};
 pub use limit::{Claim, Claims, Client, CompiledLimit, Plan, Treatment};
 pub use lookup::LookupError;
-pub use members::Networks;
 #[cfg(feature = "server")]
 pub use record::Record;
 #[cfg(feature = "server")]
 pub use recorder::{Recorder, Sinks};
-pub use rejection::Rejection;
+pub use rejection::{Rejection, Source};
 pub use reply::Reply;
 pub use reply_format::ReplyFormat;
 pub use request_id::RequestId;
 pub use reservation::Reservation;
 pub use responder::Responder;
 pub use rulebook::{Routed, Rulebook};
+pub use shortlist::Shortlist;
 pub use template::TemplateValues;

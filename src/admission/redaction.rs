@@ -21,7 +21,7 @@ const DISTINCTIVE_BYTES: usize = 8;
 pub struct Redaction {
     /// The hidden parts that a client sends, each once.
     parts: Vec<Attribute>,
-    /// The routes whose path is itself a hidden key, for every method. `None` if there are none.
+    /// The routes whose path holds a hidden key, for every method. `None` if there are none.
     keyed_paths: Option<Router>,
     host_is_hidden: bool,
 }
@@ -31,14 +31,20 @@ impl Redaction {
         let mut parts = Vec::new();
         for limit in limits {
             for part in limit.config.key.iter().filter(|part| limit.hides(part)) {
-                if !matches!(part, Attribute::Host | Attribute::Path) && !parts.contains(part) {
+                if !matches!(part, Attribute::Host | Attribute::Path | Attribute::Segment(_))
+                    && !parts.contains(part)
+                {
                     parts.push(part.clone());
                 }
             }
         }
         let is_hidden_key =
             |limit: &CompiledLimit, part| limit.config.key.contains(part) && limit.hides(part);
-        let hides_path = |charge: &RouteLimit| is_hidden_key(&limits[charge.limit], &Attribute::Path);
+        let hides_path = |charge: &RouteLimit| {
+            let limit = &limits[charge.limit];
+            let is_in_path = |part: &Attribute| matches!(part, Attribute::Path | Attribute::Segment(_));
+            limit.config.key.iter().any(|part| is_in_path(part) && limit.hides(part))
+        };
         let keyed = routes.iter().filter(|route| route.limits.iter().any(hides_path));
         let keyed = Vec::from_iter(keyed.map(|route| Route { methods: Vec::new(), ..route.clone() }));
         Ok(Self {
@@ -110,8 +116,7 @@ fn only_pattern(pattern: Option<&PathPattern>, matched: &[u8]) -> String {
         Some(PathPattern::Prefix(segments) | PathPattern::Exact(segments)) => segments.iter(),
         Some(PathPattern::Regex(_)) | None => [].iter(),
     };
-    let segments = matched.split(|&byte| byte == b'/').filter(|name| !name.is_empty());
-    let shown = segments.map(|_| match known.next() {
+    let shown = path::segments(matched).map(|_| match known.next() {
         Some(Segment::Literal(name)) => String::from_utf8_lossy(name),
         _ => "*".into(),
     });

@@ -14,12 +14,24 @@ pub enum Rejection {
     AmbiguousKey(Attribute),
     #[error("the request has too many different values for {0}")]
     TooManyValues(Attribute),
-    #[error("the request repeats its cookies under too many limits")]
+    #[error("the request falls under too many limits")]
     TooManyClaims,
     #[error("the request has no {0}")]
     MissingKey(Attribute),
     #[error("the request body is larger than {0} bytes")]
     BodyTooLarge(u64),
+    #[error("this request is not allowed")]
+    Denied,
+    /// Not an answer: the caller should supply what is missing, and ask again.
+    #[error("a part of the request has not been read")]
+    Unread(Source),
+}
+
+/// Where an attribute comes from that is not at hand.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Source {
+    /// The request is known only from a log, which lacks it.
+    Log,
 }
 
 impl Rejection {
@@ -29,6 +41,8 @@ impl Rejection {
             Self::HiddenDotSegment | Self::AmbiguousKey(_) | Self::TooManyValues(_) | Self::TooManyClaims => {
                 StatusCode::BAD_REQUEST
             }
+            Self::Denied => StatusCode::FORBIDDEN,
+            Self::Unread(_) => StatusCode::INTERNAL_SERVER_ERROR,
             Self::MissingKey(_) => StatusCode::UNAUTHORIZED,
             Self::BodyTooLarge(_) => StatusCode::PAYLOAD_TOO_LARGE,
         }

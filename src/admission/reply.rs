@@ -94,6 +94,7 @@ impl Reply {
             408 | 504 => (4, "timed out"),
             413 => (8, "the request is too large"),
             429 => (8, "rate limit exceeded"),
+            403 => (7, "the call is not allowed"),
             404 => (12, "no route matches this call"),
             401 => (16, "the call has no key"),
             _ => (14, "the service is unavailable"),

@@ -4,12 +4,15 @@
 //! traffic does.
 
 use std::borrow::Cow;
+use std::collections::HashMap;
+use std::sync::Arc;
 
 use super::attributes::{Attributes, Head};
 use super::header_filter::HeaderFilter;
 use super::limit::{Claims, CompiledLimit, Treatment};
 use super::redaction::Redaction;
 use super::rejection::Rejection;
+use super::shortlist::{Positions, Shortlist};
 use crate::canonical::path;
 use crate::config::{Config, MAX_LIMITS_PER_ROUTE};
 use crate::route::Router;
@@ -18,6 +21,8 @@ pub struct Rulebook {
     config: Config,
     router: Router,
     limits: Vec<CompiledLimit>,
+    /// For each route that has limits with conditions, those that a request might meet.
+    shortlists: Vec<Option<Arc<Shortlist>>>,
     pub header_filter: HeaderFilter,
     pub(super) redaction: Redaction,
 }
@@ -32,11 +37,13 @@ pub struct Routed<'a> {
 impl Rulebook {
     pub fn new(config: Config) -> Result<Self, regex::Error> {
         let limits = config.limits.iter().cloned().enumerate();
-        let limits = Vec::from_iter(limits.map(|(index, limit)| CompiledLimit::new(index, limit)));
+        let limits =
+            limits.map(|(index, limit)| CompiledLimit::new(index, limit)).collect::<Result<Vec<_>, _>>()?;
         Ok(Self {
             router: Router::new(&config.routes)?,
             redaction: Redaction::new(&limits, &config.routes)?,
             limits,
+            shortlists: shortlists(&config)?,
             header_filter: HeaderFilter::new(&config),
             config,
         })
@@ -55,31 +62,80 @@ impl Rulebook {
         self.limits.iter().find(|limit| limit.config.name == name)
     }
 
-    pub fn route<'a>(&self, head: &Head<'a>) -> Result<Routed<'a>, Rejection> {
+    /// Finds the request's route, and makes it one of its attributes.
+    pub fn route<'a>(&'a self, request: &mut Attributes<'a>) -> Result<Routed<'a>, Rejection> {
+        let (head, routes) = (request.head, &self.config.routes);
         let path = path::resolved(head.path).map_err(|_| Rejection::HiddenDotSegment)?;
-        let route = self.router.find(head.method, head.host, &path::matched(&path));
-        Ok(Routed { route: route.ok_or(Rejection::NoRoute)?, path })
+        // A condition with no answer matters only if its route would be the one.
+        let may_pass = |route: usize| request.passes(&routes[route].guard) != Ok(false);
+        let Some(route) = self.router.find_where(head.method, head.host, &path::matched(&path), &may_pass)
+        else {
+            let is_denied = request.passes(&self.config.access) == Ok(false);
+            return Err(if is_denied { Rejection::Denied } else { Rejection::NoRoute });
+        };
+        request.passes(&routes[route].guard)?;
+        (request.route, request.route_index) = (Some(&routes[route]), Some(route));
+        Ok(Routed { route, path })
+    }
+
+    /// The same, passing over any route whose conditions have no answer.
+    pub fn surest_route<'a>(&'a self, request: &mut Attributes<'a>) -> Option<usize> {
+        let (head, routes) = (request.head, &self.config.routes);
+        let passes = |route: usize| request.passes(&routes[route].guard) == Ok(true);
+        let route = self.router.find_where(head.method, head.host, &path::of_request(head.path), &passes)?;
+        (request.route, request.route_index) = (Some(&routes[route]), Some(route));
+        Some(route)
     }
 
     /// The attributes of a request on `route`, or of one that has none.
     pub fn attributes<'a>(&'a self, head: &'a Head<'a>, route: Option<usize>) -> Attributes<'a> {
-        Attributes::new(head, route.map(|route| &self.config.routes[route]), &self.config.clients)
+        Attributes::new(head, route, &self.config)
     }
 
-    /// What a request claims, in the order of its route's limits.
+    /// Applies `deny` and `allow`, at the top level and on the request's route.
+    pub fn permit(&self, request: &Attributes) -> Result<(), Rejection> {
+        let on_route = request.route.map_or(Ok(true), |route| request.passes(&route.access));
+        match (request.passes(&self.config.access), on_route) {
+            (Ok(false), _) | (_, Ok(false)) => Err(Rejection::Denied),
+            (everywhere, on_route) => everywhere.and(on_route).map(drop),
+        }
+    }
+
+    /// What a request claims, in the order of its route's limits, unless it is denied.
     pub fn claims(&self, request: &Attributes) -> Result<Claims, Rejection> {
+        self.permit(request)?;
         let mut claims = Claims::new();
-        for charge in request.route.map_or(&[][..], |route| &route.limits) {
+        let Some(route) = request.route_index else { return Ok(claims) };
+        let charges = &self.config.routes[route].limits;
+        let positions: Positions = match &self.shortlists[route] {
+            Some(shortlist) => shortlist.of(request),
+            None => (0..charges.len()).collect(),
+        };
+        for charge in positions.into_iter().map(|at| charges[at]) {
             match self.limits[charge.limit].treat(request, charge.cost) {
                 Treatment::Counted(more) => claims.extend_from_slice(&more),
                 Treatment::Rejected(why) => return Err(why),
-                Treatment::Exempt | Treatment::Skipped => {}
+                Treatment::Exempt | Treatment::Inapplicable | Treatment::Skipped => {}
             }
         }
-        // Only repeated cookies make this many. A shadow limit is never why a request is refused.
+        // Only repeated cookies or conditions make this many. A shadow limit is never why a request is refused.
         if claims.len() > MAX_LIMITS_PER_ROUTE {
             claims.retain(|claim| !self.limits[claim.limit].config.policy.shadow);
         }
         if claims.len() > MAX_LIMITS_PER_ROUTE { Err(Rejection::TooManyClaims) } else { Ok(claims) }
     }
+}
+
+/// Routes with the same limits share one, since `all_routes` can put many limits on many routes.
+fn shortlists(config: &Config) -> Result<Vec<Option<Arc<Shortlist>>>, regex::Error> {
+    let (mut known, mut by_route) = (HashMap::new(), Vec::new());
+    for route in &config.routes {
+        let limits = Vec::from_iter(route.limits.iter().map(|charge| charge.limit));
+        let guards = limits.iter().map(|&limit| &config.limits[limit].guard);
+        if guards.clone().any(|guard| guard.when.is_some()) && !known.contains_key(&limits) {
+            known.insert(limits.clone(), Arc::new(Shortlist::new(guards)?));
+        }
+        by_route.push(known.get(&limits).cloned());
+    }
+    Ok(by_route)
 }

@@ -27,6 +27,13 @@ pub fn matched(value: &[u8]) -> Option<Cow<'_, [u8]>> {
     words.next().is_none().then_some(form)
 }
 
+/// The user that `value` names, which is empty unless its scheme is `Basic`. `None` as for [`matched`].
+pub fn basic_user(value: &[u8]) -> Option<Vec<u8>> {
+    let form = matched(value)?;
+    let credentials = decode_loosely(form.strip_prefix(b"Basic ").unwrap_or_default())?;
+    credentials.split(|&byte| byte == b':').next().map(Vec::from)
+}
+
 /// Reads either alphabet, and passes over padding, spare bits and foreign bytes.
 fn decode_loosely(text: &[u8]) -> Option<Vec<u8>> {
     const LOOSE: GeneralPurpose =

@@ -3,4 +3,5 @@
 
 pub mod authorization;
 pub mod host;
+pub mod login;
 pub mod path;

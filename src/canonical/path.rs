@@ -81,6 +81,11 @@ pub fn of_request(sent: &str) -> Cow<'_, [u8]> {
     }
 }
 
+/// The segments of a path in its matched form.
+pub fn segments(matched: &[u8]) -> impl Iterator<Item = &[u8]> {
+    matched.split(|&byte| byte == b'/').filter(|name| !name.is_empty())
+}
+
 /// What is left of a resolved path, byte for byte, after `count` segments of its matched form.
 pub fn without_prefix(path: &str, count: usize) -> String {
     let rest = (0..count).fold(path, |rest, _| first_segment(rest).map_or("", |(_, after)| after));

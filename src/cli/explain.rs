@@ -91,7 +91,8 @@ fn row(f: &mut fmt::Formatter, label: &str, text: impl Display) -> fmt::Result {
 impl Display for Explanation<'_> {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         self.client(f)?;
-        let routed = match self.rulebook.route(&self.head) {
+        let mut request = self.rulebook.attributes(&self.head, None);
+        let routed = match self.rulebook.route(&mut request) {
             Ok(routed) => routed,
             Err(why) => return rejected(f, &why),
         };
@@ -104,7 +105,6 @@ impl Display for Explanation<'_> {
         if route.limits.is_empty() {
             row(f, "Limits", "none")?;
         }
-        let request = self.rulebook.attributes(&self.head, Some(routed.route));
         for charge in &route.limits {
             self.limit(f, &request, *charge, &path)?;
         }
@@ -144,6 +144,7 @@ impl Explanation<'_> {
         let claims = match compiled.treat(request, charge.cost) {
             Treatment::Counted(claims) => claims,
             Treatment::Exempt => return row(f, "Limit", format_args!("{name}: the client is exempt")),
+            Treatment::Inapplicable => return row(f, "Limit", format_args!("{name}: does not apply")),
             Treatment::Skipped => {
                 return row(f, "Limit", format_args!("{name}: skipped, as it finds no key"));
             }

@@ -33,6 +33,7 @@ pub async fn handle(
     let arrival = view.rulebook.header_filter.apply(request.headers_mut(), connection.peer);
     let format = ReplyFormat::of(&request, arrival.grpc, &config.cors_origins);
     let head = Head::new(&request, arrival.host.as_ref(), arrival.address);
+    let head = Head { tls: connection.tls, port: config.listen[connection.listener].address.port(), ..head };
 
     if config.listen[connection.listener].redirect_to_https
         && let Some(reply) = to_https::redirect(config, &head)
@@ -90,16 +91,16 @@ pub async fn handle(
 }
 
 /// Finds the request's route, asks that route's limits, and records both.
-async fn decide<'v, 'r>(
+async fn decide<'v: 'r, 'r>(
     view: &'v View,
-    head: &Head<'r>,
+    head: &'r Head<'r>,
     declared_length: u64,
     record: &mut Record,
 ) -> Result<(Routed<'r>, Decision<'v>), Rejection> {
     let rulebook = &view.rulebook;
-    let routed = rulebook.route(head);
+    let mut attributes = rulebook.attributes(head, None);
+    let routed = rulebook.route(&mut attributes);
     let route = routed.as_ref().ok().map(|routed| routed.route);
-    let attributes = rulebook.attributes(head, route);
     record.routed(route, &attributes);
     let routed = routed?;
 

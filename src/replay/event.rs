@@ -7,7 +7,7 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 
 use super::fields::Headers;
 use super::line::{Request, Rest};
-use crate::admission::{Claims, Head, Rulebook, Treatment, client_address};
+use crate::admission::{Attributes, Claims, Head, Rejection, Rulebook, Treatment, client_address};
 use crate::clock::Micros;
 use crate::config::{Attribute, Budget, HostPattern, Limit, RouteLimit};
 
@@ -36,12 +36,14 @@ pub struct Interpreter<'a> {
     pub rejected: u64,
     /// Requests with no host, where routes depend on it.
     pub without_host: u64,
+    /// Requests whose route, `deny` or `allow` rests on something that the log lacks.
+    pub undecided: u64,
 }
 
 impl<'a> Interpreter<'a> {
     pub fn new(rulebook: &'a Rulebook, default_host: &'a str) -> Self {
         let config = rulebook.config();
-        let mut parts = config.limits.iter().flat_map(|limit| &limit.key);
+        let mut parts = config.attributes.iter();
         Self {
             rulebook,
             default_host,
@@ -53,6 +55,7 @@ impl<'a> Interpreter<'a> {
             not_evaluated: vec![0; config.limits.len()],
             rejected: 0,
             without_host: 0,
+            undecided: 0,
         }
     }
 
@@ -75,24 +78,41 @@ impl<'a> Interpreter<'a> {
         };
         let host = if request.host.is_empty() { self.default_host } else { &request.host };
         self.without_host += u64::from(self.routes_by_host && host.is_empty());
-        let head = Head { address, method: &request.method, host, path, query, headers: &self.headers };
+        let head = Head {
+            address,
+            method: &request.method,
+            host,
+            path,
+            query,
+            headers: &self.headers,
+            tls: false,
+            port: 0,
+        };
+        let tells_of = |name: &str| logged_headers.is_some_and(|logged| logged.tell_of(name));
+        let is_logged = |part: &Attribute| match part {
+            Attribute::Ip | Attribute::Subnet | Attribute::Method | Attribute::Route | Attribute::Global => {
+                true
+            }
+            Attribute::Path | Attribute::Segment(_) => request.masked_on.is_none(),
+            Attribute::Host => !host.is_empty(),
+            Attribute::Query(_) => logged_headers.is_some(),
+            Attribute::Header(name) => tells_of(name.as_str()),
+            Attribute::Bearer | Attribute::BasicUser => tells_of("authorization"),
+            Attribute::Cookie(_) => tells_of("cookie"),
+            Attribute::Scheme | Attribute::Port => false,
+        };
+        let is_unlogged = |part: &Attribute| !is_logged(part);
         let logged_route =
             request.masked_on.as_deref().and_then(|name| self.routes_by_name.get(name).copied());
-        let Some(route) = logged_route.or_else(|| Some(rulebook.route(&head).ok()?.route)) else {
+        let mut attributes = rulebook.attributes(&head, logged_route);
+        attributes.is_unlogged = Some(&is_unlogged);
+        let (route, is_sure) = admit(rulebook, &mut attributes, logged_route);
+        self.undecided += u64::from(!is_sure);
+        let Some(route) = route else {
             self.rejected += 1;
             return None;
         };
 
-        let tells_of = |name: &str| logged_headers.is_some_and(|logged| logged.tell_of(name));
-        let is_logged = |part: &Attribute| match part {
-            Attribute::Ip | Attribute::Method | Attribute::Route | Attribute::Global => true,
-            Attribute::Path => request.masked_on.is_none(),
-            Attribute::Host => !host.is_empty(),
-            Attribute::Query(_) => logged_headers.is_some(),
-            Attribute::Header(name) => tells_of(name.as_str()),
-            Attribute::Bearer => tells_of("authorization"),
-            Attribute::Cookie(_) => tells_of("cookie"),
-        };
         let mut event = Event {
             time: request.time,
             address,
@@ -101,10 +121,11 @@ impl<'a> Interpreter<'a> {
             claims: Claims::new(),
             revealed: Vec::new(),
         };
-        let attributes = rulebook.attributes(&head, Some(route));
         for &charge in &config.routes[route].limits {
             let (limit, compiled) = (&config.limits[charge.limit], &rulebook.limits()[charge.limit]);
-            let treatment = if matches!(limit.budget, Budget::Concurrency(_)) {
+            let treatment = if attributes.passes(&limit.guard) == Ok(false) {
+                continue;
+            } else if matches!(limit.budget, Budget::Concurrency(_)) {
                 None
             } else if limit.key.iter().all(is_logged) {
                 let treatment = compiled.treat(&attributes, charge.cost);
@@ -115,16 +136,18 @@ impl<'a> Interpreter<'a> {
                 }
                 Some(treatment)
             } else {
-                self.by_fingerprint(request, charge, address)
+                self.by_fingerprint(request, &attributes, charge)
             };
             match treatment {
                 Some(Treatment::Counted(claims)) => event.claims.extend(claims),
-                Some(Treatment::Exempt | Treatment::Skipped) => {}
+                Some(Treatment::Exempt | Treatment::Inapplicable | Treatment::Skipped) => {}
+                Some(Treatment::Rejected(Rejection::Unread(_))) | None => {
+                    self.not_evaluated[charge.limit] += 1
+                }
                 Some(Treatment::Rejected(_)) => {
                     self.rejected += 1;
                     return None;
                 }
-                None => self.not_evaluated[charge.limit] += 1,
             }
         }
         (!event.claims.is_empty()).then_some(event)
@@ -142,18 +165,41 @@ impl<'a> Interpreter<'a> {
     fn by_fingerprint(
         &self,
         request: &Request<'_>,
+        attributes: &Attributes,
         charge: RouteLimit,
-        address: IpAddr,
     ) -> Option<Treatment> {
         let Rest::Fingerprints(clients) = &request.rest else { return None };
         let logged = self.same_key[charge.limit].iter().find_map(|name| clients.get(*name))?.parse().ok()?;
         let limit = &self.rulebook.limits()[charge.limit];
-        Some(limit.treat_clients([limit.client_by_fingerprint(logged, Some(address))], charge.cost))
+        Some(limit.treat_fingerprint(attributes, logged, charge.cost))
+    }
+}
+
+/// The route of a request that is not turned away, and whether the log says enough to be sure.
+/// If not, a route whose conditions have no answer is passed over, and the request is not denied.
+fn admit<'a>(
+    rulebook: &'a Rulebook,
+    request: &mut Attributes<'a>,
+    logged: Option<usize>,
+) -> (Option<usize>, bool) {
+    let mut is_sure = true;
+    let route = logged.map_or_else(|| rulebook.route(request).map(|routed| routed.route), Ok);
+    let route = match route {
+        Err(Rejection::Unread(_)) => {
+            is_sure = false;
+            rulebook.surest_route(request)
+        }
+        route => route.ok(),
+    };
+    match rulebook.permit(request) {
+        Ok(()) => (route, is_sure),
+        Err(Rejection::Unread(_)) => (route, false),
+        Err(_) => (None, is_sure),
     }
 }
 
 fn may_be_in_headers(part: &Attribute) -> bool {
-    matches!(part, Attribute::Header(_) | Attribute::Bearer | Attribute::Cookie(_))
+    matches!(part, Attribute::Header(_) | Attribute::Bearer | Attribute::BasicUser | Attribute::Cookie(_))
 }
 
 /// Its own name first. A few others are enough, and keep a file of many limits from going quadratic.

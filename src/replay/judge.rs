@@ -144,11 +144,22 @@ fn window(budget: &Budget) -> Duration {
 
 fn describe(rulebook: &Rulebook, event: &Event, claim: &Claim) -> RefusedClient {
     let parts = &rulebook.config().limits[claim.limit].key;
-    let key = if parts.iter().all(|part| matches!(part, Attribute::Ip | Attribute::Route | Attribute::Global))
+    let key = if parts
+        .iter()
+        .all(|part| matches!(part, Attribute::Ip | Attribute::Subnet | Attribute::Route | Attribute::Global))
     {
         // Such a key reads nothing from the request's head, which is gone by now.
         let (address, headers) = (event.address, &HeaderMap::new());
-        let head = Head { address, method: &Method::GET, host: "", path: "/", query: None, headers };
+        let head = Head {
+            address,
+            method: &Method::GET,
+            host: "",
+            path: "/",
+            query: None,
+            headers,
+            tls: false,
+            port: 0,
+        };
         rulebook.limits()[claim.limit]
             .visible_key(&rulebook.attributes(&head, Some(event.route)), claim.client)
     } else {

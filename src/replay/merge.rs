@@ -181,9 +181,10 @@ impl<'a> Merge<'a> {
 
     /// Adds the counts and warnings that come from reading the logs.
     pub fn finish(self, report: &mut Report) {
-        let Interpreter { not_evaluated, rejected, without_host, .. } = self.interpreter;
+        let Interpreter { not_evaluated, rejected, without_host, undecided, .. } = self.interpreter;
         report.requests = self.requests;
         report.rejected = rejected;
+        report.undecided = undecided;
         report.skipped_lines = self.skipped;
         report.late_lines = self.late;
         for (limit, count) in report.limits.iter_mut().zip(not_evaluated) {
@@ -207,6 +208,12 @@ impl<'a> Merge<'a> {
                 "{} requests were logged long after they began, so up to {MAX_HELD} of them were judged apart from the \
                  rest; if logs were joined, name each as a file of its own",
                 self.late
+            ));
+        }
+        if undecided > 0 {
+            warn(format!(
+                "the log cannot answer a route's condition, `deny` or `allow` for {undecided} requests; they were \
+                 judged as if that route or rule were not there"
             ));
         }
         if without_host > 0 {

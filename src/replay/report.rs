@@ -1,5 +1,6 @@
 //! The result of a replay, as JSON or as text.
 
+use std::collections::BTreeSet;
 use std::fmt::{self, Display, Formatter};
 use std::net::IpAddr;
 use std::time::Duration;
@@ -14,8 +15,10 @@ pub struct Report {
     /// By enforcing limits, each request once.
     pub refused: u64,
     pub delayed: u64,
-    /// Matched no route, or would get 400 or 401 for their path or key.
+    /// Matched no route, or would get 400, 401 or 403 before any limit.
     pub rejected: u64,
+    /// The log cannot answer a condition on their route, or their `deny` or `allow`.
+    pub undecided: u64,
     pub skipped_lines: u64,
     /// Requests too far out of order to judge.
     pub late_lines: u64,
@@ -66,13 +69,19 @@ pub struct RefusedClient {
 impl LimitReport {
     pub(super) fn blank(limit: &Limit) -> Self {
         let key: Vec<_> = limit.key.iter().map(ToString::to_string).collect();
+        let tested: BTreeSet<_> = limit.tests().map(|test| test.attribute.to_string()).collect();
         Self {
             name: limit.name.clone(),
             budget: limit.budget.to_string(),
             shadow: limit.policy.shadow,
             why_not_evaluated: Some(match limit.budget {
                 Budget::Concurrency(_) => "a log does not say how long a response stayed in flight".into(),
-                _ => format!("the log does not hold its key ({})", key.join(", ")),
+                _ if tested.is_empty() => format!("the log does not hold its key ({})", key.join(", ")),
+                _ => format!(
+                    "the log does not hold all of its key ({}) and conditions ({})",
+                    key.join(", "),
+                    Vec::from_iter(tested).join(", ")
+                ),
             }),
             ..Self::default()
         }
@@ -92,7 +101,8 @@ impl Display for Report {
         writeln!(f, "\n  refused        {}", share(self.refused, self.requests))?;
         for (what, count) in [
             ("delayed", self.delayed),
-            ("400, 401, 404", self.rejected),
+            ("400 to 404", self.rejected),
+            ("undecided", self.undecided),
             ("too late", self.late_lines),
             ("skipped lines", self.skipped_lines),
         ] {

@@ -8,6 +8,7 @@ mod candidate;
 mod patterns;
 mod router;
 
+pub(crate) use patterns::{SET_BYTES, as_text};
 pub use router::Router;
 
 use crate::canonical::path;

@@ -7,16 +7,15 @@ use std::borrow::Cow;
 use std::collections::BTreeSet;
 
 use foldhash::HashMap;
-use http::Method;
 use regex::{Regex, RegexSet, RegexSetBuilder};
 use regex_syntax::hir::{HirKind, Literal, Look};
 
-use super::candidate::Candidate;
+use super::candidate::{Candidate, Wanted};
 
 /// Up to this many patterns are quicker to try one by one.
 const FEW: usize = 4;
 /// Room for thousands of patterns, and for the automaton that tries them together.
-const SET_BYTES: usize = 256 << 20;
+pub const SET_BYTES: usize = 256 << 20;
 
 #[derive(Default)]
 pub struct Patterns {
@@ -27,7 +26,7 @@ pub struct Patterns {
 
 #[derive(Default)]
 struct Group {
-    /// In file order.
+    /// In order of rank.
     members: Vec<(Regex, Candidate)>,
     together: Option<RegexSet>,
 }
@@ -48,30 +47,33 @@ impl Patterns {
         Ok(())
     }
 
-    /// The first route in the file that fits.
-    pub fn find(&self, method: &Method, path: &[u8]) -> Option<usize> {
+    /// The route of the lowest rank that fits.
+    pub fn find(&self, wanted: Wanted, path: &[u8]) -> Option<usize> {
         let beginnings = self.lengths.iter().map_while(|&length| path.get(..length));
         let groups = beginnings.filter_map(|beginning| self.by_beginning.get(beginning));
-        groups.filter_map(|group| group.find(method, &as_text(path))).min()
+        groups
+            .filter_map(|group| group.find(wanted, &as_text(path)))
+            .min_by_key(|found| found.rank)
+            .map(|found| found.route)
     }
 }
 
 impl Group {
-    fn find(&self, method: &Method, path: &str) -> Option<usize> {
-        let fits = |(_, candidate): &&(Regex, Candidate)| candidate.fit(method).is_some();
+    fn find(&self, wanted: Wanted, path: &str) -> Option<&Candidate> {
+        let fits = |(_, candidate): &&(Regex, Candidate)| candidate.fit(wanted).is_some();
         let found = match &self.together {
-            None => self.members.iter().filter(fits).find(|(regex, _)| regex.is_match(path)),
+            None => self.members.iter().filter(|(regex, _)| regex.is_match(path)).find(fits),
             Some(set) if set.is_match(path) => {
                 set.matches(path).iter().map(|at| &self.members[at]).find(fits)
             }
             Some(_) => None,
         };
-        found.map(|(_, candidate)| candidate.route)
+        found.map(|(_, candidate)| candidate)
     }
 }
 
 /// `.` matches neither a stray byte nor a line break, so `%FF` or `%0A` would slip past `.*`.
-fn as_text(path: &[u8]) -> Cow<'_, str> {
+pub fn as_text(path: &[u8]) -> Cow<'_, str> {
     let text = String::from_utf8_lossy(path);
     if text.contains('\n') { text.replace('\n', "\u{FFFD}").into() } else { text }
 }
@@ -100,13 +102,14 @@ mod tests {
         let regexes = sources.map(|source| RegexBuilder::new(source).case_insensitive(true).build().unwrap());
         let mut patterns = Patterns::default();
         for (route, regex) in regexes.iter().enumerate() {
-            patterns.add(regex, Candidate { route, methods: Vec::new() });
+            patterns.add(regex, Candidate { route, rank: route, methods: Vec::new(), has_conditions: false });
         }
         patterns.compile().unwrap();
+        let get = Wanted { method: &http::Method::GET, meets: &|_| true };
         for path in ["/", "/ac", "/abc", "/b/y", "/a/x", "/a/bz", "/a/b", "/a/q3", "/q", "/n/1", "/o"] {
             let first = regexes.iter().position(|regex| regex.is_match(path));
-            assert_eq!(patterns.find(&Method::GET, path.as_bytes()), first, "{path}");
+            assert_eq!(patterns.find(get, path.as_bytes()), first, "{path}");
         }
-        assert_eq!(patterns.find(&Method::GET, b"/a/\n\xffz"), Some(2));
+        assert_eq!(patterns.find(get, b"/a/\n\xffz"), Some(2));
     }
 }

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use foldhash::HashMap;
 use http::Method;
 
-use super::candidate::Candidate;
+use super::candidate::{Candidate, Wanted};
 use super::patterns::Patterns;
 use crate::canonical::host;
 use crate::config::{HostPattern, PathPattern, Route, Segment};
@@ -46,13 +46,15 @@ impl Router {
     /// Fails only if the `path_regex` patterns of one host are too large together.
     pub fn new(routes: &[Route]) -> Result<Self, regex::Error> {
         let mut router = Self::default();
-        for (index, route) in routes.iter().enumerate() {
+        for (rank, index) in ranked(routes).into_iter().enumerate() {
+            let route = &routes[index];
             let site = match &route.host {
                 HostPattern::Any => &mut router.any_host,
                 HostPattern::Exact(name) => router.exact_hosts.entry(name.clone()).or_default(),
                 HostPattern::SubdomainsOf(name) => router.parent_domains.entry(name.clone()).or_default(),
             };
-            let candidate = Candidate { route: index, methods: route.methods.clone() };
+            let (methods, has_conditions) = (route.methods.clone(), !route.guard.is_empty());
+            let candidate = Candidate { route: index, rank, methods, has_conditions };
             match &route.path {
                 PathPattern::Exact(segments) => site.exact.at(segments).routes.push(candidate),
                 PathPattern::Prefix(segments) => site.prefixes.at(segments).routes.push(candidate),
@@ -67,12 +69,24 @@ impl Router {
         Ok(router)
     }
 
-    /// `authority` is as the client sent it, and `path` is in its matched form.
+    /// `authority` is as the client sent it, and `path` is in its matched form. Conditions are taken to hold.
     pub fn find(&self, method: &Method, authority: &str, path: &[u8]) -> Option<usize> {
-        self.find_by_host(method, authority, path).or_else(|| self.any_host.find(method, path))
+        self.find_where(method, authority, path, &|_| true)
     }
 
-    fn find_by_host(&self, method: &Method, authority: &str, path: &[u8]) -> Option<usize> {
+    /// The same, as if there were no route with conditions for which `meets` is false.
+    pub fn find_where(
+        &self,
+        method: &Method,
+        authority: &str,
+        path: &[u8],
+        meets: &dyn Fn(usize) -> bool,
+    ) -> Option<usize> {
+        let wanted = Wanted { method, meets };
+        self.find_by_host(wanted, authority, path).or_else(|| self.any_host.find(wanted, path))
+    }
+
+    fn find_by_host(&self, wanted: Wanted, authority: &str, path: &[u8]) -> Option<usize> {
         if self.exact_hosts.is_empty() && self.parent_domains.is_empty() {
             return None;
         }
@@ -81,16 +95,34 @@ impl Router {
         let parents = parents.filter(|parent| parent.len() <= LONGEST_DOMAIN);
         let wildcards = parents.filter_map(|parent| self.parent_domains.get(parent));
         let mut sites = self.exact_hosts.get(&*host).into_iter().chain(wildcards);
-        sites.find_map(|site| site.find(method, path))
+        sites.find_map(|site| site.find(wanted, path))
     }
 }
 
+/// The routes in file order, but for each with conditions, which moves ahead of any that it ties with.
+fn ranked(routes: &[Route]) -> Vec<usize> {
+    let mut plain = HashMap::default();
+    for (index, route) in routes.iter().enumerate().filter(|(_, route)| route.guard.is_empty()) {
+        for territory in route.territories() {
+            plain.entry(territory).or_insert(index);
+        }
+    }
+    let mut order = Vec::from_iter(0..routes.len());
+    order.sort_by_cached_key(|&index| match &routes[index] {
+        route if route.guard.is_empty() => (index, true),
+        route => {
+            (route.territories().filter_map(|it| plain.get(&it).copied()).fold(index, usize::min), false)
+        }
+    });
+    order
+}
+
 impl Site {
-    fn find(&self, method: &Method, path: &[u8]) -> Option<usize> {
+    fn find(&self, wanted: Wanted, path: &[u8]) -> Option<usize> {
         let segments = path.get(1..).unwrap_or_default();
-        let search = |tree: &Node, whole| tree.deepest(method, segments, whole).map(|hit| hit.route);
+        let search = |tree: &Node, whole| tree.deepest(wanted, segments, whole).map(|hit| hit.route);
         search(&self.exact, true)
-            .or_else(|| self.patterns.find(method, path))
+            .or_else(|| self.patterns.find(wanted, path))
             .or_else(|| search(&self.prefixes, false))
     }
 }
@@ -105,13 +137,13 @@ impl Node {
 
     /// The longest match, which with `whole` must use up `rest`. At equal depth a literal beats a
     /// `*` in its place.
-    fn deepest(&self, method: &Method, rest: &[u8], whole: bool) -> Option<Hit> {
+    fn deepest(&self, wanted: Wanted, rest: &[u8], whole: bool) -> Option<Hit> {
         let is_leaf = self.literals.is_empty() && self.wildcard.is_none();
         if !is_leaf && !rest.is_empty() {
             let mut halves = rest.splitn(2, |&byte| byte == b'/');
             let (segment, rest) = (halves.next()?, halves.next().unwrap_or_default());
             let children = [self.literals.get(segment), self.wildcard.as_deref()];
-            let below = children.into_iter().flatten().filter_map(|child| child.deepest(method, rest, whole));
+            let below = children.into_iter().flatten().filter_map(|child| child.deepest(wanted, rest, whole));
             // Of equals `min_by_key` takes the first, and `max_by_key` would take the last.
             if let Some(hit) = below.min_by_key(|hit| Reverse(hit.depth)) {
                 return Some(Hit { depth: hit.depth + 1, ..hit });
@@ -120,7 +152,7 @@ impl Node {
         if whole && !rest.is_empty() {
             return None;
         }
-        let fits = self.routes.iter().filter_map(|found| Some((found.fit(method)?, found.route)));
-        fits.min().map(|(_, route)| Hit { route, depth: 0 })
+        let fits = self.routes.iter().filter_map(|found| Some((found.fit(wanted)?, found.rank, found.route)));
+        fits.min().map(|(_, _, route)| Hit { route, depth: 0 })
     }
 }

@@ -1,16 +1,18 @@
-//! The attributes of a request that can tell clients apart.
+//! The attributes of a request that keys and conditions read.
 
 use std::borrow::Cow;
 use std::fmt;
+use std::num::NonZeroUsize;
 
 use http::HeaderName;
 use http::header::{AUTHORIZATION, HOST};
+use percent_encoding::percent_decode_str;
 use strum::IntoStaticStr;
 
 use super::name::parse_header_name;
-use crate::canonical::{authorization, host, path};
+use crate::canonical::{authorization, host, login, path};
 
-#[derive(Clone, Debug, PartialEq, IntoStaticStr)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
 pub enum Attribute {
     Ip,
@@ -22,6 +24,11 @@ pub enum Attribute {
     Method,
     Route,
     Path,
+    Segment(NonZeroUsize),
+    BasicUser,
+    Subnet,
+    Scheme,
+    Port,
     Global,
 }
 
@@ -30,20 +37,30 @@ impl Attribute {
     fn kinds() -> impl Iterator<Item = Self> {
         use Attribute::*;
         let (header, name) = (Header(HOST), String::new);
-        [Ip, header, Bearer, Query(name()), Cookie(name()), Host, Method, Route, Path, Global].into_iter()
+        let named = [header, Query(name()), Cookie(name()), Segment(NonZeroUsize::MIN)];
+        [Ip, Subnet, Bearer, BasicUser]
+            .into_iter()
+            .chain(named)
+            .chain([Host, Method, Route, Path, Scheme, Port, Global])
     }
 
     /// How each kind is written, such as `ip` and `header:NAME`.
     pub fn forms() -> Vec<String> {
-        Self::kinds()
-            .map(|kind| format!("{}{}", <&str>::from(&kind), kind.name().map_or("", |_| ":NAME")))
-            .collect()
+        let suffix = |kind: &Self| match kind {
+            Self::Segment(_) => ":N",
+            _ => kind.name().map_or("", |_| ":NAME"),
+        };
+        Self::kinds().map(|kind| format!("{}{}", <&str>::from(&kind), suffix(&kind))).collect()
     }
 
     /// The part that is written `kind` or `kind:name`, if there is one.
     pub fn parse(kind: &str, name: Option<&str>) -> Result<Option<Self>, &'static str> {
         Ok(match (Self::kinds().find(|known| kind.eq_ignore_ascii_case(known.into())), name) {
             (Some(Self::Header(_)), Some(name)) => Some(Self::Header(parse_header_name(name)?)),
+            (Some(Self::Segment(_)), number) => {
+                let number = number.and_then(|digits| digits.parse().ok());
+                Some(Self::Segment(number.ok_or("needs a number from 1, like segment:2")?))
+            }
             (_, Some("")) => None,
             (Some(Self::Query(_)), Some(name)) => Some(Self::Query(name.into())),
             (Some(Self::Cookie(_)), Some(name)) if !name.contains([' ', ';', '=', ',']) => {
@@ -69,6 +86,9 @@ impl Attribute {
             Self::Bearer => "bearer token".into(),
             Self::Query(name) => format!("{name} query parameter"),
             Self::Cookie(name) => format!("{name} cookie"),
+            Self::Segment(number) => format!("path segment {number}"),
+            Self::BasicUser => "Basic user name".into(),
+            Self::Subnet => "client subnet".into(),
             plain => plain.to_string(),
         }
     }
@@ -78,6 +98,9 @@ impl Attribute {
         match self {
             Self::Host => host::matched(written).as_bytes().to_vec().into(),
             Self::Path => path::of_request(written),
+            Self::Segment(_) => percent_decode_str(written).map(|byte| byte.to_ascii_lowercase()).collect(),
+            Self::BasicUser => login::matched(written.as_bytes()).into(),
+            Self::Scheme => written.as_bytes().to_ascii_lowercase().into(),
             Self::Method => written.as_bytes().to_ascii_uppercase().into(),
             Self::Header(name) if name == AUTHORIZATION => {
                 authorization::matched(written.as_bytes()).unwrap_or(written.as_bytes().into())
@@ -88,13 +111,27 @@ impl Attribute {
 
     /// Whether a request can come without it.
     pub fn may_be_missing(&self) -> bool {
-        !matches!(self, Self::Ip | Self::Method | Self::Route | Self::Path | Self::Global)
+        use Attribute::*;
+        !matches!(self, Ip | Subnet | Method | Route | Path | Scheme | Port | Global)
+    }
+
+    pub fn is_address(&self) -> bool {
+        matches!(self, Self::Ip | Self::Subnet)
+    }
+
+    /// Whether any client can give it any value, and still ask the upstream for the same thing.
+    pub fn is_forgeable(&self) -> bool {
+        use Attribute::*;
+        matches!(self, Header(_) | Bearer | Query(_) | Cookie(_) | BasicUser | Host)
     }
 }
 
 impl fmt::Display for Attribute {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.into())?;
-        self.name().map_or(Ok(()), |name| write!(f, ":{name}"))
+        match self {
+            Self::Segment(number) => write!(f, ":{number}"),
+            _ => self.name().map_or(Ok(()), |name| write!(f, ":{name}")),
+        }
     }
 }

@@ -7,6 +7,8 @@ use std::time::Duration;
 use http::HeaderName;
 use ipnet::IpNet;
 
+use super::attribute::Attribute;
+use super::condition::Guard;
 use super::limit::Limit;
 use super::redis::Redis;
 use super::route::Route;
@@ -27,6 +29,10 @@ pub struct Config {
     pub upstreams: Vec<Upstream>,
     pub limits: Vec<Limit>,
     pub routes: Vec<Route>,
+    /// `allow` and `deny`, for every request.
+    pub access: Guard,
+    /// Every attribute that something in the file reads, each once.
+    pub attributes: Vec<Attribute>,
     /// `None` is one for each CPU that the process may use.
     pub workers: Option<usize>,
     pub max_local_keys: usize,

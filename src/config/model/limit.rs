@@ -9,6 +9,7 @@ use strum::{EnumIter, IntoStaticStr};
 
 use super::attribute::Attribute;
 use super::budget::Budget;
+use super::condition::{Guard, Test};
 use super::policy::Policy;
 use super::route::Target;
 use crate::fingerprint::Fingerprint;
@@ -17,6 +18,8 @@ use crate::fingerprint::Fingerprint;
 pub struct Limit {
     pub name: String,
     pub key: Vec<Attribute>,
+    /// Which requests it applies to.
+    pub guard: Guard,
     pub budget: Budget,
     pub policy: Policy,
     pub on_missing_key: OnMissingKey,
@@ -26,6 +29,13 @@ pub struct Limit {
     pub count_status: Vec<RangeInclusive<u16>>,
     pub on_limit: Option<Target>,
     pub reveal_keys: bool,
+}
+
+impl Limit {
+    /// Those of its own conditions, and of its plans'.
+    pub fn tests(&self) -> impl Iterator<Item = &Test> {
+        self.guard.tests().chain(self.overrides.iter().flat_map(|plan| plan.guard.tests()))
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, EnumIter, IntoStaticStr)]
@@ -41,7 +51,9 @@ pub enum OnMissingKey {
 #[derive(Clone, Debug)]
 pub struct Override {
     pub name: String,
-    pub members: Members,
+    /// `None` if only `guard` says who is on it.
+    pub members: Option<Members>,
+    pub guard: Guard,
     pub budget: Budget,
 }
 

@@ -6,17 +6,21 @@
 mod attribute;
 mod bounds;
 mod budget;
+mod condition;
+mod condition_prose;
 mod config;
 mod limit;
 mod name;
+mod networks;
 mod policy;
 mod redis;
 mod route;
 mod secret;
+mod segment;
 mod span;
 mod template;
 mod upstream;
 
-pub use self::{attribute::*, bounds::*, budget::*, config::*, limit::*, policy::*};
-pub use self::{redis::*, route::*, secret::*, span::*, template::*, upstream::*};
+pub use self::{attribute::*, bounds::*, budget::*, condition::*, config::*, limit::*, policy::*};
+pub use self::{networks::*, redis::*, route::*, secret::*, segment::*, span::*, template::*, upstream::*};
 pub(crate) use name::*;

@@ -1,11 +1,14 @@
 //! Routes: which requests, under which limits, to where.
 
 use std::fmt::{self, Display, Formatter};
+use std::mem::{Discriminant, discriminant};
 
 use bytes::Bytes;
 use http::{HeaderName, Method, StatusCode};
 use regex::Regex;
 
+use super::condition::Guard;
+use super::segment::{Segment, write_path};
 use super::template::{HeaderTemplates, Placeholder, Template};
 
 #[derive(Clone, Debug)]
@@ -16,6 +19,10 @@ pub struct Route {
     pub path: PathPattern,
     /// Empty for every method.
     pub methods: Vec<Method>,
+    /// A request that does not pass is routed as if this route were not there.
+    pub guard: Guard,
+    /// `allow` and `deny`.
+    pub access: Guard,
     pub target: Target,
     /// The route's own limits and those with `all_routes`, each once.
     pub limits: Vec<RouteLimit>,
@@ -43,14 +50,6 @@ pub enum PathPattern {
     Exact(Vec<Segment>),
     /// Case-insensitive, tried on the matched form of the path.
     Regex(Regex),
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Segment {
-    /// `*`
-    Any,
-    /// Percent-decoded and in ASCII lower case.
-    Literal(Vec<u8>),
 }
 
 /// A route's use of a limit, and what each request costs under it.
@@ -100,7 +99,28 @@ impl Display for HostPattern {
     }
 }
 
+/// Requests that a route takes: a host, a path and a method. Two routes that share one tie.
+#[derive(PartialEq, Eq, Hash)]
+pub struct Territory<'a> {
+    host: &'a HostPattern,
+    path: (Discriminant<PathPattern>, &'a [Segment], &'a str),
+    /// `None` for every method.
+    pub method: Option<&'a Method>,
+}
+
 impl Route {
+    pub fn territories(&self) -> impl Iterator<Item = Territory<'_>> {
+        let kind = discriminant(&self.path);
+        let path = match &self.path {
+            PathPattern::Prefix(segments) | PathPattern::Exact(segments) => (kind, &segments[..], ""),
+            PathPattern::Regex(regex) => (kind, &[][..], regex.as_str()),
+        };
+        let every_method = self.methods.is_empty().then_some(None);
+        let implied_head = self.methods.contains(&Method::GET).then_some(&Method::HEAD);
+        let methods = self.methods.iter().chain(implied_head).map(Some).chain(every_method);
+        methods.map(move |method| Territory { host: &self.host, path, method })
+    }
+
     /// What it matches, such as `GET,POST api.example.com/users/*`.
     pub fn pattern(&self) -> impl Display {
         fmt::from_fn(|f| {
@@ -120,16 +140,4 @@ impl Route {
             }
         })
     }
-}
-
-fn write_path(f: &mut Formatter<'_>, segments: &[Segment]) -> fmt::Result {
-    if segments.is_empty() {
-        return f.write_str("/");
-    }
-    segments.iter().try_for_each(|segment| match segment {
-        Segment::Any => f.write_str("/*"),
-        Segment::Literal(bytes) => {
-            write!(f, "/{}", percent_encoding::percent_encode(bytes, percent_encoding::CONTROLS))
-        }
-    })
 }

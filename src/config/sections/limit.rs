@@ -8,13 +8,14 @@ use std::time::Duration;
 use http::StatusCode;
 
 use super::budget::{self, AmountFields, BudgetFields, allowance};
+use super::condition::{GuardFields, forgeable};
 use super::files::Files;
 use super::members::{self, MemberFields};
 use super::names::{Names, name};
 use super::prose::{fate, joined};
 use super::upstream::{TargetFields, Upstreams};
+use super::vocabulary::{Vocabulary, parse_attribute};
 use crate::config::declare::*;
-use crate::config::error::suggest;
 use crate::config::model::{
     Attribute, Budget, Config, IneffectiveOption, Limit, OnMissingKey, OnStoreFailure, Override, Policy,
     Scope, Span,
@@ -25,6 +26,7 @@ const LEAKY_BUCKET_WAIT: Duration = Duration::from_millis(500);
 
 section!(LimitFields {
     ..budget: BudgetFields;
+    ..guard: GuardFields;
     key: Vec<Attribute> = text().list().read_by(key).or(Attribute::Ip),
         format!("What tells clients apart: {}.", Attribute::forms().join(", "));
     max_wait: Option<Duration> = duration_or_off().optional(), "How long a request may queue for its turn.";
@@ -44,6 +46,7 @@ section!(LimitFields {
 
 section!(PlanFields {
     ..members: MemberFields;
+    ..guard: GuardFields;
     ..amounts: AmountFields;
     name: Option<String> = name().optional(), "The plan's name.";
 });
@@ -55,11 +58,16 @@ pub struct Limits {
 }
 
 impl Limits {
-    pub fn read(definitions: &[LimitFields], upstreams: &mut Upstreams, files: &mut Files) -> Result<Self> {
+    pub fn read(
+        definitions: &[LimitFields],
+        upstreams: &mut Upstreams,
+        files: &mut Files,
+        vocabulary: &mut Vocabulary,
+    ) -> Result<Self> {
         let names = Names::of("limits", definitions.iter().map(|fields| &fields.node))?;
         let mut limits = Self { names, all: Vec::new(), on_all_routes: Vec::new() };
         for fields in definitions {
-            limits.all.push(limit(fields, upstreams, files)?);
+            limits.all.push(limit(fields, upstreams, files, vocabulary)?);
             if fields.all_routes.get()? {
                 limits.on_all_routes.push(limits.names.refer(fields.node.key(), &fields.node)?);
             }
@@ -68,8 +76,14 @@ impl Limits {
     }
 }
 
-fn limit(fields: &LimitFields, upstreams: &mut Upstreams, files: &mut Files) -> Result<Limit> {
+fn limit(
+    fields: &LimitFields,
+    upstreams: &mut Upstreams,
+    files: &mut Files,
+    vocabulary: &mut Vocabulary,
+) -> Result<Limit> {
     let key = fields.key.get()?;
+    key.iter().for_each(|part| vocabulary.note(part));
     if !key.iter().any(Attribute::may_be_missing) {
         forbid(&[&fields.on_missing_key], "as every request has this key; remove it, or set `key`")?;
     }
@@ -78,8 +92,12 @@ fn limit(fields: &LimitFields, upstreams: &mut Upstreams, files: &mut Files) -> 
         name: fields.node.key().into(),
         policy: policy(fields, &budget)?,
         on_missing_key: fields.on_missing_key.get()?,
-        overrides: plans(fields, &key[0], files)?,
-        exempt: fields.exempt.read(|exempt| members::read(&exempt, &key[0], files))?.unwrap_or_default(),
+        overrides: plans(fields, &key[0], files, vocabulary)?,
+        guard: fields.guard.read(files, vocabulary)?,
+        exempt: fields
+            .exempt
+            .read(|exempt| members::read(&exempt, &key[0], files, vocabulary))?
+            .unwrap_or_default(),
         count_status: fields.count_status.get()?,
         on_limit: fields.on_limit.read(|target| upstreams.target(&target, StatusCode::TOO_MANY_REQUESTS))?,
         reveal_keys: fields.reveal_keys.get()?,
@@ -107,7 +125,12 @@ fn policy(fields: &LimitFields, budget: &Budget) -> Result<Policy> {
     Ok(policy)
 }
 
-fn plans(limit: &LimitFields, first_part: &Attribute, files: &mut Files) -> Result<Vec<Override>> {
+fn plans(
+    limit: &LimitFields,
+    first_part: &Attribute,
+    files: &mut Files,
+    vocabulary: &mut Vocabulary,
+) -> Result<Vec<Override>> {
     let mut names = HashSet::new();
     let plans = limit.overrides.get()?.into_iter().map(|plan| {
         if AmountFields::names().iter().all(|key| plan.node.get(key).is_none()) {
@@ -118,7 +141,15 @@ fn plans(limit: &LimitFields, first_part: &Attribute, files: &mut Files) -> Resu
             return Err(plan.node.error("an earlier plan has this name; rename one"));
         }
         let budget = budget::read(&limit.budget, &plan.amounts)?;
-        Ok(Override { name, budget, members: members::read(&plan.members, first_part, files)? })
+        let guard = plan.guard.read(files, vocabulary)?;
+        let members = match plan.members.is_empty() {
+            true if guard.is_empty() => {
+                return Err(plan.node.error("names no clients; add `when`, `keys`, `keys_file` or `ips`"));
+            }
+            true => None,
+            false => Some(members::read(&plan.members, first_part, files, vocabulary)?),
+        };
+        Ok(Override { name, budget, members, guard })
     });
     plans.collect()
 }
@@ -140,12 +171,7 @@ fn key_part(node: &Node) -> Result<Attribute> {
     if node.is_map() {
         return Err(node.error("write a part with no space after the colon, like header:x-api-key"));
     }
-    node.parsed(|text| {
-        let (kind, name) =
-            text.split_once(':').map_or((text, None), |(kind, name)| (kind, Some(name.trim())));
-        let fix = || suggest(kind, Attribute::forms().iter().map(String::as_str));
-        Attribute::parse(kind, name)?.ok_or_else(|| format!("is not a key; {}", fix()))
-    })
+    node.parsed(parse_attribute)
 }
 
 fn statuses(text: &str) -> Result<RangeInclusive<u16>, &'static str> {
@@ -164,16 +190,26 @@ pub fn describe(f: &mut Formatter<'_>, config: &Config, limit: &Limit) -> fmt::R
     };
     writeln!(f, "  {}: {}\n    {whom} {}.", limit.name, limit.budget, allowance(&limit.budget))?;
     let mut say = |sentence: &str| writeln!(f, "    {sentence}.");
+    if !limit.guard.is_empty() {
+        say(&format!("It applies {}", limit.guard))?;
+    }
+    if let Some(forgeable) = forgeable(limit.guard.tests()) {
+        say(&format!("Whether it applies rests on {forgeable}"))?;
+    }
     for plan in &limit.overrides {
-        say(&format!(
-            "Plan {} ({}) gets {}",
-            plan.name,
-            members::describe(&plan.members),
-            allowance(&plan.budget)
-        ))?;
+        let conditions = (!plan.guard.is_empty()).then(|| plan.guard.to_string());
+        let who = joined(plan.members.iter().map(members::describe).chain(conditions), ", ");
+        say(&format!("Plan {} ({who}) gets {}", plan.name, allowance(&plan.budget)))?;
+        let by_key = plan.members.as_ref().and_then(|members| members::forgeable(members, &limit.key[0]));
+        if let Some(forgeable) = forgeable(plan.guard.tests()).or(by_key) {
+            say(&format!("That plan rests on {forgeable}"))?;
+        }
     }
     if !limit.exempt.ips.is_empty() || !limit.exempt.keys.is_empty() {
         say(&format!("Exempt: {}", members::describe(&limit.exempt)))?;
+    }
+    if let Some(forgeable) = members::forgeable(&limit.exempt, &limit.key[0]) {
+        say(&format!("That exemption rests on {forgeable}"))?;
     }
     if limit.key.iter().any(Attribute::may_be_missing) {
         say(match limit.on_missing_key {

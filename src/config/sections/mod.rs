@@ -2,6 +2,8 @@
 //! for `tidegate check`. Whatever makes no sense, or would have no effect, stops here.
 
 mod budget;
+mod condition;
+mod contradiction;
 mod files;
 mod limit;
 mod members;
@@ -18,6 +20,8 @@ mod route_limits;
 mod server;
 mod top;
 mod upstream;
+mod value_file;
+mod vocabulary;
 
 pub use top::Description;
 pub(super) use top::{TopFields, read};

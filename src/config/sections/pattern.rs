@@ -4,7 +4,7 @@ use std::net::Ipv6Addr;
 
 use http::Method;
 use percent_encoding::percent_decode_str;
-use regex::RegexBuilder;
+use regex::{Regex, RegexBuilder};
 
 use crate::config::declare::*;
 use crate::config::model::{HostPattern, PathPattern, Segment};
@@ -42,7 +42,7 @@ fn host(text: &str) -> Result<HostPattern, &'static str> {
 }
 
 pub fn path(fields: &PatternFields) -> Result<PathPattern> {
-    let Some(regex) = fields.path_regex.get()? else {
+    let Some(pattern) = fields.path_regex.get()? else {
         let segments = fields.path.get()?;
         if segments.is_empty() {
             forbid(&[&fields.strip_prefix], "on the path /; set `path` to the prefix")?;
@@ -54,18 +54,23 @@ pub fn path(fields: &PatternFields) -> Result<PathPattern> {
         });
     };
     forbid(&[&fields.path, &fields.exact, &fields.strip_prefix], "beside `path_regex`; keep one")?;
-    let built = RegexBuilder::new(regex.text()?).case_insensitive(true).size_limit(MAX_REGEX_BYTES).build();
-    built.map(PathPattern::Regex).map_err(|why| {
+    regex(&pattern).map(PathPattern::Regex)
+}
+
+/// A regular expression that ignores case.
+pub fn regex(node: &Node) -> Result<Regex> {
+    let built = RegexBuilder::new(node.text()?).case_insensitive(true).size_limit(MAX_REGEX_BYTES).build();
+    built.map_err(|why| {
         // The last line has the reason; those above it draw the pattern.
         let why = why.to_string();
-        regex.error(format!(
+        node.error(format!(
             "not a usable regular expression: {}",
             why.lines().last().unwrap_or_default().trim_start_matches("error: ")
         ))
     })
 }
 
-fn segments(path: &str) -> Result<Vec<Segment>, &'static str> {
+pub fn segments(path: &str) -> Result<Vec<Segment>, &'static str> {
     if !path.starts_with('/') {
         return Err("must start with /");
     }

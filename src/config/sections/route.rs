@@ -1,11 +1,13 @@
 //! The `routes` section.
 
 use std::fmt::{self, Formatter};
-use std::mem::discriminant;
 
 use foldhash::HashMap;
 use http::{Method, StatusCode};
 
+use super::condition::{AccessFields, GuardFields, describe_access};
+use super::contradiction::never_on_route;
+use super::files::Files;
 use super::limit::Limits;
 use super::names::name;
 use super::pattern::{self, PatternFields};
@@ -14,12 +16,17 @@ use super::prose::{fate, joined};
 use super::response::{describe_edits, header_edits};
 use super::route_limits::{self, RouteLimitFields};
 use super::upstream::{TargetFields, Upstreams};
+use super::vocabulary::Vocabulary;
 use crate::config::declare::*;
-use crate::config::model::{Config, HeaderEdits, MAX_NAME_LENGTH, PathPattern, Route, Target, fits_a_name};
+use crate::config::model::{
+    Attribute, Config, HeaderEdits, MAX_NAME_LENGTH, Placeholder, Route, Target, fits_a_name,
+};
 use crate::config::units::parse_size;
 
 section!(RouteFields {
     ..pattern: PatternFields;
+    ..guard: GuardFields;
+    ..access: AccessFields;
     ..target: TargetFields;
     ..limits: RouteLimitFields;
     name: String = name().or_value(String::new()), "For metrics and logs.";
@@ -28,16 +35,29 @@ section!(RouteFields {
     max_body: Option<u64> = parsed(parse_size).or_off(), "The largest request body, such as 10MB.";
 });
 
-pub fn routes(nodes: &[Node], limits: &mut Limits, upstreams: &mut Upstreams) -> Result<Vec<Route>> {
+pub fn routes(
+    nodes: &[Node],
+    limits: &mut Limits,
+    upstreams: &mut Upstreams,
+    files: &mut Files,
+    vocabulary: &mut Vocabulary,
+) -> Result<Vec<Route>> {
     let mapping = RouteFields::mapping();
-    let routes = nodes.iter().map(|node| route(&mapping.read(node)?, limits, upstreams));
+    let routes = nodes.iter().map(|node| route(&mapping.read(node)?, limits, upstreams, files, vocabulary));
     let mut routes: Vec<_> = routes.collect::<Result<_>>()?;
     refuse_ties(&routes, nodes)?;
     name_uniquely(&mut routes, nodes)?;
+    refuse_idle_limits(&routes, nodes, limits)?;
     Ok(routes)
 }
 
-fn route(fields: &RouteFields, limits: &mut Limits, upstreams: &mut Upstreams) -> Result<Route> {
+fn route(
+    fields: &RouteFields,
+    limits: &mut Limits,
+    upstreams: &mut Upstreams,
+    files: &mut Files,
+    vocabulary: &mut Vocabulary,
+) -> Result<Route> {
     let (pattern, target) = (&fields.pattern, upstreams.target(&fields.target, StatusCode::OK)?);
     if matches!(target, Target::Respond(_)) {
         forbid(
@@ -51,6 +71,8 @@ fn route(fields: &RouteFields, limits: &mut Limits, upstreams: &mut Upstreams) -
         strip_prefix: pattern.strip_prefix.get()?,
         path: pattern::path(pattern)?,
         methods: pattern.methods.get()?,
+        guard: fields.guard.read(files, vocabulary)?,
+        access: fields.access.read(files, vocabulary)?,
         target,
         limits: route_limits::read(&fields.limits, limits)?,
         request_headers: fields.request_headers.get()?,
@@ -58,23 +80,33 @@ fn route(fields: &RouteFields, limits: &mut Limits, upstreams: &mut Upstreams) -
         max_body: fields.max_body.get()?,
         placeholders: Vec::new(),
     };
+    if route.guard.tests().any(|test| test.attribute == Attribute::Route) {
+        return Err(fields.node.error("a route cannot be chosen by `route`; test `path` or `method`"));
+    }
+    for (guard, written) in [(&route.guard, &fields.guard.when), (&route.access, &fields.access.allow)] {
+        if never_on_route(guard, &route) {
+            return Err(written.error("can never hold for the `path` and `methods` of this route"));
+        }
+    }
     let placeholders = placeholders::of(&route, &limits.all, &upstreams.all);
-    Ok(Route { placeholders: placeholders.map_err(|why| fields.response_headers.error(why))?, ..route })
+    let placeholders = placeholders.map_err(|why| fields.response_headers.error(why))?;
+    for placeholder in &placeholders {
+        if let Placeholder::Attribute(attribute) = placeholder {
+            vocabulary.note(attribute);
+        }
+    }
+    Ok(Route { placeholders, ..route })
 }
 
 /// Two routes tie when host and path are alike, and both take every method or both name one.
+/// Conditions settle a tie.
 fn refuse_ties(routes: &[Route], nodes: &[Node]) -> Result<()> {
     let mut claimed = HashMap::default();
-    for (index, (route, node)) in routes.iter().zip(nodes).enumerate() {
-        let path = match &route.path {
-            PathPattern::Prefix(segments) | PathPattern::Exact(segments) => (&segments[..], ""),
-            PathPattern::Regex(regex) => (&[][..], regex.as_str()),
-        };
-        let every_method = route.methods.is_empty().then_some(None);
-        let implied_head = route.methods.contains(&Method::GET).then_some(&Method::HEAD);
-        for method in route.methods.iter().chain(implied_head).map(Some).chain(every_method) {
-            let first =
-                *claimed.entry((&route.host, discriminant(&route.path), path, method)).or_insert(index);
+    let plain = routes.iter().zip(nodes).enumerate().filter(|(_, (route, _))| route.guard.is_empty());
+    for (index, (route, node)) in plain {
+        for territory in route.territories() {
+            let method = territory.method;
+            let first = *claimed.entry(territory).or_insert(index);
             if first != index {
                 let which = match method {
                     Some(&Method::HEAD) => "HEAD requests (GET covers HEAD)".into(),
@@ -87,6 +119,23 @@ fn refuse_ties(routes: &[Route], nodes: &[Node]) -> Result<()> {
                     nodes[first].line()
                 )));
             }
+        }
+    }
+    Ok(())
+}
+
+/// Fails on a limit whose `when` can hold on none of its routes.
+fn refuse_idle_limits(routes: &[Route], nodes: &[Node], limits: &Limits) -> Result<()> {
+    for (index, limit) in limits.all.iter().enumerate().filter(|(_, limit)| limit.guard.when.is_some()) {
+        let uses = |(route, _): &(&Route, _)| route.limits.iter().any(|used| used.limit == index);
+        let mut users = routes.iter().zip(nodes).filter(uses);
+        if let Some((_, node)) = users.clone().next()
+            && users.all(|(route, _)| never_on_route(&limit.guard, route))
+        {
+            let name = &limit.name;
+            return Err(
+                node.error(format!("the `when` of `{name}` can never hold on any route that it limits"))
+            );
         }
     }
     Ok(())
@@ -120,6 +169,10 @@ pub fn describe(f: &mut Formatter<'_>, config: &Config, route: &Route) -> fmt::R
     });
     let limits = if route.limits.is_empty() { "no limit".into() } else { joined(costs, ", ") };
     writeln!(f, "  {name}{pattern} {}, under {limits}.", fate(config, &route.target))?;
+    if !route.guard.is_empty() {
+        writeln!(f, "    It is taken {}.", route.guard)?;
+    }
+    describe_access(f, "    ", &route.access)?;
     if route.strip_prefix {
         writeln!(f, "    The prefix is stripped.")?;
     }

@@ -2,6 +2,7 @@
 
 use foldhash::HashSet;
 
+use super::contradiction::are_exclusive;
 use super::limit::Limits;
 use crate::config::declare::*;
 use crate::config::model::{Budget, Limit, MAX_LIMITS_PER_ROUTE, MAX_LOG_COST, MAX_PERMITS, RouteLimit};
@@ -28,16 +29,19 @@ pub fn read(fields: &RouteLimitFields, limits: &mut Limits) -> Result<Vec<RouteL
     }
     indices.extend(limits.on_all_routes.iter().filter(|index| !listed.contains(index)));
 
-    if indices.len() > MAX_LIMITS_PER_ROUTE {
+    if indices.iter().filter(|&&index| limits.all[index].guard.when.is_none()).count() > MAX_LIMITS_PER_ROUTE
+    {
         return Err(fields.limits.error(format!(
-            "a route takes at most {MAX_LIMITS_PER_ROUTE} limits, counting those with `all_routes`"
+            "a route takes at most {MAX_LIMITS_PER_ROUTE} limits with no `when`, counting those with `all_routes`"
         )));
     }
-    let mut queues = indices
+    let queues = indices
         .iter()
         .map(|&index| &limits.all[index])
         .filter(|limit| is_rate(limit) && !limit.policy.shadow && !limit.policy.max_wait.is_zero());
-    if let (Some(first), Some(second)) = (queues.next(), queues.next()) {
+    let mut pairs =
+        queues.clone().enumerate().flat_map(|(at, a)| queues.clone().take(at).map(move |b| (b, a)));
+    if let Some((first, second)) = pairs.find(|(a, b)| !are_exclusive(&a.guard, &b.guard)) {
         return Err(fields.limits.error(format!(
             "`{}` and `{}` both queue, and a request can wait for only one; set `max_wait: 0s` on the other",
             first.name, second.name

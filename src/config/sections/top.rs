@@ -8,6 +8,7 @@ use http::HeaderName;
 use ipnet::IpNet;
 use strum::{EnumIter, IntoStaticStr};
 
+use super::condition::{AccessFields, describe_access};
 use super::files::Files;
 use super::limit::{self, LimitFields, Limits};
 use super::network::{self, AdminFields, ListenerFields, network, origin};
@@ -16,6 +17,7 @@ use super::prose::{counted, joined};
 use super::redis::{self, RedisFields};
 use super::route::{self, RouteFields};
 use super::upstream::{self, UpstreamFields, Upstreams};
+use super::vocabulary::Vocabulary;
 use crate::config::declare::*;
 use crate::config::model::{
     AccessLog, Clients, Config, DEFAULT_ADMIN, DEFAULT_LISTEN, DEFAULT_MAX_LOCAL_KEYS, MAX_COUNT,
@@ -23,6 +25,7 @@ use crate::config::model::{
 };
 
 section!(TopFields {
+    ..access: AccessFields;
     routes: Vec<Node> = RouteFields::mapping().unread().one_or_more(), "Which requests go where, under which limits.";
     limits: Vec<LimitFields> = LimitFields::mapping().by_name(), "Budgets by name, one for each client key.";
     upstreams: Vec<UpstreamFields> = UpstreamFields::bare_or_mapping().by_name(), "Services by name.";
@@ -77,8 +80,9 @@ pub fn read(root: &Node, origin: &Path, warnings: &mut Vec<ConfigError>) -> Resu
     let redis = redis::read(&top.redis.get()?, &mut files)?;
     let mut upstreams = Upstreams::read(&top.upstreams.get()?, &mut files)?;
     let definitions = top.limits.get()?;
-    let mut limits = Limits::read(&definitions, &mut upstreams, &mut files)?;
-    let routes = route::routes(&top.routes.get()?, &mut limits, &mut upstreams)?;
+    let mut vocabulary = Vocabulary::default();
+    let mut limits = Limits::read(&definitions, &mut upstreams, &mut files, &mut vocabulary)?;
+    let routes = route::routes(&top.routes.get()?, &mut limits, &mut upstreams, &mut files, &mut vocabulary)?;
     warnings.extend(limits.names.unused("no route uses this limit; list it in a route's `limits`"));
     warnings.extend(upstreams.names.unused("no route uses this upstream"));
 
@@ -92,7 +96,7 @@ pub fn read(root: &Node, origin: &Path, warnings: &mut Vec<ConfigError>) -> Resu
     }
 
     let shutdown = top.shutdown.get()?;
-    Ok(Config {
+    let mut config = Config {
         listen,
         admin,
         redis,
@@ -100,6 +104,8 @@ pub fn read(root: &Node, origin: &Path, warnings: &mut Vec<ConfigError>) -> Resu
         upstreams: upstreams.all,
         limits: limits.all,
         routes,
+        access: top.access.read(&mut files, &mut vocabulary)?,
+        attributes: Vec::new(),
         workers: top.workers.get()?,
         max_local_keys: top.max_local_keys.get()?,
         rate_limit_headers,
@@ -111,7 +117,9 @@ pub fn read(root: &Node, origin: &Path, warnings: &mut Vec<ConfigError>) -> Resu
         shutdown: Shutdown { delay: shutdown.delay.get()?, timeout: shutdown.timeout.get()? },
         access_log: top.access_log.get()?.map(|node| access_log(&node, &files)).transpose()?,
         sources: files.into_sources(),
-    })
+    };
+    vocabulary.finish(&mut config, warnings)?;
+    Ok(config)
 }
 
 fn clients(top: &TopFields) -> Result<Clients> {
@@ -155,6 +163,7 @@ impl Display for Description<'_> {
         let config = self.0;
         describe_process(f, config)?;
         describe_clients(f, config)?;
+        describe_access(f, "", &config.access)?;
         if !config.limits.is_empty() {
             writeln!(f, "\nLimits")?;
         }

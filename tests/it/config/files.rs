@@ -12,7 +12,7 @@ fn a_keys_file_as_people_save_it_is_found_beside_the_configuration() {
     let folder =
         folder_with(&[("proxy.yaml", &text), ("plans/pro.txt", "\u{feff}a\r\n\r\n \tb c \r\na\r\nlast")]);
     let config = Config::load(&folder.path().join("proxy.yaml")).unwrap().config;
-    let keys = &config.limits[0].overrides[0].members.keys;
+    let keys = &config.limits[0].overrides[0].members.as_ref().unwrap().keys;
     assert_eq!(keys.len(), 4);
     assert!(["own", "a", "b c", "last"].iter().all(|key| keys.contains(Fingerprint::of(key))));
     assert_eq!(config.sources, ["proxy.yaml", "plans/pro.txt"].map(|name| folder.path().join(name)));

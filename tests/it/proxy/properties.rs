@@ -9,9 +9,10 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::RngSeed;
-use tidegate::admission::{Head, Networks, Rejection, Rulebook, client_address};
+use tidegate::admission::{Head, Rejection, Rulebook, client_address};
 use tidegate::canonical::path;
 use tidegate::config::Clients;
+use tidegate::config::Networks;
 use tidegate::fingerprint::Fingerprint;
 
 use super::{claims, config, rulebook};
@@ -40,6 +41,8 @@ fn client(route: usize, query: &str, headers: &HeaderMap) -> Result<Fingerprint,
         path: "/",
         query: Some(query),
         headers,
+        tls: false,
+        port: 80,
     };
     Ok(claims(&RULEBOOK, route, &head)?[0].client)
 }

@@ -44,7 +44,8 @@ fn the_most_specific_route_wins_in_any_order() {
             ("GET", "http://a.test/t", "rest"),
         ] {
             let request = Request::builder().method(method).uri(url).body(()).unwrap();
-            let route = rulebook.route(&Head::of(&request, [192, 0, 2, 1].into())).unwrap().route;
+            let head = Head::of(&request, [192, 0, 2, 1].into());
+            let route = rulebook.route(&mut rulebook.attributes(&head, None)).unwrap().route;
             assert_eq!(rulebook.config().routes[route].name, expected, "{method} {url}");
         }
     }

@@ -1,0 +1,181 @@
+//! Conditions: `when` and `unless`, `allow` and `deny`.
+
+use std::fmt::{self, Formatter};
+use std::sync::Arc;
+
+use indexmap::IndexSet;
+use ipnet::IpNet;
+use serde_json::json;
+
+use super::contradiction::{never_holds, never_passes};
+use super::files::Files;
+use super::network::parse_network;
+use super::pattern::{regex, segments};
+use super::value_file;
+use super::vocabulary::{Vocabulary, parse_attribute};
+use crate::config::declare::*;
+use crate::config::error::quoted;
+use crate::config::model::{Attribute, Condition, Expected, Guard, Networks, Segment, Test, ValueSet};
+
+const NOT_A_NETWORK: &str = "not an address or a network; write it like 203.0.113.7 or 10.0.0.0/8";
+
+section!(GuardFields {
+    when: Node = condition(), "Applies only if this condition holds.";
+    unless: Node = condition(), "Does not apply if this condition holds.";
+});
+
+section!(AccessFields {
+    allow: Node = condition(), "A request gets 403 unless this condition holds.";
+    deny: Node = condition(), "A request gets 403 if this condition holds.";
+});
+
+section!(OperatorFields {
+    matches: Node = text(), "A regular expression, which ignores case.";
+    file: Node = text(), "A file with one value on each line.";
+    present: bool = flag(), "Whether the request has the attribute at all.";
+});
+
+/// The type of a condition, which is left for [`read`].
+pub fn condition() -> Type<Node> {
+    let value = || Type::new(|| json!({"type": ["string", "number", "boolean"]}), |_| Ok(()));
+    either(value().list(), OperatorFields::mapping()).by_name().list().unread()
+}
+
+impl GuardFields {
+    pub fn read(&self, files: &mut Files, vocabulary: &mut Vocabulary) -> Result<Guard> {
+        guard(&self.when, &self.unless, files, vocabulary)
+    }
+}
+
+impl AccessFields {
+    pub fn read(&self, files: &mut Files, vocabulary: &mut Vocabulary) -> Result<Guard> {
+        guard(&self.allow, &self.deny, files, vocabulary)
+    }
+}
+
+fn guard(
+    when: &Field<Node>,
+    unless: &Field<Node>,
+    files: &mut Files,
+    vocabulary: &mut Vocabulary,
+) -> Result<Guard> {
+    let guard = Guard {
+        when: when.read(|node| read(&node, files, vocabulary))?,
+        unless: unless.read(|node| read(&node, files, vocabulary))?,
+    };
+    if never_passes(&guard) {
+        return Err(unless.error("holds for every request that could pass, so none ever would; narrow it"));
+    }
+    Ok(guard)
+}
+
+pub fn read(node: &Node, files: &mut Files, vocabulary: &mut Vocabulary) -> Result<Condition> {
+    let mut alternatives = Vec::new();
+    for mapping in text().one_or_more().read(node)? {
+        if !mapping.is_map() || mapping.entries()?.is_empty() {
+            return Err(mapping.error("expected a condition such as {method: POST}, or a list of them"));
+        }
+        let tests = mapping.entries()?.iter().map(|entry| test(entry, files, vocabulary));
+        let tests: Vec<_> = tests.collect::<Result<_>>()?;
+        if let Some(attribute) = never_holds(&tests) {
+            return Err(mapping.error(format!("can never hold, because of what it asks of {attribute}")));
+        }
+        alternatives.push(tests);
+    }
+    Ok(Condition { alternatives })
+}
+
+fn test(entry: &Node, files: &mut Files, vocabulary: &mut Vocabulary) -> Result<Test> {
+    let written = entry.key().trim();
+    let attribute = parse_attribute(written).map_err(|why| {
+        // With no space after a colon, a value that may be secret is part of the key.
+        let kind = written.split(':').next().unwrap_or_default();
+        entry.error(format!("{} {why}", quoted(kind)))
+    })?;
+    if attribute == Attribute::Global {
+        return Err(entry.error("is the same for every request, so it cannot be tested"));
+    }
+    let expected = match entry.is_map() {
+        true => operator(&attribute, &OperatorFields::mapping().read(entry)?, files)?,
+        false => {
+            let items = text().one_or_more().read(entry)?;
+            let mut expected = Listed::default();
+            for item in &items {
+                let text = item.text()?.trim();
+                expected.add(&attribute, text).map_err(|why| item.error(why))?;
+                if attribute != Attribute::Path && attribute != Attribute::Route {
+                    vocabulary.note_text(text, item);
+                }
+            }
+            expected.finish(&attribute)
+        }
+    };
+    let test = Test { attribute, expected };
+    vocabulary.note_test(&test, entry);
+    Ok(test)
+}
+
+fn operator(attribute: &Attribute, fields: &OperatorFields, files: &mut Files) -> Result<Expected> {
+    exactly_one(&[&fields.matches, &fields.file, &fields.present])?;
+    if let Some(pattern) = &fields.matches.written {
+        if attribute.is_address() {
+            return Err(pattern.error("cannot be used on an address; list networks, like 10.0.0.0/8"));
+        }
+        return regex(pattern).map(Expected::Matches);
+    }
+    if let Some(file) = &fields.file.written {
+        let mut expected = Listed::default();
+        value_file::read(file, files, |text| expected.add(attribute, text))?;
+        return Ok(expected.finish(attribute));
+    }
+    fields.present.get().map(Expected::Present)
+}
+
+/// The values of a list or a file, each in the form in which a request's is compared.
+#[derive(Default)]
+struct Listed {
+    texts: foldhash::HashSet<Box<[u8]>>,
+    networks: Vec<IpNet>,
+    prefixes: Vec<Vec<Segment>>,
+}
+
+impl Listed {
+    fn add(&mut self, attribute: &Attribute, text: &str) -> Result<(), &'static str> {
+        match attribute {
+            _ if text.is_empty() => return Err("an empty value counts as absent; write {present: false}"),
+            _ if attribute.is_address() => self.networks.push(parse_network(text).ok_or(NOT_A_NETWORK)?),
+            Attribute::Path => self.prefixes.push(segments(text)?),
+            _ => _ = self.texts.insert(attribute.normal_form(text).into()),
+        }
+        Ok(())
+    }
+
+    fn finish(self, attribute: &Attribute) -> Expected {
+        match attribute {
+            _ if attribute.is_address() => Expected::InNetworks(Arc::new(Networks::new(&self.networks))),
+            Attribute::Path => Expected::Under(self.prefixes),
+            _ => Expected::OneOf(Arc::new(ValueSet(self.texts))),
+        }
+    }
+}
+
+/// The attributes in `tests` that any client could send as it likes, in words.
+pub fn forgeable<'a>(tests: impl Iterator<Item = &'a Test>) -> Option<String> {
+    let nouns = tests.filter(|test| test.attribute.is_forgeable()).map(|test| test.attribute.noun());
+    let nouns: IndexSet<_> = nouns.collect();
+    (!nouns.is_empty())
+        .then(|| format!("the {}, which any client could send", Vec::from_iter(nouns).join(" and the ")))
+}
+
+pub fn describe_access(f: &mut Formatter<'_>, indent: &str, access: &Guard) -> fmt::Result {
+    if let Some(deny) = &access.unless {
+        writeln!(f, "{indent}A request gets 403 if {deny}.")?;
+    }
+    if let Some(allow) = &access.when {
+        writeln!(f, "{indent}A request gets 403 unless {allow}.")?;
+        if let Some(forgeable) = forgeable(allow.tests()) {
+            writeln!(f, "{indent}That rests on {forgeable}.")?;
+        }
+    }
+    Ok(())
+}
