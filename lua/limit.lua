@@ -2,218 +2,154 @@
 --
 -- ARGV[1] is the batch and the reply is what each step saw; src/limit/redis/wire describes both.
 -- This only decides and writes. Waits and remaining counts are derived from the reply, in Rust.
---
--- Redis builds every table and closure anew for each call, and that would cost more than a step. So
--- a step is one run of statements on local variables, and the helpers are pure functions.
 
-local JUDGE, PEEK, TAKE, CONFIRM, SETTLE, BACKFILL, BAN, RESET = 1, 2, 3, 4, 5, 6, 7, 8
-local CALENDAR, BUCKET, SLICES, LOG, SLOTS = 2, 3, 4, 5, 6
-local SLICES_IN_A_WINDOW, TURNS = 100, 2 ^ 31
+local JUDGE, TAKE, CONFIRM = 1, 3, 4
 local MISSING, NOT_TAKEN = '\0', '\255'
 local KEEP, DELETE = 1, 2
 
-local pack, unpack_from, call, max, KEYS = struct.pack, struct.unpack, redis.call, math.max, KEYS
 local redis_now = require('clock')
 local encode, decode = require('state')
--- Each shape's helpers are loaded by the first step that needs them.
-local drain, warm_up, warmth, expire_slices, change_slice, expire_log, change_log, digest
+local read_terms = require('terms')
 
 local batch = ARGV[1]
-local state_count, position = unpack_from('<HH', batch)
+local call_number, state_count, position = struct.unpack('<dHH', batch)
+local is_empty, reply_key = position > #batch, call_number > 0 and KEYS[state_count + 1]
 -- States stay packed between steps. MGET reads a key of another type as missing, and SET replaces it.
-local stored = call('MGET', unpack(KEYS, 1, state_count))
+local stored = redis.call('MGET', unpack(KEYS, 1, reply_key and state_count + 1 or state_count))
+
+-- A call runs once. A replica that missed its reply asks again with the same number and no steps.
+local last_reply = stored[state_count + 1]
+if last_reply and #last_reply >= 16 and struct.unpack('<d', last_reply) >= call_number then
+  return last_reply
+end
+
+-- The state that the current step works on.
+local state = {
+  born = 0, at = 0, expires = 0, used = 0, ends = 0, tail = '', skew = 0, held = 0, held_until = 0,
+  banned_until = 0, set = false, ticket = 0,
+}
 -- For each state that changed: KEEP, DELETE or its new expiry; and its sorted set, if it has one.
 local expiries, sets = {}, {}
-local latest_expiry, latest_expiry_text = 0, nil
-local reply, reply_count = { pack('<d', redis_now) }, 1
--- Whether a target of the current op has refused, and whether the last op was a take that went through.
+local last_expiry, last_expiry_text = 0, nil
+
+-- Returns the state as it was found, the time on its clock, and whether it has to be written.
+local function load(index, terms)
+  local found = decode(state, terms.shape, stored[index])
+  local now = redis_now + state.skew
+  if now >= state.at then
+    return found, now, false
+  end
+  -- Redis's clock has stepped back. The state's own clock carries on from where it was, so that the
+  -- step earns nothing and costs nothing. A calendar keeps to the real date, but an ended ban stays ended.
+  if not terms.is_calendar then
+    now, state.skew = state.at, state.at - redis_now
+  elseif state.banned_until <= state.at then
+    state.banned_until = math.min(state.banned_until, now)
+  end
+  return encode(state, terms.shape, state.tail), now, true
+end
+
+-- Moving an expiry, or just spelling one, costs as much as a step. So a key may outlive its state by a
+-- tenth of that state's life, and any expiry in that range will do.
+local function save(index, terms, now)
+  local idle_at, banned_until, expires = terms.idle_at(state, terms, now), state.banned_until, state.expires
+  local life = (idle_at > banned_until and idle_at or banned_until) - now
+  local earliest, latest = redis_now + life, redis_now + life * 1.1
+  -- The mark of a reset or a refund has to last as long as what it cleared would have.
+  if banned_until > 0 and expires > latest then
+    earliest, latest = expires, expires
+  end
+  if earliest <= redis_now then
+    state.expires, expiries[index] = 0, DELETE
+  -- A sorted set may be new, with no expiry to keep.
+  elseif earliest <= expires and expires <= latest and not state.set then
+    expiries[index] = expiries[index] or KEEP
+  else
+    if last_expiry < earliest or latest < last_expiry then
+      last_expiry = math.min(earliest + (latest - earliest) * 0.8, 2 ^ 53)
+      last_expiry_text = string.format('%d', math.floor(last_expiry / 1000) + 1)
+    end
+    state.expires, expiries[index], sets[index] = last_expiry, last_expiry_text, state.set or nil
+  end
+  state.at = now
+  stored[index] = encode(state, terms.shape, state.tail)
+end
+
+-- Judges `permits`, starts a ban if they earn one, and with `charge` takes them if they fit.
+-- Returns the state that it judged, and whether they fit.
+local function check(index, terms, permits, charge)
+  local found, now, is_changed = load(index, terms)
+  local spent, room = terms.advance(state, terms, now), terms.capacity - permits
+  if state.set then
+    found = encode(state, terms.shape, terms.digest(state, terms, permits))
+  end
+  local over, held, fits = spent - room * terms.unit - terms.patience, state.held, false
+  if state.banned_until <= now then
+    if room >= 0 and over <= 0 then
+      fits = held == 0 or held <= room and over + held * terms.unit <= 0
+    elseif terms.ban > 0 then
+      state.banned_until, is_changed = now + terms.ban, true
+    end
+  end
+  if fits and charge then
+    terms.take(state, terms, now, permits)
+    if terms.hold > 0 then
+      state.held, state.held_until = held + permits, math.max(state.held_until, now + terms.hold)
+    end
+  end
+  if is_changed or fits and charge then
+    save(index, terms, now)
+  end
+  return found, fits
+end
+
+local reply, reply_count = { struct.pack('<dd', call_number, redis_now) }, 1
+local terms_at_position, updates = {}, nil
+-- Whether a claim of the current take has refused, and whether the last take went through.
 local refused, taken = false, false
 
 while position <= #batch do
-  local action, terms_at, first_index, count, set_index, amount, ticket
-  action, terms_at, first_index, count, set_index, amount, ticket, position = unpack_from('<BHHHHdd', batch, position)
-  local shape, shadow, capacity, window, span, ban, hold, extras_at = unpack_from('<BBddddd', batch, terms_at)
-  local set, room = set_index > 0 and KEYS[set_index], capacity - amount
-  local is_bucket, width = shape == BUCKET, window / SLICES_IN_A_WINDOW
+  local step, terms_at, first, count, set, amount
+  step, terms_at, first, count, set, amount, state.ticket, position = struct.unpack('<BHHHHdd', batch, position)
+  local terms = terms_at_position[terms_at] or read_terms(batch, terms_at, redis_now)
+  terms_at_position[terms_at], state.set = terms, set > 0 and KEYS[set]
 
-  -- In a window a permit is one unit, and no request may wait for it.
-  local unit, patience, refill, warm = 1, 0, nil, nil
-  if is_bucket then
-    unit, refill, patience, warm = window, unpack_from('<ddd', batch, extras_at)
-    if not drain then
-      drain, warm_up, warmth = require('bucket')
+  if step > CONFIRM then
+    updates = updates or require('update')
+    local _, now = load(first, terms)
+    local written_at, spent = state.at, terms.advance(state, terms, now)
+    updates[step - CONFIRM](state, terms, now, spent, amount, struct.unpack('<dddd', batch, position))
+    save(first, terms, now)
+    local left = state.set and encode(state, terms.shape, terms.digest(state, terms, amount)) or stored[first]
+    reply_count, position = reply_count + 1, position + 32
+    reply[reply_count] = left .. struct.pack('<d', written_at)
+  elseif step == CONFIRM then
+    if taken then
+      check(first, terms, amount, true)
     end
-  elseif shape == CALENDAR then
-    -- Lua has no time zones, so the terms bring the three period boundaries around now.
-    local first, second, third = unpack_from('<ddd', batch, extras_at)
-    span = (first > redis_now and first or second > redis_now and second or third) - redis_now
-  elseif shape == SLICES and not expire_slices then
-    expire_slices, change_slice = require('slices')
-  elseif shape >= LOG and not expire_log then
-    expire_log, change_log, digest = require('log')
-  end
-
-  local receipt_born, receipt_mark, receipt_held
-  if action >= SETTLE then
-    span, receipt_born, receipt_mark, receipt_held, position = unpack_from('<dddd', batch, position)
-  elseif action == CONFIRM and not taken then
-    count = 0
-  end
-
-  -- New clients that make the same take all end in the same state, so it is worked out once.
-  local first_state, first_expiry
-  for index = first_index, first_index + count - 1 do
-    if first_state and not stored[index] then
-      stored[index], expiries[index] = first_state, first_expiry
+  else
+    -- New clients that make the same take all end in the same state, so it is worked out once.
+    local new_state, new_expiry
+    for index = first, first + count - 1 do
+      local found, fits = false, true
+      if new_state and not stored[index] then
+        stored[index], expiries[index] = new_state, new_expiry
+      else
+        found, fits = check(index, terms, amount, step == TAKE and not refused)
+        if fits and not found then
+          new_state, new_expiry = stored[index], expiries[index]
+        end
+      end
+      refused = refused or not (fits or terms.is_shadow)
       reply_count = reply_count + 1
-      reply[reply_count] = MISSING
-    else
-      -- 1. Read.
-      local seen, born, at, expires, used, ends, tail, skew, held, held_until, banned_until =
-        decode(stored[index], shape)
-      local now, is_new, is_changed = redis_now + skew, not seen, action >= SETTLE
-      -- When Redis's clock steps back, the state's own clock carries on from where it was. So the
-      -- step earns nothing and costs nothing. A calendar keeps to the real date.
-      if now < at and shape ~= CALENDAR then
-        now, skew, is_changed = at, at - redis_now, true
-        seen = encode(shape, born, at, expires, used, ends, tail, skew, held, held_until, banned_until)
-      end
-      if action == BAN then
-        banned_until = span > 0 and now + span or 0
-      elseif action == RESET then
-        used, ends, tail, held, banned_until = 0, 0, '', 0, 0
-        if set then
-          call('DEL', set)
-        end
-      end
-
-      -- 2. Let time pass. Permits that nobody settled count as spent.
-      if held > 0 and held_until <= now then
-        if is_bucket then
-          used, tail = drain(used, tail, (held_until - at) * refill)
-          born, at, used, ends = held_until, max(at, held_until), used + held * unit, (ends + 1) % TURNS
-        end
-        held = 0
-      end
-      if is_bucket then
-        used, tail = drain(used, tail, (now - at) * refill)
-      elseif set then
-        -- An earlier step of this batch may have done it.
-        if at ~= now then
-          used, ends = expire_log(set, ends, now)
-        end
-      elseif ends <= now then
-        used, tail = 0, ''
-      elseif shape == SLICES then
-        used, tail = expire_slices(born, used, ends, tail, width, now)
-      end
-      -- A window's count includes its held permits, which leave with the rest. A bucket's debt does not.
-      local spent = used
-      if not is_bucket then
-        held = held < used and held or used
-        spent, ends = used - held, used > 0 and ends or 0
-      end
-      if used == 0 and held == 0 and tail == '' then
-        born = now
-      end
-      if set and (action == JUDGE or action == PEEK or action == TAKE) then
-        local summary = digest(set, used, room, shape == SLOTS)
-        seen = encode(shape, born, now, expires, used, ends, summary, skew, held, held_until, banned_until)
-      end
-
-      -- 3. Decide how many permits to add, and when they return.
-      local permits, returns = 0, now + span
-      if action <= CONFIRM then
-        local over, is_banned = spent - room * unit, banned_until > now
-        local fits_but_for_held = room >= 0 and over <= patience
-        local fits = not is_banned and held <= room and over + held * unit <= patience
-        if ban > 0 and not (is_banned or fits_but_for_held) then
-          banned_until, is_changed = now + ban, true
-        end
-        refused = refused or not fits and shadow == 0
-        if fits and action >= TAKE and not refused then
-          permits, is_changed = amount, true
-          if hold > 0 then
-            permits, held, held_until = is_bucket and 0 or amount, held + amount, max(held_until, now + hold)
-          elseif is_bucket and warm > 0 then
-            used, tail = warm_up(used, tail, amount * unit, warm)
-          end
-        end
-      -- A sorted set knows its charges by ticket, so there a stale receipt finds nothing.
-      elseif action == SETTLE and (receipt_born == born or set) then
-        permits, returns = -amount, receipt_mark
-        held = receipt_born == born and max(held - receipt_held, 0) or held
-        if is_bucket and (receipt_held > 0 or receipt_mark ~= ends) then
-          -- Held permits become debt unless they come back, and only the last turn can be undone.
-          permits = max(receipt_held - amount, 0)
-        end
-      elseif action == BACKFILL then
-        -- In a restore, the receipt's `held` is the count to bring the state up to.
-        local wanted = receipt_held > 0 and receipt_held - math.ceil(spent / unit) - held or amount
-        permits = max(math.min(amount, wanted), 0)
-      end
-
-      -- 4. Add them.
-      if permits ~= 0 then
-        if is_bucket then
-          used, ends = max(used + permits * unit, 0), (ends + (permits > 0 and 1 or -1)) % TURNS
-        elseif set then
-          used, ends = change_log(set, used, ends, permits, returns, ticket, shape == SLOTS)
-        elseif shape == SLICES then
-          used, ends, tail = change_slice(born, used, ends, tail, width, permits, returns)
-        else
-          used, ends = max(used + permits, 0), used > 0 and ends or returns
-        end
-      end
-
-      -- 5. Write. Moving an expiry, or just spelling one, costs as much as the step. So a key may
-      -- outlive its state by a tenth of that state's life, and any expiry in that range will do.
-      if is_changed then
-        local idle_at = used > 0 and ends or 0
-        if is_bucket then
-          idle_at = (held > 0 and held_until or now) + math.ceil((used + warmth(tail) + held * unit) / refill)
-        end
-        local life = (idle_at > banned_until and idle_at or banned_until) - now
-        local earliest, latest = redis_now + life, redis_now + life * 1.1
-        if life <= 0 then
-          expires, expiries[index] = 0, DELETE
-        -- A sorted set may be new, with no expiry to keep.
-        elseif earliest <= expires and expires <= latest and not set then
-          expiries[index] = expiries[index] or KEEP
-        else
-          if latest_expiry < earliest or latest < latest_expiry then
-            latest_expiry = math.min(redis_now + life * 1.08, 2 ^ 53)
-            latest_expiry_text = string.format('%d', latest_expiry / 1000 + 1)
-          end
-          expires, expiries[index] = latest_expiry, latest_expiry_text
-        end
-        stored[index] = encode(shape, born, now, expires, used, ends, tail, skew, held, held_until, banned_until)
-        if set then
-          sets[index] = set
-        end
-      end
-
-      -- 6. Answer: a take with the state that it judged, anything else with the state that it left.
-      if set and action >= SETTLE then
-        local summary = digest(set, used, room, shape == SLOTS)
-        seen = encode(shape, born, now, expires, used, ends, summary, skew, held, held_until, banned_until)
-      elseif action >= SETTLE then
-        seen = stored[index]
-      end
-      if action ~= CONFIRM then
-        reply_count = reply_count + 1
-        reply[reply_count] = seen or MISSING
-      end
-      if action ~= JUDGE and action ~= CONFIRM then
-        taken = action == TAKE and not refused
+      reply[reply_count] = found or MISSING
+      if step ~= JUDGE then
+        taken, refused = step == TAKE and not refused, false
         if not taken then
           reply_count = reply_count + 1
           reply[reply_count] = NOT_TAKEN
-        elseif is_new and is_changed then
-          first_state, first_expiry = stored[index], expiries[index]
         end
       end
-      refused = refused and action == JUDGE
     end
   end
 end
@@ -221,15 +157,20 @@ end
 for index = 1, state_count do
   local expiry = expiries[index]
   if expiry == KEEP then
-    call('SET', KEYS[index], stored[index], 'KEEPTTL')
+    redis.call('SET', KEYS[index], stored[index], 'KEEPTTL')
   elseif expiry == DELETE then
-    call('DEL', KEYS[index])
+    redis.call('DEL', KEYS[index])
   elseif expiry then
-    call('SET', KEYS[index], stored[index], 'PXAT', expiry)
+    redis.call('SET', KEYS[index], stored[index], 'PXAT', expiry)
     if sets[index] then
-      call('PEXPIREAT', sets[index], expiry)
+      redis.call('PEXPIREAT', sets[index], expiry)
     end
   end
 end
 
-return table.concat(reply)
+reply = table.concat(reply)
+-- A call that changed nothing may as well not have run. An empty one keeps its late twin from running.
+if reply_key and (is_empty or next(expiries)) then
+  redis.call('SET', reply_key, reply, 'EX', '3600')
+end
+return reply

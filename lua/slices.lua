@@ -1,33 +1,38 @@
 -- A sliding window's tail lists the slices in use, oldest first: for each, the low byte of the
 -- number of the slice in which it returns, and a 40-bit count. Slices are numbered from `born`, and
 -- the last ends at `ends`.
-local RUN, RUN_SIZE = '<BI5', 6
 
 -- Fewer than 256 slices are ever in use, so the low byte places a run against the last.
 local function run_at(tail, position, last)
-  local low_byte, permits = struct.unpack(RUN, tail, position)
+  local low_byte, permits = struct.unpack('<BI5', tail, position)
   return last - (last - low_byte) % 256, permits
 end
 
--- Drops the slices that have returned. Returns `used` and `tail`.
-local function expire(born, used, ends, tail, width, now)
-  local position = 1
-  while position < #tail do
+-- Drops the slices that have returned.
+local function expire(state, terms, now)
+  local RUN_SIZE, born, ends, tail, width = 6, state.born, state.ends, state.tail, terms.slice
+  if ends <= now then
+    state.used, state.tail = 0, ''
+    return
+  end
+  for position = 1, #tail, RUN_SIZE do
     local slice, permits = run_at(tail, position, (ends - born) / width)
     if born + slice * width > now then
-      break
+      state.tail = position > 1 and tail:sub(position) or tail
+      return
     end
-    used, position = used - permits, position + RUN_SIZE
+    state.used = state.used - permits
   end
-  return used, position > 1 and tail:sub(position) or tail
 end
 
--- Adds `by`, which may be negative, to the slice that holds `returns`. Returns `used`, `ends` and `tail`.
-local function change(born, used, ends, tail, width, by, returns)
-  local MOST = 2 ^ 40 - 1
-  local last, slice = (ends - born) / width, (returns - born + (born - returns) % width) / width
+-- Adds `by`, which may be negative, to the slice that holds `returns`.
+local function change(state, terms, by, returns)
+  local RUN, RUN_SIZE, MOST, born, tail, width = '<BI5', 6, 2 ^ 40 - 1, state.born, state.tail, terms.slice
+  local last, slice = (state.ends - born) / width, (returns - born + (born - returns) % width) / width
   if slice > last and by > 0 then
-    return used + by, born + slice * width, tail .. struct.pack(RUN, slice % 256, by)
+    state.used, state.ends = state.used + by, born + slice * width
+    state.tail = tail .. struct.pack(RUN, slice % 256, by)
+    return
   end
   -- Nearly always it is the last, so this looks backwards.
   local before, after, permits = 0, 1, 0
@@ -44,7 +49,8 @@ local function change(born, used, ends, tail, width, by, returns)
     last = total > 0 and slice or before > 0 and run_at(tail, before - RUN_SIZE + 1, last) or 0
   end
   local run = total > 0 and struct.pack(RUN, slice % 256, total) or ''
-  return used + total - permits, born + last * width, tail:sub(1, before) .. run .. tail:sub(after)
+  state.used, state.ends = state.used + total - permits, born + last * width
+  state.tail = tail:sub(1, before) .. run .. tail:sub(after)
 end
 
 return expire, change

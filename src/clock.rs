@@ -18,19 +18,24 @@ pub struct Clock(Source);
 
 #[derive(Clone, Debug)]
 enum Source {
-    Running { origin: Micros, started: Instant },
+    Running { origin: Micros, started: Instant, date: Option<fn() -> Micros> },
     Manual(Arc<AtomicI64>),
 }
 
 impl Clock {
-    /// Starts at the wall clock's time and then ignores its steps.
+    /// Starts at the wall clock's time and then ignores its steps, except in [`date`](Self::date).
     pub fn system() -> Self {
-        Self::starting_at(jiff::Timestamp::now().as_microsecond())
+        Self::with_date(|| jiff::Timestamp::now().as_microsecond())
+    }
+
+    /// The same, with another wall clock.
+    pub fn with_date(date: fn() -> Micros) -> Self {
+        Self(Source::Running { origin: date(), started: Instant::now(), date: Some(date) })
     }
 
     /// Runs from `origin` at tokio's pace, so it stands still when tokio's time is paused.
     pub fn starting_at(origin: Micros) -> Self {
-        Self(Source::Running { origin, started: Instant::now() })
+        Self(Source::Running { origin, started: Instant::now(), date: None })
     }
 
     /// Stands at `now` until [`advance_to`](Self::advance_to) moves it.
@@ -54,9 +59,18 @@ impl Clock {
         self.read(|| moment)
     }
 
+    /// The wall clock's time when this clock reads `now`. The two part when the machine sleeps or its
+    /// clock is set, and a calendar has to follow the date.
+    pub fn date(&self, now: Micros) -> Micros {
+        match self.0 {
+            Source::Running { date: Some(date), .. } => date(),
+            _ => now,
+        }
+    }
+
     fn read(&self, moment: impl FnOnce() -> Instant) -> Micros {
         match &self.0 {
-            Source::Running { origin, started } => origin + micros(moment() - *started),
+            Source::Running { origin, started, .. } => origin + micros(moment() - *started),
             Source::Manual(now) => now.load(Ordering::Relaxed),
         }
     }

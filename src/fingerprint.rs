@@ -19,6 +19,10 @@ impl Fingerprint {
         hasher.finish()
     }
 
+    pub fn from_bits(bits: u128) -> Self {
+        Self(bits.to_be_bytes())
+    }
+
     pub fn bits(self) -> u128 {
         u128::from_be_bytes(self.0)
     }
@@ -56,7 +60,7 @@ impl FromStr for Fingerprint {
         if hex.len() != 32 || !hex.bytes().all(|digit| digit.is_ascii_hexdigit()) {
             return Err(NotAFingerprint);
         }
-        u128::from_str_radix(hex, 16).map(|bits| Self(bits.to_be_bytes())).map_err(|_| NotAFingerprint)
+        u128::from_str_radix(hex, 16).map(Self::from_bits).map_err(|_| NotAFingerprint)
     }
 }
 

@@ -1,198 +1,262 @@
 //! One try at all of a request's claims, which are charged together or not at all.
 //!
-//! Claims can live in different places: this replica's table, its leases, and several Cluster
-//! slots. Each place is atomic on its own. So places are asked in turn, all but the last only
-//! reserve, and a refusal gives the reservations back. Later places are still asked, without a
-//! charge, so that the answer has the longest wait.
+//! Claims can live in different places: this replica's memory, its leases, and several shards of
+//! Redis. Each place is atomic on its own. So places are asked in turn, all but the last only reserve,
+//! and a refusal drops the reservations. Later places are still asked, without a charge, so that the
+//! answer has the longest wait.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use smallvec::{SmallVec, smallvec};
 use tokio::time::Instant;
 
-use super::algorithm::{Purpose, Receipt};
-use super::limiter::Core;
-use super::memory::Item;
-use super::permit::{Source, Stake};
+use super::algorithm::Purpose;
+use super::caller::Source;
+use super::charge::{Charge, Charges, Taken, keep};
+use super::decision::{Decision, Outcome};
+use super::fleet::{Check, Fleet, Pending, Recall, Unanswered};
+use super::lines::Lines;
+use super::memory::Memory;
+use super::reading::{Reading, Verdict};
 use super::rule::{Claim, Shape};
-use super::shared::{Failure, Fleet, Recall};
-use super::{Charges, Decision, Outcome, Reading, Verdict};
-use crate::clock::{Micros, SECOND};
+use crate::clock::{Clock, Micros};
 
+/// Everywhere that a claim can be counted.
+pub(super) struct Places {
+    pub clock: Clock,
+    pub memory: Arc<Memory>,
+    pub fleet: Option<Fleet>,
+}
+
+/// Dropping an attempt, also while it runs, gives back all that it has taken.
 pub(super) struct Attempt<'a> {
-    core: &'a Arc<Core>,
+    places: &'a Places,
     claims: &'a [Claim<'a>],
-    pub readings: SmallVec<[Reading; 2]>,
-    stakes: Vec<(usize, Stake)>,
+    source: Source,
+    readings: SmallVec<[Reading; 2]>,
+    charges: Vec<(usize, Charge)>,
     /// Off from the first refusal.
-    charging: bool,
-    unavailable: bool,
+    is_charging: bool,
+    may_wait: bool,
+    /// Something else may yet refuse the request.
+    only_reserves: bool,
+    /// Why the request stops, if no rule refuses it.
+    failure: Option<Outcome>,
 }
 
 /// The claims that one place decides together, as a bit for each index.
 #[derive(Clone, Copy)]
 struct Group {
-    /// `None` is this replica's table.
-    lane: Option<usize>,
+    /// `None` is this replica's memory.
+    shard: Option<usize>,
     members: u64,
 }
 
 type Groups = SmallVec<[Group; 2]>;
 
 impl<'a> Attempt<'a> {
-    pub fn new(core: &'a Arc<Core>, claims: &'a [Claim<'a>], charging: bool) -> Self {
-        let readings = smallvec![Reading::default(); claims.len()];
-        Self { core, claims, readings, stakes: Vec::new(), charging, unavailable: false }
+    pub fn new(places: &'a Places, claims: &'a [Claim<'a>], source: Source) -> Self {
+        let readings = claims.iter().map(|claim| Reading::untouched(claim.rule.capacity)).collect();
+        let charges = Vec::new();
+        Self {
+            places,
+            claims,
+            source,
+            readings,
+            charges,
+            is_charging: true,
+            may_wait: true,
+            only_reserves: false,
+            failure: None,
+        }
     }
 
-    /// For a lone claim that this replica could not decide.
-    pub async fn ask_alone(core: &'a Arc<Core>, claims: &'a [Claim<'a>], lane: usize) -> Decision {
-        let mut attempt = Self::new(core, claims, true);
-        attempt.ask_store(smallvec![Group { lane: Some(lane), members: 1 }]).await;
-        attempt.finish()
+    pub fn only_reserving(self, only_reserves: bool) -> Self {
+        Self { only_reserves, ..self }
+    }
+
+    pub fn without_charging(self) -> Self {
+        Self { is_charging: false, ..self }
+    }
+
+    pub fn without_waiting(self) -> Self {
+        Self { may_wait: false, ..self }
     }
 
     pub async fn run(mut self) -> Self {
-        let groups = self.decide_here();
-        self.ask_store(groups).await;
+        match &self.places.fleet {
+            Some(fleet) => {
+                let groups = self.decide_here(fleet);
+                self.ask(fleet, groups).await;
+            }
+            None => self.decide_in_memory(),
+        }
         self
     }
 
-    pub fn decide_in_memory(&mut self) {
-        let all = (1 << self.claims.len()) - 1;
-        self.take_in_memory(all, self.last_purpose(), self.core.clock.now());
+    /// For a lone claim that this replica is known to have no answer for.
+    pub async fn ask_redis(mut self, fleet: &Fleet) -> Decision {
+        let shard = Some(fleet.shard_of(self.claims[0].client));
+        self.ask(fleet, smallvec![Group { shard, members: 1 }]).await;
+        self.finish()
     }
 
-    /// Does all that needs no trip to the store. Returns the groups that are left for [`Self::ask_store`].
-    fn decide_here(&mut self) -> Groups {
-        let Some(fleet) = self.core.fleet() else {
-            self.decide_in_memory();
-            return Groups::new();
-        };
-        let now = self.core.clock.now();
-        let (mut local, mut unheard, mut heard) = (0, 0, 0);
-        for (index, claim) in self.claims.iter().enumerate() {
+    pub fn decide_in_memory(&mut self) {
+        let all = u64::MAX.unbounded_shr(64 - self.claims.len() as u32);
+        self.take_in_memory(all, self.purpose(true), self.places.clock.now());
+    }
+
+    /// Does all that needs no trip to Redis, and returns the groups that are left.
+    fn decide_here(&mut self, fleet: &Fleet) -> Groups {
+        let now = self.places.clock.now();
+        let (mut local, mut unknown, mut had_room) = (0, 0, 0);
+        for (index, &claim) in self.claims.iter().enumerate() {
             if !claim.rule.is_shared() {
                 local |= 1 << index;
                 continue;
             }
-            // A lone claim has nothing after it that could refuse.
-            let revocable = self.claims.len() > 1;
-            match fleet.recall(*claim, now, self.charging, revocable) {
-                Recall::Leased(reading, lease) => {
-                    let stake = |it| Stake::new(self.core, *claim, Receipt::default(), Source::Lease(it));
-                    self.record(index, reading, lease.map(stake));
-                }
+            match fleet.recall(claim, now, self.is_charging, false) {
+                Recall::Leased(reading, charge) => self.record(index, reading, charge),
                 Recall::Refused(reading) => self.record(index, reading, None),
                 Recall::HadRoom(reading) => {
                     self.readings[index] = reading;
-                    heard |= 1 << index;
+                    had_room |= 1 << index;
                 }
-                Recall::Unknown => unheard |= 1 << index,
+                Recall::Unknown => unknown |= 1 << index,
             }
         }
-        let to_ask = if self.is_stopped() { unheard } else { unheard | heard };
-        if to_ask == 0 {
-            self.take_in_memory(local, self.last_purpose(), now);
-            return Groups::new();
-        }
-        self.group(fleet, local, to_ask)
-    }
-
-    /// Narrow limits go first, so that a client they refuse never touches a wide one. A queue goes
-    /// last, as its turn cannot always be given back.
-    fn group(&self, fleet: Fleet<'_>, local: u64, shared: u64) -> Groups {
+        let to_ask = if self.is_stopped() { unknown } else { unknown | had_room };
         let mut groups = Groups::new();
-        for index in indices(local | shared) {
-            let lane = (shared >> index & 1 == 1).then(|| fleet.lane_of(self.claims[index].client));
-            match groups.iter_mut().find(|group| group.lane == lane) {
+        if to_ask == 0 {
+            self.take_in_memory(local, self.purpose(true), now);
+            return groups;
+        }
+        for index in indices(local | to_ask) {
+            let shard = (to_ask >> index & 1 == 1).then(|| fleet.shard_of(self.claims[index].client));
+            match groups.iter_mut().find(|group| group.shard == shard) {
                 Some(group) => group.members |= 1 << index,
-                None => groups.push(Group { lane, members: 1 << index }),
+                None => groups.push(Group { shard, members: 1 << index }),
             }
         }
         groups.sort_by_key(|group| self.order(*group));
         groups
     }
 
+    /// Narrow limits go first, so that a client they refuse never touches a wide one. A queue goes
+    /// last, as its turn cannot always be given back.
     fn order(&self, group: Group) -> impl Ord + use<> {
-        let rules = || indices(group.members).map(|index| self.claims[index].rule);
+        let rules = || self.members(group.members).map(|claim| claim.rule);
         (
             rules().any(|rule| rule.gives_turns()),
-            group.lane.is_some(),
+            group.shard.is_some(),
             rules().map(|rule| rule.capacity).min(),
         )
     }
 
-    async fn ask_store(&mut self, mut groups: Groups) {
-        let Some(fleet) = self.core.fleet().filter(|_| !groups.is_empty()) else { return };
-        // The first call has a timeout of its own, and later ones share what is left of it.
-        let (started, mut deadline) = ((self.claims.len() > 1).then(Instant::now), None);
+    async fn ask(&mut self, fleet: &Fleet, mut groups: Groups) {
+        let started = (self.claims.len() > 1 && !groups.is_empty()).then(Instant::now);
+        // All the calls share one timeout. If they might not fit into it in turn, they go together.
+        let together = !fleet.has_time_for(groups.iter().filter(|group| group.shard.is_some()).count());
+        let mut pending: SmallVec<[(Group, Pending); 1]> = SmallVec::new();
         while !groups.is_empty() {
             let group = groups.remove(0);
-            let purpose = if groups.is_empty() { self.last_purpose() } else { Purpose::Reserve };
-            let Some(lane) = group.lane else {
-                self.take_in_memory(group.members, purpose, self.core.clock.now());
+            let purpose = self.purpose(groups.is_empty() && pending.is_empty());
+            let Some(shard) = group.shard else {
+                self.take_in_memory(group.members, purpose, self.places.clock.now());
                 continue;
             };
-            let claims = indices(group.members).map(|index| self.claims[index]);
-            let answer = fleet.take(lane, claims, purpose, self.charging, deadline).await;
-            deadline = started.map(|started| started + fleet.timeout());
-            match answer {
-                Ok(taken) => {
-                    for (index, (reading, stake)) in indices(group.members).zip(taken) {
-                        self.record(index, reading, stake);
+            let check = Check {
+                purpose,
+                charge: self.is_charging,
+                source: self.source,
+                waited: started.map_or(Duration::ZERO, |started| started.elapsed()),
+                is_optional: self.is_stopped(),
+            };
+            pending.push((group, fleet.ask(shard, self.members(group.members), check)));
+            if together && groups.first().is_some_and(|next| next.shard.is_some()) {
+                continue;
+            }
+            while !pending.is_empty() {
+                let (group, answer) = pending.remove(0);
+                match answer.await {
+                    Ok(taken) => self.record_all(group.members, taken),
+                    Err(Unanswered::KeysApart) if group.members.count_ones() > 1 => {
+                        groups.extend(
+                            indices(group.members).map(|index| Group { members: 1 << index, ..group }),
+                        );
+                        groups.sort_by_key(|group| self.order(*group));
                     }
+                    Err(Unanswered::Away | Unanswered::KeysApart) => self.fall_back(fleet, group.members),
+                    Err(Unanswered::Busy) => self.leave_out(group.members),
                 }
-                Err(Failure::KeysApart) if group.members.count_ones() > 1 => {
-                    let apart = indices(group.members).map(|index| Group { members: 1 << index, ..group });
-                    groups.extend(apart);
-                    groups.sort_by_key(|group| self.order(*group));
-                }
-                Err(failure) => self.fall_back(fleet, group.members, purpose, failure),
             }
         }
     }
 
-    /// The last place's charge is final, unless the queue may yet have no seat for the request.
-    fn last_purpose(&self) -> Purpose {
-        let may_queue = self.claims.iter().any(|claim| claim.rule.gives_turns());
-        if may_queue && self.core.queue.is_crowded() { Purpose::Reserve } else { Purpose::Spend }
+    fn purpose(&self, is_last: bool) -> Purpose {
+        match (self.may_wait, is_last && !self.only_reserves) {
+            (false, _) => Purpose::ReserveNow,
+            (true, false) => Purpose::Reserve,
+            (true, true) => Purpose::Spend,
+        }
     }
 
     fn take_in_memory(&mut self, members: u64, purpose: Purpose, now: Micros) {
-        if members == 0 {
-            return;
-        }
-        let mut items: SmallVec<[_; 2]> =
-            indices(members).map(|index| Item::new(self.claims[index])).collect();
-        self.core.table.take(&mut items, purpose, now, self.charging);
-        for (index, item) in indices(members).zip(&items) {
-            let receipt = item.receipt.filter(|receipt| item.is_revocable(receipt, purpose));
-            let stake = receipt.map(|receipt| Stake::new(self.core, item.claim, receipt, Source::Memory));
-            self.record(index, item.reading, stake);
+        if members != 0 {
+            let taken = self.places.memory.take(self.members(members), purpose, now, self.is_charging);
+            self.record_all(members, taken);
         }
     }
 
-    fn fall_back(&mut self, fleet: Fleet<'_>, members: u64, purpose: Purpose, failure: Failure) {
-        let claims = indices(members).map(|index| self.claims[index]);
-        let (taken, denied) = fleet.take_in_outage(claims, purpose, self.charging, failure);
-        self.unavailable |= denied;
-        self.charging &= !denied;
-        for (index, (reading, stake)) in indices(members).zip(taken) {
-            self.record(index, Reading { fell_back: true, ..reading }, stake);
+    /// Applies each rule's `on_store_failure`.
+    fn fall_back(&mut self, fleet: &Fleet, members: u64) {
+        if self.members(members).any(|claim| claim.rule.denies_in_outage()) {
+            self.fail(Outcome::Unavailable);
+        }
+        let mut in_order = SmallVec::<[_; 4]>::from_iter(indices(members));
+        in_order.sort_by_key(|&index| self.claims[index].rule.gives_turns());
+        for index in in_order {
+            let (reading, charge) =
+                fleet.take_in_outage(self.claims[index], self.purpose(false), self.is_charging);
+            self.record(index, Reading { fell_back: true, ..reading }, charge);
         }
     }
 
-    fn record(&mut self, index: usize, reading: Reading, stake: Option<Stake>) {
+    /// Redis had no time for these claims. A shadow limit stops nobody, so it just misses the request.
+    fn leave_out(&mut self, members: u64) {
+        for index in indices(members) {
+            self.readings[index] = Reading::untouched(self.claims[index].rule.capacity);
+        }
+        if self.members(members).any(|claim| !claim.rule.policy().shadow) {
+            self.fail(Outcome::Busy);
+        }
+    }
+
+    fn fail(&mut self, outcome: Outcome) {
+        self.is_charging = false;
+        self.failure.get_or_insert(outcome);
+    }
+
+    fn members(&self, members: u64) -> impl Iterator<Item = Claim<'a>> + use<'a> {
+        let claims = self.claims;
+        indices(members).map(move |index| claims[index])
+    }
+
+    fn record_all(&mut self, members: u64, taken: Taken) {
+        for (index, (reading, charge)) in indices(members).zip(taken) {
+            self.record(index, reading, charge);
+        }
+    }
+
+    fn record(&mut self, index: usize, reading: Reading, charge: Option<Charge>) {
         self.readings[index] = reading;
-        self.charging &= !reading.refuses();
-        if let Some(stake) = stake {
-            self.stakes.push((index, stake));
-        }
+        self.is_charging &= !reading.refuses();
+        self.charges.extend(charge.map(|charge| (index, charge)));
     }
 
     pub fn is_stopped(&self) -> bool {
-        self.unavailable || self.readings.iter().any(Reading::refuses)
+        self.failure.is_some() || self.readings.iter().any(Reading::refuses)
     }
 
     /// A claim whose slot is worth waiting for, because nothing else stops the request.
@@ -200,7 +264,21 @@ impl<'a> Attempt<'a> {
         let refusing = || (0..self.claims.len()).filter(|&index| self.readings[index].refuses());
         let can_wait =
             |index: usize| self.claims[index].rule.waits_for_slots() && !self.readings[index].banned;
-        refusing().next().filter(|_| !self.unavailable && refusing().all(can_wait))
+        let is_denied = self.failure == Some(Outcome::Unavailable);
+        refusing().next().filter(|_| !is_denied && refusing().all(can_wait))
+    }
+
+    /// Records that the request stood in line for the slot of claim `index`.
+    pub fn note_wait(&mut self, index: usize, wait: Micros) {
+        let reading = &mut self.readings[index];
+        if reading.has_room() {
+            (reading.verdict, reading.wait) = (Verdict::Delayed, wait);
+        }
+    }
+
+    pub fn wake_when_slots_are_free(&mut self, lines: &Arc<Lines>) {
+        let slots = self.charges.iter_mut().filter(|(_, charge)| charge.claim().rule.waits_for_slots());
+        slots.for_each(|(_, charge)| charge.wake_when_free(lines));
     }
 
     /// How long an admitted request must wait for its turn.
@@ -208,49 +286,33 @@ impl<'a> Attempt<'a> {
         let turns = self.claims.iter().zip(&self.readings).filter(|(claim, reading)| {
             claim.rule.shape == Shape::Bucket && reading.verdict == Verdict::Delayed
         });
-        turns.map(|(_, reading)| reading.wait).max().filter(|_| self.charging).unwrap_or(0)
-    }
-
-    pub fn refuse_turn(&mut self) {
-        self.charging = false;
-        for reading in self.readings.iter_mut().filter(|reading| reading.verdict == Verdict::Delayed) {
-            (reading.verdict, reading.wait) = (Verdict::Refused, SECOND);
-        }
+        turns.map(|(_, reading)| reading.wait).max().filter(|_| self.is_charging).unwrap_or(0)
     }
 
     /// Makes the other rate limits' charges final, whether or not the client stays for its turn.
     pub fn count_arrival(&mut self) {
-        self.stakes.retain_mut(|(_, stake)| {
-            let waits = stake.is_turn() || stake.outlives_admission();
-            if !waits {
-                stake.keep();
-            }
-            waits
-        });
+        let is_final = |(_, charge): &mut (usize, Charge)| {
+            !charge.claim().rule.gives_turns() && !charge.claim().rule.settles_late()
+        };
+        self.charges.extract_if(.., is_final).for_each(|(_, mut charge)| charge.keep());
     }
 
     pub fn finish(mut self) -> Decision {
-        let outcome = if self.charging {
+        let outcome = if self.is_charging {
+            if !self.only_reserves {
+                keep(&mut self.charges);
+            }
             Outcome::Admitted
-        } else if self.readings.iter().any(Reading::refuses) {
-            Outcome::Refused
         } else {
-            Outcome::Unavailable
-        };
-        if self.charging {
-            self.stakes.retain_mut(|(_, stake)| {
-                stake.keep();
-                stake.outlives_admission()
-            });
-        } else {
-            for (index, _given_back) in self.stakes.drain(..) {
+            for (index, _given_back) in self.charges.drain(..) {
                 self.readings[index].remaining += self.claims[index].cost;
             }
             for reading in self.readings.iter_mut().filter(|reading| reading.has_room()) {
                 (reading.verdict, reading.wait) = (Verdict::Allowed, 0);
             }
-        }
-        Decision { outcome, readings: self.readings, charges: Charges::new(self.stakes) }
+            self.failure.filter(|_| !self.readings.iter().any(Reading::refuses)).unwrap_or(Outcome::Refused)
+        };
+        Decision { outcome, readings: self.readings, charges: Charges::new(self.charges) }
     }
 }
 

@@ -37,6 +37,10 @@ impl<K: Hash + Eq, V> DenseMap<K, V> {
         found.map(|&at| at as usize)
     }
 
+    pub fn key(&self, position: usize) -> &K {
+        key_at(&self.chunks, position as u32)
+    }
+
     pub fn at(&mut self, position: usize) -> &mut V {
         &mut self.chunks[position / CHUNK][position % CHUNK].1
     }

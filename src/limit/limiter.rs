@@ -3,55 +3,29 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use prometheus_client::registry::Registry;
 use tokio::time::Instant;
 
-use super::algorithm::Purpose;
-use super::attempt::Attempt;
-use super::memory::Item;
-use super::redis::Redis;
-use super::shared::{Fleet, Recall, Shared, Store};
-use super::table::Table;
-use super::{Claim, Decision, Reading, ReplicaId, Rule, SetupError, StoreError, queue};
-use crate::clock::{Clock, Micros};
+use super::adjustment::Adjustment;
+use super::attempt::{Attempt, Places};
+use super::caller::Caller;
+use super::decision::Decision;
+use super::fleet::store::Store;
+use super::fleet::{Fleet, Recall};
+use super::memory::Memory;
+use super::queue::Queue;
+use super::reading::Reading;
+use super::redis::{Redis, ReplicaId, SetupError, StoreError};
+use super::rule::{Claim, Rule};
+use crate::clock::Clock;
 use crate::config::{self, MAX_LIMITS_PER_ROUTE, MAX_SPAN};
 use crate::fingerprint::Fingerprint;
 
 /// Decides on requests, in memory or with a fleet through Redis. Clones share everything.
 #[derive(Clone)]
 pub struct Limiter {
-    core: Arc<Core>,
-    redis: Option<Arc<Redis>>,
-}
-
-pub(super) struct Core {
-    pub clock: Clock,
-    pub table: Table,
-    pub queue: queue::Queue,
-    pub shared: Option<Shared>,
-}
-
-/// Who sent a request, and when. Queues are shared out by address.
-#[derive(Clone, Copy, Debug)]
-pub struct Caller {
-    pub address: Option<std::net::IpAddr>,
-    pub arrived: Instant,
-}
-
-/// What an operator can do to one client.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Adjustment {
-    Look,
-    /// Forgets what was used, and any ban.
-    Reset,
-    Ban(Duration),
-    Unban,
-}
-
-impl Core {
-    pub fn fleet(self: &Arc<Self>) -> Option<Fleet<'_>> {
-        self.shared.as_ref().map(|shared| Fleet { core: self, shared })
-    }
+    places: Arc<Places>,
+    queue: Arc<Queue>,
+    pub(super) redis: Option<Arc<Redis>>,
 }
 
 impl Limiter {
@@ -66,13 +40,15 @@ impl Limiter {
     }
 
     pub(super) fn on(store: Option<Arc<dyn Store>>, max_keys: usize, clock: Clock) -> Self {
-        let table = Table::new(max_keys);
-        let core =
-            Arc::new(Core { clock, table, queue: queue::Queue::default(), shared: store.map(Shared::new) });
-        if let Some(fleet) = core.fleet() {
-            fleet.spawn_tasks();
-        }
-        Self { core, redis: None }
+        let memory = Arc::new(Memory::new(max_keys, clock.clone()));
+        let fleet = store.map(|store| Fleet::start(store, max_keys, clock.clone()));
+        Self { places: Arc::new(Places { clock, memory, fleet }), queue: Arc::default(), redis: None }
+    }
+
+    /// Lets checks gather into a batch for as long as `activity` keeps growing, up to a millisecond. It
+    /// counts other work of the thread that started the limiter, which more checks tend to follow.
+    pub fn gather_during(&self, activity: fn() -> u64) {
+        self.places.fleet.iter().for_each(|fleet| fleet.gather_during(activity));
     }
 
     /// Waits for the first connection to succeed or fail. It fails only for a mistake that waiting
@@ -86,6 +62,10 @@ impl Limiter {
 
     /// Charges every claim or none, and waits out any queue.
     ///
+    /// # Cancel safety
+    /// Dropping the future gives back what it has taken. The exception is a request that is waiting for
+    /// its turn: other rules have counted it, and its turn goes back only if nobody has queued behind it.
+    ///
     /// # Panics
     /// With more than [`MAX_LIMITS_PER_ROUTE`] claims.
     pub async fn acquire(&self, claims: &[Claim<'_>]) -> Decision {
@@ -94,35 +74,35 @@ impl Limiter {
 
     /// The same, for a request whose sender is known.
     pub async fn acquire_for(&self, claims: &[Claim<'_>], caller: Caller) -> Decision {
-        let now = caller.arrived;
-        assert!(claims.len() <= MAX_LIMITS_PER_ROUTE, "too many claims for one request");
-        // The slow paths are boxed, so that every request does not carry their state.
-        match claims {
-            [claim] if claim.rule.is_final_at_once() => {
-                match self.decide_alone(*claim, self.core.clock.at(now)) {
-                    Ok(reading) => Decision::of_one(reading),
-                    Err(lane) => Box::pin(Attempt::ask_alone(&self.core, claims, lane)).await,
-                }
-            }
-            _ if claims.iter().any(|claim| claim.rule.max_wait > 0) => {
-                Box::pin(queue::acquire(&self.core, claims)).await
-            }
-            _ => Box::pin(async { Attempt::new(&self.core, claims, true).run().await.finish() }).await,
+        // The commonest request has one claim and nothing to settle, and seldom needs an attempt. The
+        // other paths are boxed, so that it does not carry their state.
+        let &[claim] = claims else { return Box::pin(self.attempt(claims, caller, false)).await };
+        if !claim.rule.is_final_at_once() {
+            return Box::pin(self.attempt(claims, caller, false)).await;
         }
+        let now = self.places.clock.at(caller.arrived);
+        let Some(fleet) = self.fleet_for(claim.rule) else {
+            return Decision::of_one(self.places.memory.spend(claim, now));
+        };
+        if let Recall::Leased(reading, _) | Recall::Refused(reading) = fleet.recall(claim, now, true, true) {
+            return Decision::of_one(reading);
+        }
+        Box::pin(async { Attempt::new(&self.places, claims, caller.source()).ask_redis(fleet).await }).await
     }
 
-    /// The commonest request has one claim and nothing to give back, so it needs no [`Attempt`]
-    /// unless the store must be asked. Then this returns the lane.
-    #[inline]
-    fn decide_alone(&self, claim: Claim<'_>, now: Micros) -> Result<Reading, usize> {
-        let Some(fleet) = self.core.fleet().filter(|_| claim.rule.is_shared()) else {
-            let mut items = [Item::new(claim)];
-            self.core.table.take(&mut items, Purpose::Spend, now, true);
-            return Ok(items[0].reading);
-        };
-        match fleet.recall(claim, now, true, false) {
-            Recall::Leased(reading, _) | Recall::Refused(reading) => Ok(reading),
-            Recall::HadRoom(_) | Recall::Unknown => Err(fleet.lane_of(claim.client)),
+    /// The same, for a request that something else may yet refuse. Its charges are only reserved: they
+    /// go back when they are dropped, unless they have been [kept](super::Charges::keep).
+    pub async fn reserve_for(&self, claims: &[Claim<'_>], caller: Caller) -> Decision {
+        Box::pin(self.attempt(claims, caller, true)).await
+    }
+
+    async fn attempt(&self, claims: &[Claim<'_>], caller: Caller, only_reserves: bool) -> Decision {
+        assert!(claims.len() <= MAX_LIMITS_PER_ROUTE, "too many claims for one request");
+        let new_attempt =
+            || Attempt::new(&self.places, claims, caller.source()).only_reserving(only_reserves);
+        match claims.iter().any(|claim| claim.rule.max_wait > 0) {
+            true => Box::pin(self.queue.acquire(claims, caller.source(), new_attempt)).await,
+            false => new_attempt().run().await.finish(),
         }
     }
 
@@ -130,7 +110,7 @@ impl Limiter {
     /// request that would be held for its turn is admitted as delayed.
     pub fn decide_in_memory(&self, claims: &[Claim<'_>]) -> Decision {
         assert!(claims.len() <= MAX_LIMITS_PER_ROUTE, "too many claims for one request");
-        let mut attempt = Attempt::new(&self.core, claims, true);
+        let mut attempt = Attempt::new(&self.places, claims, None);
         attempt.decide_in_memory();
         attempt.finish()
     }
@@ -148,20 +128,24 @@ impl Limiter {
             Adjustment::Ban(span) => Adjustment::Ban(span.min(MAX_SPAN)),
             other => other,
         };
-        match self.core.fleet().filter(|_| rule.is_shared()) {
-            Some(fleet) => fleet.adjust(claim, adjustment).await.map_err(|_| StoreError),
-            None => Ok(self.core.table.adjust(claim, adjustment, self.core.clock.now())),
+        match self.fleet_for(rule) {
+            Some(fleet) => fleet.adjust(claim, adjustment).await.ok_or(StoreError),
+            None => Ok(self.places.memory.adjust(claim, adjustment)),
         }
     }
 
-    /// Replaces this replica's note on a board that the whole fleet can read, for `keep`.
-    pub async fn post(&self, board: &str, note: Vec<u8>, keep: Duration) -> Result<(), StoreError> {
-        self.redis.as_ref().ok_or(StoreError)?.post(board, note, keep).await
+    fn fleet_for(&self, rule: &Rule) -> Option<&Fleet> {
+        self.places.fleet.as_ref().filter(|_| rule.is_shared())
     }
 
-    /// Every replica's current note on a board.
-    pub async fn read(&self, board: &str) -> Result<Vec<(ReplicaId, Vec<u8>)>, StoreError> {
-        self.redis.as_ref().ok_or(StoreError)?.read(board).await
+    /// Replaces this replica's note on a topic, which the whole fleet can read for `keep`.
+    pub async fn post(&self, topic: &str, note: Vec<u8>, keep: Duration) -> Result<(), StoreError> {
+        self.redis.as_ref().ok_or(StoreError)?.post(topic, note, keep).await
+    }
+
+    /// Every replica's current note on a topic.
+    pub async fn read(&self, topic: &str) -> Result<Vec<(ReplicaId, Vec<u8>)>, StoreError> {
+        self.redis.as_ref().ok_or(StoreError)?.read(topic).await
     }
 
     pub fn replica_id(&self) -> ReplicaId {
@@ -175,7 +159,8 @@ impl Limiter {
 
     /// Whether every shard answers, or `None` without Redis.
     pub fn store_up(&self) -> Option<bool> {
-        self.redis.as_ref().map(|redis| redis.is_whole())
+        let is_connected = self.redis.as_ref().is_none_or(|redis| redis.is_whole());
+        self.places.fleet.as_ref().map(|fleet| is_connected && fleet.is_whole())
     }
 
     /// Whether Redis will evict states when its memory is full.
@@ -183,25 +168,14 @@ impl Limiter {
         self.redis.as_ref().is_some_and(|redis| redis.is_evicting())
     }
 
-    /// How often this replica has found that Redis lost state.
+    /// How often this replica has found that Redis lost a client's count or ban, and put it back.
     pub fn lost_states(&self) -> u64 {
-        self.redis.as_ref().map_or(0, |redis| redis.data_losses())
-    }
-
-    /// How many clients' states this replica holds.
-    pub fn local_keys(&self) -> usize {
-        self.core.table.len()
-    }
-
-    pub fn register_metrics(&self, registry: &mut Registry) {
-        if let Some(redis) = &self.redis {
-            redis.register_metrics(registry);
-        }
+        self.places.fleet.as_ref().map_or(0, Fleet::lost_states)
     }
 
     /// Returns leases and slots to Redis, and leaves the fleet.
     pub async fn shutdown(&self) {
-        if let Some(fleet) = self.core.fleet() {
+        if let Some(fleet) = &self.places.fleet {
             fleet.give_everything_back().await;
         }
         if let Some(redis) = &self.redis {

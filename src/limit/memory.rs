@@ -1,99 +1,136 @@
-//! Taking and giving back in this replica's own table.
+//! Counting on this replica alone: without Redis, or for a limit with `scope: local`.
 
-use super::algorithm::{Ask, Purpose, Receipt, State};
-use super::rule::{Address, Claim, Rule, Shape};
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use super::adjustment::Adjustment;
+use super::algorithm::{Purpose, Receipt, State, Terms};
+use super::charge::{Charge, Place, Taken, Ticket};
+use super::reading::Reading;
+use super::rule::{Claim, Rule, Shape};
 use super::table::{Entry, Table};
-use super::{Adjustment, Reading};
-use crate::clock::{Micros, micros};
+use crate::clock::{Clock, Micros, micros};
 
-/// A claim on its way through a store.
-#[derive(Clone, Copy)]
-pub(super) struct Item<'a> {
-    pub claim: Claim<'a>,
-    pub reading: Reading,
-    /// Present once it is charged.
-    pub receipt: Option<Receipt>,
+pub(super) struct Memory {
+    clock: Clock,
+    states: Table<State>,
 }
 
-impl<'a> Item<'a> {
-    pub fn new(claim: Claim<'a>) -> Self {
-        Self { claim, reading: Reading::default(), receipt: None }
-    }
-
-    pub fn ask(&self, purpose: Purpose) -> Ask<'a> {
-        Ask { rule: self.claim.rule, cost: self.claim.cost, purpose }
-    }
-
-    /// Whether anything can still happen to a charge, so that it needs a guard.
-    pub fn is_revocable(&self, receipt: &Receipt, purpose: Purpose) -> bool {
-        receipt.held > 0
-            || purpose == Purpose::Reserve
-            || self.reading.wait > 0
-            || self.claim.rule.shape == Shape::Slots
-    }
-
-    fn judge(&mut self, entry: &mut Entry, purpose: Purpose, now: Micros) -> bool {
-        let state_now = entry.advance(self.claim.rule, now);
-        self.reading = entry.state.verdict(self.ask(purpose), state_now);
-        !self.reading.refuses()
-    }
-
-    fn conclude(&mut self, entry: &mut Entry, purpose: Purpose, now: Micros, charge: bool) {
-        let state_now = now + entry.clock_offset();
-        if charge && self.reading.has_room() {
-            self.receipt = Some(entry.state.charge(self.ask(purpose), state_now, &mut self.reading));
-        } else {
-            entry.state.measure(self.claim.rule, state_now, &mut self.reading);
-        }
-        entry.appraise(self.claim.rule, now, &self.reading);
-    }
+/// One claim's step. It is judged first, and concluded once the other claims have been judged too.
+struct Step<'a> {
+    claim: Claim<'a>,
+    terms: Terms<'a>,
+    now: Micros,
+    /// The same moment on the state's clock.
+    state_now: Micros,
+    reading: Reading,
 }
 
-impl Table {
-    /// Judges every item and, if `charge` is set and none refuses, charges them. Returns whether it did.
-    pub fn take(&self, items: &mut [Item<'_>], purpose: Purpose, now: Micros, mut charge: bool) -> bool {
-        if let [item] = items {
-            return self.update(item.claim.address(), item.claim.rule, now, |entry| {
-                charge &= item.judge(entry, purpose, now);
-                item.conclude(entry, purpose, now, charge);
-                charge
-            });
-        }
-        let mut locked = self.lock(items.iter().map(|item| item.claim.address()));
-        for item in items.iter_mut() {
-            charge &= item.judge(locked.entry(item.claim.address(), item.claim.rule, now), purpose, now);
-        }
-        for item in items {
-            let entry = locked.entry(item.claim.address(), item.claim.rule, now);
-            // A full table may have made it anew since it was judged.
-            entry.advance(item.claim.rule, now);
-            item.conclude(entry, purpose, now, charge);
-        }
-        charge
+impl Memory {
+    pub fn new(max_keys: usize, clock: Clock) -> Self {
+        Self { clock, states: Table::new(max_keys) }
     }
 
-    pub fn settle(&self, address: Address, rule: &Rule, receipt: Receipt, refund: u64, now: Micros) {
-        self.update_existing(address, |entry| {
-            entry.advance(rule, now);
-            entry.state.settle(rule, receipt, refund);
-            entry.shorten(rule);
+    /// For a lone claim whose charge is final at once.
+    #[inline]
+    pub fn spend(&self, claim: Claim<'_>, now: Micros) -> Reading {
+        let mut step = self.step(claim, Purpose::Spend, now);
+        self.update(claim, now, |entry| {
+            step.judge(entry);
+            step.conclude(entry, true);
         });
+        step.reading
     }
 
-    /// Returns the reading for a request of cost 1 after the change.
-    pub fn adjust(&self, claim: Claim<'_>, adjustment: Adjustment, now: Micros) -> Reading {
-        let mut item = Item::new(claim);
-        self.update(claim.address(), claim.rule, now, |entry| {
-            let state_now = entry.advance(claim.rule, now);
+    /// Judges every claim and, if `charge` is set and none refuses, charges them.
+    pub fn take<'a>(
+        self: &Arc<Self>,
+        claims: impl Iterator<Item = Claim<'a>>,
+        purpose: Purpose,
+        now: Micros,
+        mut charge: bool,
+    ) -> Taken {
+        let mut steps: SmallVec<[_; 2]> = claims.map(|claim| self.step(claim, purpose, now)).collect();
+        let mut locked = self.states.lock(steps.iter().map(|step| step.claim.state_id()));
+        for step in &mut steps {
+            step.judge(locked.entry(step.claim.state_id(), now, || State::new(step.claim.rule)));
+            charge &= !step.reading.refuses();
+        }
+        let conclude = |step: &mut Step<'_>| {
+            let claim = step.claim;
+            let entry = locked.entry(claim.state_id(), now, || State::new(claim.rule));
+            // A full table may have made it anew since it was judged.
+            entry.value.advance(claim.rule, step.state_now);
+            let is_final = purpose == Purpose::Spend && claim.rule.is_final_at_once();
+            let receipt = step.conclude(entry, charge).filter(|_| !is_final);
+            let open = |receipt| Charge::new(self.clone(), claim.to_owned(), receipt, Ticket::default());
+            (step.reading, receipt.map(open))
+        };
+        steps.iter_mut().map(conclude).collect()
+    }
+
+    /// Returns the claim's reading after the change.
+    pub fn adjust(&self, claim: Claim<'_>, adjustment: Adjustment) -> Reading {
+        let now = self.clock.now();
+        let mut step = self.step(claim, Purpose::Look, now);
+        self.update(claim, now, |entry| {
             match adjustment {
                 Adjustment::Look => {}
-                Adjustment::Reset => entry.state = State::new(claim.rule),
-                Adjustment::Ban(span) => entry.state.banned_until = state_now + micros(span),
-                Adjustment::Unban => entry.state.banned_until = 0,
+                Adjustment::Reset => entry.value = State::new(claim.rule),
+                Adjustment::Ban(span) => entry.value.banned_until = step.state_now + micros(span),
+                Adjustment::Unban => entry.value.banned_until = 0,
             }
-            item.judge(entry, Purpose::Look, now);
-            item.conclude(entry, Purpose::Look, now, false);
+            step.judge(entry);
+            step.conclude(entry, false);
         });
-        item.reading
+        step.reading
+    }
+
+    fn update(&self, claim: Claim<'_>, now: Micros, change: impl FnOnce(&mut Entry<State>)) {
+        self.states.update(claim.state_id(), now, || State::new(claim.rule), change);
+    }
+
+    fn step<'a>(&self, claim: Claim<'a>, purpose: Purpose, now: Micros) -> Step<'a> {
+        let (terms, state_now) = (Terms::of(claim.rule, purpose), self.state_now(claim.rule, now));
+        Step { claim, terms, now, state_now, reading: Reading::default() }
+    }
+
+    fn state_now(&self, rule: &Rule, now: Micros) -> Micros {
+        if rule.shape == Shape::Calendar { self.clock.date(now) } else { now }
+    }
+}
+
+impl Place for Memory {
+    fn settle(&self, claim: Claim<'_>, receipt: Receipt, _: Ticket, amount: u64) {
+        if amount == claim.cost && receipt.held == 0 {
+            return;
+        }
+        let (rule, now) = (claim.rule, self.clock.now());
+        let state_now = self.state_now(rule, now);
+        self.update(claim, now, |entry| {
+            entry.value.advance(rule, state_now);
+            entry.value.settle(rule, receipt, claim.cost, amount, state_now);
+            entry.keep_until = entry.value.expires_at(rule) - (state_now - now);
+        });
+    }
+}
+
+impl Step<'_> {
+    fn judge(&mut self, entry: &mut Entry<State>) {
+        entry.value.advance(self.claim.rule, self.state_now);
+        self.reading = entry.value.verdict(&self.terms, self.claim.cost, self.state_now);
+    }
+
+    fn conclude(&mut self, entry: &mut Entry<State>, charge: bool) -> Option<Receipt> {
+        let (rule, state, reading) = (self.claim.rule, &mut entry.value, &mut self.reading);
+        let receipt = (charge && reading.has_room())
+            .then(|| state.charge(&self.terms, self.claim.cost, self.state_now, reading));
+        if receipt.is_none() {
+            state.measure(rule, self.state_now, reading);
+        }
+        entry.keep_until = state.expires_at(rule) - (self.state_now - self.now);
+        entry.appraise(rule, self.now, reading);
+        receipt
     }
 }

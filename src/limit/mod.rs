@@ -1,24 +1,37 @@
 //! The limiter: may this client spend this much, now, under all of these rules?
 //!
-//! It knows nothing of HTTP. `algorithm` holds the pure steps, `table` and `memory` count on this
-//! replica, `shared` counts with the fleet while asking as seldom as it can, and `redis` is the
-//! store behind that. `attempt` joins them into one answer that charges every rule or none.
+//! It knows nothing of HTTP. `algorithm` holds the pure steps. `memory` counts on this replica, `fleet`
+//! counts with the other replicas while asking as seldom as it can, and `redis` is the store behind
+//! that. Each of them hands out a `charge`, and `attempt` joins those into one answer that charges
+//! every rule or none.
 
+mod adjustment;
 mod algorithm;
 mod attempt;
+mod calendar;
+mod caller;
+mod charge;
 mod decision;
 mod dense_map;
+mod fleet;
 mod limiter;
+mod lines;
 mod memory;
-mod permit;
+mod metrics;
 mod queue;
+mod reading;
 mod redis;
 mod rule;
-mod shared;
+mod seats;
+#[cfg(test)]
+mod simulation;
 mod table;
 
-pub use decision::{Decision, Outcome, Reading, Verdict};
-pub use limiter::{Adjustment, Caller, Limiter};
-pub use permit::Charges;
+pub use adjustment::Adjustment;
+pub use caller::Caller;
+pub use charge::Charges;
+pub use decision::{Decision, Outcome};
+pub use limiter::Limiter;
+pub use reading::{Reading, Verdict};
 pub use redis::{ReplicaId, SetupError, StoreError};
 pub use rule::{Claim, Rule};

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use super::algorithm::calendar;
+use super::calendar;
 use crate::clock::{MILLISECOND, Micros, SECOND, micros};
-use crate::config::{Budget, Policy, Scope};
+use crate::config::{Budget, OnStoreFailure, Policy, Scope};
 use crate::fingerprint::Fingerprint;
 
 /// A sliding window counts in this many slices. A permit returns up to one slice late, or two if
@@ -21,6 +21,14 @@ pub struct Claim<'a> {
     pub cost: u64,
 }
 
+/// A [`Claim`] that outlives its request.
+#[derive(Clone, Debug)]
+pub struct OwnedClaim {
+    pub rule: Arc<Rule>,
+    pub client: Fingerprint,
+    pub cost: u64,
+}
+
 /// One budget for each client. Rules with the same name, algorithm and window share what was used.
 #[derive(Debug)]
 pub struct Rule {
@@ -28,7 +36,7 @@ pub struct Rule {
     policy: Policy,
     /// `NAME:ALGORITHM:WINDOW`, the part of a stored key that names this rule.
     pub(super) state_name: String,
-    state_id: u128,
+    name_hash: u128,
     pub(super) shape: Shape,
     pub(super) capacity: u64,
     /// A bucket refills this many in each window.
@@ -52,7 +60,7 @@ pub(super) enum Shape {
 
 /// Names one client's state under one rule on this replica.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Address(pub u64, pub u64);
+pub struct StateId(pub u64, pub u64);
 
 impl Rule {
     pub fn new(name: &str, budget: &Budget, policy: Policy) -> Arc<Self> {
@@ -75,7 +83,7 @@ impl Rule {
         let state_name = format!("{name}:{algorithm}:{span}");
         let refill = rate.map_or(budget.capacity(), |rate| rate.permits);
         Arc::new(Self {
-            state_id: Fingerprint::of(format!("{state_name}:{:?}", policy.scope)).bits(),
+            name_hash: Fingerprint::of(format!("{state_name}:{:?}", policy.scope)).bits(),
             state_name,
             shape,
             // A rate of zero refuses everything, whatever the burst.
@@ -107,9 +115,26 @@ impl Rule {
         self.capacity
     }
 
-    pub(super) fn address(&self, client: Fingerprint) -> Address {
-        let bits = self.state_id ^ client.bits();
-        Address((bits >> 64) as u64, bits as u64)
+    pub(super) fn state_id(&self, client: Fingerprint) -> StateId {
+        let bits = self.name_hash ^ client.bits();
+        StateId((bits >> 64) as u64, bits as u64)
+    }
+
+    /// The inverse of [`state_id`](Self::state_id).
+    pub(super) fn client_of(&self, StateId(high, low): StateId) -> Fingerprint {
+        Fingerprint::from_bits(self.name_hash ^ (u128::from(high) << 64 | u128::from(low)))
+    }
+
+    /// How long a whole budget takes to come back.
+    pub(super) fn renewal(&self, now: Micros) -> Micros {
+        match (&self.budget, self.shape) {
+            (Budget::Calendar { period, timezone, .. }, _) => {
+                let period = calendar::period_at(now, *period, timezone);
+                period.end - period.start
+            }
+            (_, Shape::Bucket) => (self.window as f64 * self.capacity as f64 / self.refill as f64) as Micros,
+            _ => self.window,
+        }
     }
 
     /// When a window that opens at `now` closes.
@@ -128,14 +153,28 @@ impl Rule {
         self.policy.scope == Scope::Shared
     }
 
-    /// Whether an admitted request may have to wait for its turn.
-    pub(super) fn gives_turns(&self) -> bool {
-        self.shape == Shape::Bucket && (self.max_wait > 0 || self.warmup > 0)
+    pub(super) fn denies_in_outage(&self) -> bool {
+        self.policy.on_store_failure == OnStoreFailure::Deny && !self.policy.shadow
     }
 
-    /// Whether an admitted request neither waits nor has anything to give back.
+    /// Whether an admitted request may have to wait for its turn.
+    pub(super) fn gives_turns(&self) -> bool {
+        self.shape == Shape::Bucket && self.max_wait > 0
+    }
+
+    /// Whether Redis keeps a sorted set with a member for each permit.
+    pub(super) fn has_set(&self) -> bool {
+        matches!(self.shape, Shape::Log | Shape::Slots)
+    }
+
+    /// Whether a charge stays open until its request ends.
+    pub(super) fn settles_late(&self) -> bool {
+        self.shape == Shape::Slots || self.policy.refundable
+    }
+
+    /// Whether an admitted request neither waits nor has anything to settle.
     pub(super) fn is_final_at_once(&self) -> bool {
-        self.max_wait == 0 && self.shape != Shape::Slots && !self.policy.refundable
+        self.max_wait == 0 && !self.settles_late()
     }
 
     pub(super) fn waits_for_slots(&self) -> bool {
@@ -144,7 +183,17 @@ impl Rule {
 }
 
 impl Claim<'_> {
-    pub(super) fn address(&self) -> Address {
-        self.rule.address(self.client)
+    pub(super) fn state_id(&self) -> StateId {
+        self.rule.state_id(self.client)
+    }
+
+    pub(super) fn to_owned(self) -> OwnedClaim {
+        OwnedClaim { rule: self.rule.clone(), client: self.client, cost: self.cost }
+    }
+}
+
+impl OwnedClaim {
+    pub fn borrow(&self) -> Claim<'_> {
+        Claim { rule: &self.rule, client: self.client, cost: self.cost }
     }
 }

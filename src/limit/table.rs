@@ -1,6 +1,6 @@
-//! This replica's states, bounded in number.
+//! A value for each client, for a bounded number of clients.
 //!
-//! Anyone can mint keys, so a full table must choose what to forget. It forgets the client that has
+//! Anyone can invent keys, so a full table must choose what to forget. It forgets the client that has
 //! used least. One that is being refused goes only if all that it is compared with are too.
 
 use std::hash::BuildHasher;
@@ -10,123 +10,144 @@ use foldhash::fast::RandomState;
 use parking_lot::{Mutex, MutexGuard};
 use smallvec::SmallVec;
 
-use super::Reading;
-use super::algorithm::State;
 use super::dense_map::DenseMap;
-use super::rule::{Address, Rule, Shape};
-use super::shared::Mirror;
+use super::reading::Reading;
+use super::rule::{Rule, Shape, StateId};
 use crate::clock::Micros;
 
-const MAX_SHARDS: usize = 64;
-const MIN_KEYS_PER_SHARD: usize = 1024;
+const MAX_PARTS: usize = 64;
+const MIN_KEYS_PER_PART: usize = 1024;
 /// A full table compares this many entries, or up to the second number while all are protected.
 const SAMPLE: (usize, usize) = (8, 1024);
 /// Worth up to here is the share of a budget that is used. Above, it is the time of a refusal.
 const FULLY_USED: u64 = 1 << 16;
 
-pub(super) struct Table {
-    shards: Box<[Mutex<Shard>]>,
-    /// Seeded, so that a client cannot aim its keys at one shard.
+pub struct Table<V> {
+    /// Each has a lock of its own, so that workers seldom meet.
+    parts: Box<[Mutex<Part<V>>]>,
+    /// Seeded, so that a client cannot aim its keys at one part.
     spread: RandomState,
     len: AtomicUsize,
     max_keys: usize,
 }
 
-#[derive(Default)]
 #[repr(align(64))]
-struct Shard {
-    entries: DenseMap<Address, Entry>,
+struct Part<V> {
+    entries: DenseMap<StateId, Entry<V>>,
     /// Walks the entries, looking for one to drop.
     hand: usize,
 }
 
-pub(super) struct Entry {
-    pub state: State,
-    /// Present when `state` is a copy of what Redis holds.
-    pub mirror: Option<Box<Mirror>>,
-    keep_until: Micros,
+pub struct Entry<V> {
+    pub value: V,
+    /// After this the entry says no more than a new one would.
+    pub keep_until: Micros,
     worth: u64,
 }
 
-/// Some shards, locked together.
-pub(super) struct Locked<'a> {
-    table: &'a Table,
-    shards: SmallVec<[(usize, MutexGuard<'a, Shard>); 4]>,
+/// Some parts, locked together.
+pub struct Locked<'a, V> {
+    table: &'a Table<V>,
+    parts: SmallVec<[(usize, MutexGuard<'a, Part<V>>); 4]>,
 }
 
-impl Table {
+/// How far a [`Table::scan`] has come.
+#[derive(Default)]
+pub struct Cursor {
+    part: usize,
+    /// The entries of that part below this position are still to come. `None` is all of them.
+    below: Option<usize>,
+}
+
+impl<V> Table<V> {
     pub fn new(max_keys: usize) -> Self {
-        let shards = 1 << (max_keys / MIN_KEYS_PER_SHARD).clamp(1, MAX_SHARDS).ilog2();
+        let parts = 1 << (max_keys / MIN_KEYS_PER_PART).clamp(1, MAX_PARTS).ilog2();
         Self {
-            shards: (0..shards).map(|_| Mutex::default()).collect(),
+            parts: (0..parts).map(|_| Mutex::new(Part { entries: DenseMap::default(), hand: 0 })).collect(),
             spread: RandomState::default(),
             len: AtomicUsize::new(0),
             max_keys,
         }
     }
 
-    pub fn len(&self) -> usize {
-        self.len.load(Relaxed)
-    }
-
     pub fn max_keys(&self) -> usize {
         self.max_keys
     }
 
-    /// Runs `change` on an entry, which is made if it is missing.
+    /// Runs `change` on an entry, which is made with `new` if it is missing.
     pub fn update<T>(
         &self,
-        address: Address,
-        rule: &Rule,
+        id: StateId,
         now: Micros,
-        change: impl FnOnce(&mut Entry) -> T,
+        new: impl FnOnce() -> V,
+        change: impl FnOnce(&mut Entry<V>) -> T,
     ) -> T {
-        change(self.shards[self.shard_of(address)].lock().entry(self, address, rule, now))
+        change(self.parts[self.part_of(id)].lock().entry(self, id, now, new))
     }
 
-    pub fn update_existing<T>(&self, address: Address, change: impl FnOnce(&mut Entry) -> T) -> Option<T> {
-        let entries = &mut self.shards[self.shard_of(address)].lock().entries;
-        entries.position(&address).map(|position| change(entries.at(position)))
+    pub fn update_existing<T>(&self, id: StateId, change: impl FnOnce(&mut Entry<V>) -> T) -> Option<T> {
+        let entries = &mut self.parts[self.part_of(id)].lock().entries;
+        entries.position(&id).map(|position| change(entries.at(position)))
     }
 
     /// Locks in ascending order, so that two requests cannot deadlock.
-    pub fn lock(&self, addresses: impl Iterator<Item = Address>) -> Locked<'_> {
-        let mut wanted = addresses.fold(0u64, |set, address| set | 1 << self.shard_of(address));
-        let mut shards = SmallVec::new();
+    pub fn lock(&self, ids: impl Iterator<Item = StateId>) -> Locked<'_, V> {
+        let mut wanted = ids.fold(0u64, |set, id| set | 1 << self.part_of(id));
+        let mut parts = SmallVec::new();
         while wanted != 0 {
             let index = wanted.trailing_zeros() as usize;
-            shards.push((index, self.shards[index].lock()));
+            parts.push((index, self.parts[index].lock()));
             wanted &= wanted - 1;
         }
-        Locked { table: self, shards }
+        Locked { table: self, parts }
     }
 
-    fn shard_of(&self, address: Address) -> usize {
-        self.spread.hash_one(address.0) as usize & (self.shards.len() - 1)
+    /// Visits up to `count` more entries, and returns false once there are none. It walks backwards,
+    /// so an entry that a removal moves may come twice but is never missed.
+    pub fn scan(&self, cursor: &mut Cursor, count: usize, mut visit: impl FnMut(StateId, &Entry<V>)) -> bool {
+        let Some(part) = self.parts.get(cursor.part) else { return false };
+        let entries = &mut part.lock().entries;
+        let end = cursor.below.map_or(entries.len(), |below| below.min(entries.len()));
+        let start = end.saturating_sub(count);
+        (start..end).for_each(|position| visit(*entries.key(position), entries.at(position)));
+        *cursor = match start {
+            0 => Cursor { part: cursor.part + 1, below: None },
+            _ => Cursor { part: cursor.part, below: Some(start) },
+        };
+        true
+    }
+
+    fn part_of(&self, id: StateId) -> usize {
+        self.spread.hash_one(id.0) as usize & (self.parts.len() - 1)
     }
 }
 
-impl Locked<'_> {
-    /// `address` is one of those that were locked.
-    pub fn entry(&mut self, address: Address, rule: &Rule, now: Micros) -> &mut Entry {
-        let wanted = self.table.shard_of(address);
-        let at = self.shards.partition_point(|(index, _)| *index < wanted);
-        self.shards[at].1.entry(self.table, address, rule, now)
+impl<V> Locked<'_, V> {
+    /// `id` is one of those that were locked.
+    pub fn entry(&mut self, id: StateId, now: Micros, new: impl FnOnce() -> V) -> &mut Entry<V> {
+        let wanted = self.table.part_of(id);
+        let at = self.parts.partition_point(|(index, _)| *index < wanted);
+        self.parts[at].1.entry(self.table, id, now, new)
     }
 }
 
-impl Shard {
-    fn entry(&mut self, table: &Table, address: Address, rule: &Rule, now: Micros) -> &mut Entry {
-        let index = self.entries.position(&address).unwrap_or_else(|| {
+impl<V> Part<V> {
+    fn entry(
+        &mut self,
+        table: &Table<V>,
+        id: StateId,
+        now: Micros,
+        new: impl FnOnce() -> V,
+    ) -> &mut Entry<V> {
+        let index = self.entries.position(&id).unwrap_or_else(|| {
             self.make_room(table, now);
-            let entry = Entry { state: State::new(rule), mirror: None, keep_until: now, worth: 0 };
-            self.entries.push(address, entry)
+            self.entries.push(id, Entry { value: new(), keep_until: now, worth: 0 })
         });
         self.entries.at(index)
     }
 
     /// Each new entry clears up to two expired ones, so no sweep is ever needed.
-    fn make_room(&mut self, table: &Table, now: Micros) {
+    fn make_room(&mut self, table: &Table<V>, now: Micros) {
         let mut cleared = 0;
         for _ in 0..2 {
             if let Some(index) = self.next_index()
@@ -166,20 +187,9 @@ impl Shard {
     }
 }
 
-impl Entry {
-    /// Brings the state to this replica's `now`, and returns that moment on the state's own clock.
-    pub fn advance(&mut self, rule: &Rule, now: Micros) -> Micros {
-        let now = now + self.clock_offset();
-        self.state.advance(rule, now);
-        now
-    }
-
-    /// Records how long the entry matters, and how much, after a step that gave `reading`.
+impl<V> Entry<V> {
+    /// Records how much it would matter to forget this entry, after a step that gave `reading`.
     pub fn appraise(&mut self, rule: &Rule, now: Micros, reading: &Reading) {
-        self.keep_until = self.state.expires_at(rule) - self.clock_offset();
-        if let Some(mirror) = &self.mirror {
-            self.keep_until = self.keep_until.max(mirror.useful_until());
-        }
         self.worth = if reading.banned || rule.shape == Shape::Slots {
             u64::MAX
         } else if !reading.has_room() {
@@ -191,20 +201,40 @@ impl Entry {
             ((1.0 - left) * (FULLY_USED - 1) as f32) as u64
         };
     }
+}
 
-    /// After a refund, which can only shorten the time that the entry matters.
-    pub fn shorten(&mut self, rule: &Rule) {
-        match &mut self.mirror {
-            Some(mirror) => mirror.forget_refusal(),
-            None => self.keep_until = self.state.expires_at(rule),
+#[cfg(test)]
+mod tests {
+    use std::collections::HashSet;
+
+    use super::*;
+
+    fn insert(table: &Table<()>, key: u64, now: Micros, keep_until: Micros) {
+        table.update(StateId(key, 0), now, || (), |entry| entry.keep_until = keep_until);
+    }
+
+    #[test]
+    fn a_full_table_stays_at_its_size() {
+        let table = Table::new(5000);
+        (0..30_000).for_each(|key| insert(&table, key, 0, Micros::MAX));
+        assert_eq!(table.len.load(Relaxed), 5000);
+    }
+
+    #[test]
+    fn expired_keys_make_way_without_a_sweep() {
+        let table = Table::new(1_000_000);
+        (0..50_000).for_each(|minute| insert(&table, minute as u64, minute, minute + 60));
+        assert!(table.len.load(Relaxed) < 600, "{:?} keys", table.len);
+    }
+
+    #[test]
+    fn a_scan_misses_no_entry_while_others_come_and_go() {
+        let table = Table::new(100_000);
+        (0..6000).for_each(|key| insert(&table, key, 0, if key % 2 == 0 { Micros::MAX } else { 0 }));
+        let (mut cursor, mut seen, mut fresh) = (Cursor::default(), HashSet::new(), 10_000..);
+        while table.scan(&mut cursor, 7, |id, _| _ = seen.insert(id.0)) {
+            fresh.by_ref().take(5).for_each(|key| insert(&table, key, 1, 0));
         }
-    }
-
-    pub fn keep_until(&mut self, moment: Micros) {
-        self.keep_until = self.keep_until.max(moment);
-    }
-
-    pub fn clock_offset(&self) -> Micros {
-        self.mirror.as_ref().map_or(0, |mirror| mirror.clock_offset)
+        assert!((0..6000).step_by(2).all(|key| seen.contains(&key)));
     }
 }

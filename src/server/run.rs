@@ -55,6 +55,7 @@ async fn serve(config: Config, file: Option<PathBuf>, on_ready: impl FnOnce(&Bou
         Some(redis) => Limiter::with_redis(redis, config.max_local_keys, Clock::system())?,
         None => Limiter::in_memory(config.max_local_keys, Clock::system()),
     };
+    limiter.gather_during(crate::batched_socket::batches_sent);
     let replica = Replica::new(config, limiter)?;
     start_upstreams(&replica);
     let ready = Arc::new(AtomicBool::new(false));

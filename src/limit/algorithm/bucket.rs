@@ -4,7 +4,7 @@
 //! permit is `window` units of debt and each microsecond drains `refill` units. Both are whole
 //! numbers, and no fraction is lost. They are doubles because the Lua twin has nothing else.
 
-use super::{Ask, Fit};
+use super::terms::{Fit, Terms};
 use crate::clock::{Micros, micros};
 use crate::config::MAX_SPAN;
 use crate::limit::rule::Rule;
@@ -33,9 +33,9 @@ impl Bucket {
     }
 
     /// `room` is how many permits may be in use before this request.
-    pub(super) fn fit(&self, ask: Ask<'_>, room: u64, held: u64) -> Fit {
-        let rule = ask.rule;
-        let patience = ask.max_wait() as f64 * rule.refill as f64;
+    pub(super) fn fit(&self, terms: &Terms<'_>, room: u64, held: u64) -> Fit {
+        let rule = terms.rule;
+        let patience = terms.max_wait as f64 * rule.refill as f64;
         let over_without_held = self.debt - units(rule, room);
         let over = over_without_held + units(rule, held);
         if over <= patience && held <= room {
@@ -48,7 +48,7 @@ impl Bucket {
     }
 
     /// Takes a turn and returns its number. A cold bucket charges up to three times the debt.
-    pub(super) fn take(&mut self, rule: &Rule, permits: u64) -> i64 {
+    pub(super) fn spend(&mut self, rule: &Rule, permits: u64) -> i64 {
         if rule.warmup > 0 {
             let warm = rule.warmup as f64 * rule.refill as f64;
             // The surcharge falls in a straight line to nothing at half warm; this is its area.
@@ -69,12 +69,21 @@ impl Bucket {
         self.turn.into()
     }
 
-    /// Later turns are already promised, so only the last can be undone.
-    pub(super) fn return_turn(&mut self, rule: &Rule, turn: i64, permits: u64) {
-        if permits > 0 && turn == i64::from(self.turn) {
-            self.debt = (self.debt - units(rule, permits)).max(0.0);
-            self.turn = self.turn.wrapping_sub(1) % TURNS;
-        }
+    /// Whether turns have been promised that are still to come.
+    pub(super) fn has_queue(&self, rule: &Rule) -> bool {
+        rule.max_wait > 0 && self.debt > units(rule, rule.capacity)
+    }
+
+    pub(super) fn undo_turn(&mut self, rule: &Rule, permits: u64) {
+        self.debt = (self.debt - units(rule, permits)).max(0.0);
+        self.turn = self.turn.wrapping_sub(1) % TURNS;
+    }
+
+    /// Gives back a charge that is `age` old. All that has drained since may have been its debt, and
+    /// giving that back as well would pay for other charges.
+    pub(super) fn refund_undrained(&mut self, rule: &Rule, permits: u64, age: Micros) {
+        let undrained = units(rule, permits) - age.max(0) as f64 * rule.refill as f64;
+        self.debt = (self.debt - undrained.max(0.0)).max(0.0);
     }
 
     pub(super) fn used(&self, rule: &Rule) -> u64 {
@@ -83,10 +92,6 @@ impl Bucket {
 
     pub(super) fn full_at(&self, rule: &Rule, held: u64) -> Micros {
         self.at + time_to_drain(rule, self.debt + units(rule, held))
-    }
-
-    pub(super) fn full_without(&self, rule: &Rule, permits: u64) -> Micros {
-        self.at + time_to_drain(rule, self.debt - units(rule, permits))
     }
 
     pub(super) fn idle_at(&self, rule: &Rule, held: u64, held_until: Micros) -> Micros {

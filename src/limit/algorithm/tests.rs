@@ -175,6 +175,50 @@ fn calendar_periods_follow_the_local_date() {
     }
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_calendar_follows_the_date_when_the_clock_is_set() {
+    static DATE: std::sync::atomic::AtomicI64 = std::sync::atomic::AtomicI64::new(START);
+    let clock = Clock::with_date(|| DATE.load(std::sync::atomic::Ordering::Relaxed));
+    let daily = Budget::Calendar { permits: 1, period: Period::Day, timezone: TimeZone::UTC };
+    let [calendar, window] = [daily, Budget::FixedWindow(rate(1, 86_400))].map(|budget| Client {
+        limiter: Limiter::in_memory(10, clock.clone()),
+        clock: clock.clone(),
+        rule: rule(budget),
+    });
+    assert_eq!([calendar.remaining(1), window.remaining(1)], [Ok(0); 2]);
+    DATE.store(START + 86_400 * SECOND, std::sync::atomic::Ordering::Relaxed);
+    assert_eq!([calendar.remaining(1), window.remaining(1)], [Ok(0), Err(86_400 * SECOND)]);
+}
+
+#[test]
+fn a_charge_settles_at_any_amount() {
+    for budget in [sliding_window(100, 60), Budget::FixedWindow(rate(100, 60)), bucket(rate(100, 60), 100)] {
+        let client = Client::new(Rule::new("l", &budget, Policy { refundable: true, ..Policy::default() }));
+        for (amount, left) in [(0, Some(100)), (4, Some(96)), (10, Some(86)), (30, Some(56)), (90, None)] {
+            let claim = Claim { rule: &client.rule, client: Fingerprint::of("a"), cost: 10 };
+            client.limiter.decide_in_memory(&[claim]).charges.settle(|_, _| Some(amount));
+            let mut look = client.limiter.decide_in_memory(&[Claim { cost: 1, ..claim }]);
+            look.charges.decide(|_| false);
+            let is_admitted = look.outcome == Outcome::Admitted;
+            assert_eq!(is_admitted.then(|| look.readings[0].remaining + 1), left, "{budget:?}");
+        }
+    }
+}
+
+#[test]
+fn a_cold_bucket_refunds_whole_and_surcharges_what_is_kept() {
+    let policy = Policy { refundable: true, ..Policy::default() };
+    let client = Client::new(Rule::new("l", &leaky(rate(6, 60), 3, 100), policy));
+    let admits = |counts| {
+        let claim = Claim { rule: &client.rule, client: Fingerprint::of("a"), cost: 1 };
+        let mut decision = client.limiter.decide_in_memory(&[claim]);
+        decision.charges.decide(|_| counts);
+        decision.outcome == Outcome::Admitted
+    };
+    assert!((0..20).all(|_| admits(false)));
+    assert_eq!([admits(true), admits(true)], [true, false]);
+}
+
 /// The model keeps every admission and works each verdict out from the definition.
 #[test]
 fn random_traffic_obeys_a_naive_model_and_every_wait_is_exact() {

@@ -9,7 +9,6 @@ use std::time::Duration;
 use bytes::Bytes;
 use fred::types::Value;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
-use prometheus_client::registry::Registry;
 use tokio::sync::Mutex;
 use tokio::task::coop::unconstrained;
 use tokio::time::{Instant, sleep};
@@ -18,7 +17,6 @@ use super::connection::Connection;
 use super::endpoint::{Endpoint, Kind};
 use super::error::{CallError, Failure, SetupError, StoreError};
 use super::layout::{Layout, TAGS};
-use super::metrics;
 use super::node::Node;
 use super::notes::{self, HEARTBEAT_TOPIC, NOTES, ReplicaId};
 use super::probe::Probe;
@@ -38,7 +36,7 @@ const LONGEST_START_WAIT: Duration = Duration::from_secs(30);
 
 pub struct Redis {
     /// For the caller to record how long its checks take.
-    pub(super) durations: Histogram,
+    pub durations: Histogram,
     endpoint: Arc<Endpoint>,
     layout: Arc<Layout>,
     probe: Arc<Probe>,
@@ -124,10 +122,6 @@ impl Redis {
     /// How many replicas were seen lately, this one included.
     pub fn replicas(&self) -> u64 {
         self.probe.heartbeat.replicas()
-    }
-
-    pub fn register_metrics(&self, registry: &mut Registry) {
-        metrics::register(registry, &self.topology, &self.durations);
     }
 
     /// Runs a script at most once: it is sent again only if Redis says that it did not run.

@@ -16,13 +16,16 @@ use crate::config::{self, Budget, Period, Policy, Rate};
 use crate::fingerprint::Fingerprint;
 use crate::limit::algorithm::tests::{START, rate, rule, sliding_window};
 use crate::limit::algorithm::{Purpose, Receipt};
-use crate::limit::rule::Shape;
-use crate::limit::shared::answer::replay;
-use crate::limit::shared::model::Model;
-use crate::limit::shared::{Action, Op, Seen, Target, Ticket};
-use crate::limit::{Claim, Reading, Rule};
+use crate::limit::charge::Ticket;
+use crate::limit::fleet::model::Model;
+use crate::limit::fleet::store::{Action, Observed, Op, Restore};
+use crate::limit::reading::Reading;
+use crate::limit::rule::{Claim, OwnedClaim, Rule, Shape};
 
 const SPEND: Action = Action::Take { purpose: Purpose::Spend, charge: true };
+
+/// A charge, with the receipts that Lua and Rust gave for it.
+type Open = (OwnedClaim, Ticket, [Receipt; 2]);
 
 /// The script with its clock replaced. Times are far ahead, so that no key really expires.
 struct Lua {
@@ -40,21 +43,29 @@ impl Lua {
         Self { server, connection, script }
     }
 
-    async fn run(&self, ops: &[Op], now: Micros) -> Vec<Seen> {
-        let request = wire::encode(&Layout::new("t:"), ops, || now);
+    async fn run(&self, ops: &[Op], now: Micros) -> Vec<Observed> {
+        self.call(0, ops, ops, now).await.unwrap()
+    }
+
+    /// Sends `ops` under `number`, and reads the reply as that to `expected`.
+    async fn call(&self, number: u64, ops: &[Op], expected: &[Op], now: Micros) -> Option<Vec<Observed>> {
+        let numbered = (number > 0).then(|| (number, "t:reply".into()));
+        let request = wire::encode(&Layout::new("t:"), numbered, ops, now, || now);
         let arguments = [request.batch, now.to_string().into()];
         let reply = self.connection.eval(&self.script, &request.keys, &arguments, false).await.unwrap();
-        wire::decode(reply.as_bytes().unwrap(), ops).unwrap()
+        wire::decode(reply.as_bytes().unwrap(), number, expected).unwrap()
     }
 
     async fn spend(&self, rule: &Arc<Rule>, cost: u64, now: Micros) -> Reading {
-        let op = Op::one(
-            SPEND,
-            Claim { rule, client: Fingerprint::of("a"), cost },
-            Ticket(fastrand::u64(..1 << 52)),
-        );
-        replay(&op, &op.targets[0], &mut self.run(std::slice::from_ref(&op), now).await[0]).reading
+        let claim = Claim { rule, client: Fingerprint::of("a"), cost };
+        let ops = [Op::one(SPEND, claim, Ticket(fastrand::u64(..1 << 52)))];
+        replay(&ops[0], claim, &mut self.run(&ops, now).await[0]).0
     }
+}
+
+fn replay(op: &Op, claim: Claim<'_>, observed: &mut Observed) -> (Reading, Option<Receipt>) {
+    observed.state.advance(claim.rule, observed.now);
+    observed.replay(claim, op.purpose())
 }
 
 fn every_algorithm(rate: Rate, burst: u64) -> [Budget; 8] {
@@ -77,8 +88,7 @@ fn every_algorithm(rate: Rate, burst: u64) -> [Budget; 8] {
 fn random_rule(name: &str, step: Micros, random: &mut Rng) -> Arc<Rule> {
     let window = Duration::from_millis(random.u64(1..=200) * step.unsigned_abs() / 1000 + 1);
     let budgets = every_algorithm(Rate { permits: random.u64(0..60), window }, random.u64(1..30));
-    // Redis lets slots lapse and memory does not, so they only take part in short runs.
-    let budget = &budgets[random.usize(..if step <= MILLISECOND { 8 } else { 7 })];
+    let budget = &budgets[random.usize(..budgets.len())];
     let mut sometimes = |span: Duration| if random.u8(..4) == 0 { span } else { Duration::ZERO };
     let (max_wait, ban) = (sometimes(window), sometimes(window / 3));
     Rule::new(
@@ -104,26 +114,30 @@ async fn lua_and_rust_agree_on_random_batches() {
         let rules = ["a", "b", "c"].map(|name| random_rule(&format!("{name}{seed}"), step, &mut random));
         let (mut model, mut now) = (Model::default(), START);
         // Each side gets its own receipts back.
-        let mut open: Vec<(Target, [Receipt; 2])> = Vec::new();
+        let mut open: Vec<Open> = Vec::new();
         for _ in 0..100 {
             now += random.i64(1..if step > MILLISECOND { 8 * step } else { step });
             let mut batches = [Vec::new(), Vec::new()];
             for _ in 0..random.usize(1..6) {
                 ticket += 1;
-                let ops = random_op(&rules, &mut open, Ticket(ticket), &mut random);
+                let ops = random_op(&rules, &mut open, Ticket(ticket), now, &mut random);
                 batches.iter_mut().zip(ops).for_each(|(batch, op)| batch.push(op));
             }
             let mut from_lua = lua.run(&batches[0], now).await.into_iter();
             for op in &batches[1] {
-                for (target, mut expected) in op.targets.iter().zip(model.run(op, now)) {
+                for (claim, mut expected) in op.claims.iter().zip(model.run(op, now, now)) {
                     let mut actual = from_lua.next().unwrap();
                     let context = format!("seed {seed}\n{op:?}\nLua  {actual:?}\nRust {expected:?}");
-                    let [ours, theirs] = [&mut expected, &mut actual].map(|seen| replay(op, target, seen));
-                    assert_eq!((actual.taken, theirs.reading), (expected.taken, ours.reading), "{context}");
-                    let receipts = theirs.receipt.zip(ours.receipt);
-                    open.extend(receipts.map(|receipts| (target.clone(), receipts.into())));
+                    let [ours, theirs] =
+                        [&mut expected, &mut actual].map(|it| replay(op, claim.borrow(), it));
+                    assert_eq!((actual.taken, theirs.0), (expected.taken, ours.0), "{context}");
+                    // Lua may drop the mark of a lowered count once nothing that it covers is left.
+                    let marks = [actual.state.banned_until, expected.state.banned_until];
+                    assert!(marks[0] == marks[1] || marks[0] == 0 && marks[1] <= now, "{context}");
+                    let receipts = theirs.1.zip(ours.1);
+                    open.extend(receipts.map(|receipts| (claim.clone(), op.ticket, receipts.into())));
                     (taken, refused) =
-                        (taken + u32::from(receipts.is_some()), refused + u32::from(ours.reading.refuses()));
+                        (taken + u32::from(receipts.is_some()), refused + u32::from(ours.0.refuses()));
                 }
             }
         }
@@ -146,14 +160,13 @@ async fn lua_and_rust_agree_on_runs_of_new_and_known_clients() {
             let ops = Vec::from_iter((0..40).map(|_| {
                 let client = Fingerprint::of([random.u8(..150)]);
                 let claim = Claim { rule: &rule, client, cost: 1 + u64::from(random.u8(..10) == 0) };
-                let has_set = matches!(rule.shape, Shape::Log | Shape::Slots);
-                Op::one(SPEND, claim, Ticket(if has_set { random.u64(..1 << 52) } else { 0 }))
+                Op::one(SPEND, claim, Ticket(if rule.has_set() { random.u64(..1 << 52) } else { 0 }))
             }));
             for (op, mut actual) in ops.iter().zip(lua.run(&ops, now).await) {
-                let mut expected = model.run(op, now).remove(0);
+                let mut expected = model.run(op, now, now).remove(0);
                 let [ours, theirs] =
-                    [&mut expected, &mut actual].map(|seen| replay(op, &op.targets[0], seen));
-                assert_eq!((actual.taken, theirs.reading), (expected.taken, ours.reading), "{budget:?}");
+                    [&mut expected, &mut actual].map(|it| replay(op, op.claims[0].borrow(), it));
+                assert_eq!((actual.taken, theirs.0), (expected.taken, ours.0), "{budget:?}");
                 refused += u32::from(!actual.taken);
             }
         }
@@ -164,46 +177,75 @@ async fn lua_and_rust_agree_on_runs_of_new_and_known_clients() {
 /// The same op for Lua and for Rust.
 fn random_op(
     rules: &[Arc<Rule>],
-    open: &mut Vec<(Target, [Receipt; 2])>,
+    open: &mut Vec<Open>,
     ticket: Ticket,
+    now: Micros,
     random: &mut Rng,
 ) -> [Op; 2] {
     let client = Fingerprint::of([if random.u8(..4) > 0 { random.u8(..2) } else { random.u8(..) }]);
     let claim = Claim { rule: &rules[random.usize(..rules.len())], client, cost: random.u64(1..4) };
+    let soon = now + random.i64(-claim.rule.window / 8..=claim.rule.window);
     let op = match random.u8(..100) {
         0..30 if !open.is_empty() => {
-            let (target, receipts) = open.remove(open.len() - 1 - random.usize(..open.len().min(6)));
-            let whole_only = target.rule.shape == Shape::Slots;
-            let refund = Claim {
-                cost: if whole_only { target.amount } else { random.u64(..=target.amount) },
-                ..target.claim()
-            };
-            return receipts.map(|receipt| Op::one(Action::Settle(receipt), refund, target.ticket));
+            let (claim, ticket, receipts) = open.remove(open.len() - 1 - random.usize(..open.len().min(6)));
+            let cost = if claim.rule.shape == Shape::Slots { claim.cost } else { random.u64(..=claim.cost) };
+            return receipts
+                .map(|receipt| Op::one(Action::Refund(receipt), Claim { cost, ..claim.borrow() }, ticket));
         }
         30 => Op::one(Action::Reset, claim, ticket),
         31..33 => Op::one(Action::Ban(random.i64(0..2) * claim.rule.window / 4), claim, ticket),
-        33..37 if claim.rule.shape != Shape::Slots => {
-            Op::one(Action::Backfill(random.i64(1..=claim.rule.window)), claim, ticket)
+        33..42 if claim.rule.shape == Shape::Slots => Op::one(Action::Renew, claim, ticket),
+        33..37 => Op::one(Action::Add { until: random.bool().then_some(soon) }, claim, ticket),
+        37..40 => {
+            let restore =
+                Restore { returns: soon, total: random.u64(1..20), heard_at: now, intact_born: None };
+            Op::one(Action::Restore(restore), claim, ticket)
         }
-        37..40 if claim.rule.shape != Shape::Slots => Op::one(
-            Action::Restore { lasts: random.i64(1..=claim.rule.window), used: random.u64(1..20) },
-            claim,
-            ticket,
-        ),
+        40..42 => Op::one(Action::RestoreBan { until: soon, heard_at: None }, claim, ticket),
         _ => {
-            let purposes = [Purpose::Spend, Purpose::Spend, Purpose::Reserve, Purpose::Lease];
-            let purpose = purposes[random.usize(
-                ..if claim.rule.policy().refundable || claim.rule.shape == Shape::Slots { 3 } else { 4 },
-            )];
+            let purposes =
+                [Purpose::Spend, Purpose::Spend, Purpose::Reserve, Purpose::ReserveNow, Purpose::Lease];
+            let purpose = purposes[random.usize(..purposes.len() - usize::from(claim.rule.settles_late()))];
             let others = rules
                 .iter()
                 .filter(|rule| !Arc::ptr_eq(rule, claim.rule) && purpose != Purpose::Lease && random.bool());
-            let targets =
-                others.chain([claim.rule]).map(|rule| Target::new(Claim { rule, ..claim }, ticket)).collect();
-            Op { action: Action::Take { purpose, charge: random.u8(..10) > 0 }, targets }
+            let claims = others.chain([claim.rule]).map(|rule| Claim { rule, ..claim }.to_owned()).collect();
+            Op { action: Action::Take { purpose, charge: random.u8(..10) > 0 }, claims, ticket }
         }
     };
     [op.clone(), op]
+}
+
+#[tokio::test]
+async fn a_numbered_call_runs_once_or_never() {
+    let (lua, rule) = (Lua::start().await, rule(sliding_window(10, 60)));
+    let ops = [Op::one(SPEND, Claim { rule: &rule, client: Fingerprint::of("a"), cost: 1 }, Ticket(0))];
+    // A call that ran gives its reply again, however it is asked.
+    for sent in [&ops[..], &[], &ops] {
+        assert!(lua.call(1, sent, &ops, START).await.unwrap()[0].taken);
+    }
+    // One that was asked about before it arrived is not run.
+    for sent in [&[][..], &ops] {
+        assert!(lua.call(2, sent, &ops, START).await.is_none());
+    }
+    assert_eq!(lua.spend(&rule, 1, START).await.remaining, 8);
+}
+
+#[tokio::test]
+async fn what_was_cleared_on_purpose_is_not_restored_for_as_long_as_it_would_have_lasted() {
+    let (lua, rule) = (Lua::start().await, rule(sliding_window(10, 60)));
+    let (claim, day) = (Claim { rule: &rule, client: Fingerprint::of("a"), cost: 5 }, 86_400 * SECOND);
+    let restore = Restore { returns: START + 60 * SECOND, total: 5, heard_at: START, intact_born: None };
+    let run = async |actions: &[Action], now| {
+        lua.run(&Vec::from_iter(actions.iter().map(|&action| Op::one(action, claim, Ticket(0)))), now).await
+    };
+    run(&[SPEND, Action::Ban(day)], START).await;
+    run(&[Action::Reset, SPEND, Action::Reset], START + SECOND).await;
+    let ban = Action::RestoreBan { until: START + day, heard_at: Some(START) };
+    run(&[Action::Restore(restore), ban], START + 2 * SECOND).await;
+    assert_eq!(lua.spend(&rule, 1, START + 3 * SECOND).await.remaining, 9);
+    let seconds_left: Micros = lua.server.cli(&["ttl", &lua.server.cli(&["randomkey"])]).parse().unwrap();
+    assert!(jiff::Timestamp::now().as_microsecond() + seconds_left * SECOND > START + day);
 }
 
 #[tokio::test]
@@ -219,6 +261,9 @@ async fn a_clock_that_steps_back_earns_nothing_and_stops_nothing() {
     let hourly = rule(Budget::Calendar { permits: 1, period: Period::Hour, timezone: TimeZone::UTC });
     assert!(lua.spend(&hourly, 1, START + SECOND).await.has_room());
     assert_eq!(lua.spend(&hourly, 1, START - SECOND).await.wait, 3601 * SECOND);
+    let claim = Claim { rule: &hourly, client: Fingerprint::of("a"), cost: 1 };
+    lua.run(&[Op::one(Action::Reset, claim, Ticket(0))], START + 9 * SECOND).await;
+    assert!(lua.spend(&hourly, 1, START + SECOND).await.has_room());
 }
 
 #[tokio::test]
@@ -288,12 +333,19 @@ fn no_reply_makes_the_decoder_panic() {
         let mut number = || numbers[random.usize(..numbers.len())].to_le_bytes();
         let (now, head, tail) = (number(), [(); 5].map(|()| number()), [(); 3].map(|()| number()));
         let (code, rare) = ([128 + rule.shape as u8], [(); 4].map(|()| number()));
-        let reply =
-            [&now[..], &code, head.as_flattened(), &[24, 0], tail.as_flattened(), rare.as_flattened()];
-        let reply = reply.concat();
-        for mut seen in wire::decode(&reply, std::slice::from_ref(&op)).into_iter().flatten() {
-            replay(&op, &op.targets[0], &mut seen);
-            seen.state.expires_at(&rule);
+        let reply = [
+            &[0; 8],
+            &now[..],
+            &code,
+            head.as_flattened(),
+            &[24, 0],
+            tail.as_flattened(),
+            rare.as_flattened(),
+        ];
+        let observed = wire::decode(&reply.concat(), 0, std::slice::from_ref(&op));
+        for mut observed in observed.into_iter().flatten().flatten() {
+            replay(&op, op.claims[0].borrow(), &mut observed);
+            observed.state.expires_at(&rule);
             decoded += 1;
         }
     }

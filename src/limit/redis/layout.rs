@@ -29,6 +29,11 @@ impl Layout {
         key.put_slice(&client.hex());
     }
 
+    /// Where a replica's calls on a shard leave their replies.
+    pub fn reply_key(&self, tag: usize, replica: u64, place: u32) -> String {
+        format!("{}reply:{{{}}}:{replica:016x}:{place}", self.root, TAGS[tag])
+    }
+
     pub fn probe_key(&self, tag: usize) -> String {
         format!("{}probe:{{{}}}", self.root, TAGS[tag])
     }

@@ -7,10 +7,15 @@ use bytes::Bytes;
 
 pub const LIMIT_SOURCE: &str = include_str!("../../../lua/limit.lua");
 
-const MODULES: [(&str, &str); 5] = [
+/// Each comes before the modules that it requires.
+const MODULES: [(&str, &str); 9] = [
     ("clock", include_str!("../../../lua/clock.lua")),
     ("state", include_str!("../../../lua/state.lua")),
+    ("update", include_str!("../../../lua/update.lua")),
+    ("terms", include_str!("../../../lua/terms.lua")),
     ("bucket", include_str!("../../../lua/bucket.lua")),
+    ("window", include_str!("../../../lua/window.lua")),
+    ("counter", include_str!("../../../lua/counter.lua")),
     ("slices", include_str!("../../../lua/slices.lua")),
     ("log", include_str!("../../../lua/log.lua")),
 ];
@@ -27,6 +32,9 @@ impl Script {
         let source = MODULES.iter().fold(main.to_owned(), |source, (name, module)| {
             source.replace(&format!("require('{name}')"), &format!("(function()\n{module}end)()"))
         });
+        // A distant Redis is sent the source with each call, so comments and indentation stay behind.
+        let code = source.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with("--"));
+        let source = Vec::from_iter(code).join("\n");
         Self { sha: fred::util::sha1_hash(&source).into(), source: source.into() }
     }
 }

@@ -8,23 +8,19 @@ use tokio::time::Instant;
 use super::client::{Redis, SHARDS};
 use super::{error, layout, script, wire};
 use crate::fingerprint::Fingerprint;
-use crate::limit::shared::{Failure, Op, Seen, Store};
+use crate::limit::fleet::store::{Call, Failure, Observed, Op, Store};
 
 impl Store for Redis {
-    fn lanes(&self) -> usize {
+    fn shards(&self) -> usize {
         SHARDS
     }
 
-    fn lane_of(&self, client: Fingerprint) -> usize {
+    fn shard_of(&self, client: Fingerprint) -> usize {
         self.shard_of_tag(layout::tag_of(client))
     }
 
-    fn is_up(&self, lane: usize) -> bool {
-        self.is_up(lane)
-    }
-
-    fn data_losses(&self) -> u64 {
-        self.data_losses()
+    fn is_up(&self, shard: usize) -> bool {
+        self.is_up(shard)
     }
 
     fn timeout(&self) -> Duration {
@@ -35,23 +31,37 @@ impl Store for Redis {
         self.replicas()
     }
 
-    fn run<'a>(
-        &'a self,
-        lane: usize,
-        ops: &'a [Op],
-        _deadline: Instant,
-    ) -> BoxFuture<'a, Result<Vec<Seen>, Failure>> {
+    fn data_losses(&self) -> u64 {
+        self.data_losses()
+    }
+
+    fn run<'a>(&'a self, call: &'a Call) -> BoxFuture<'a, Result<Vec<Observed>, Failure>> {
         Box::pin(async move {
             let started = Instant::now();
-            let request = wire::encode(self.layout(), ops, || self.now(lane));
-            let reply = self.eval(lane, &script::LIMIT, &request.keys, &[request.batch]).await;
-            let reply = reply.map_err(|failure| match failure {
-                error::Failure::Away | error::Failure::NotReady => Failure::NotRun,
-                error::Failure::InDoubt => Failure::InDoubt,
-                error::Failure::KeysApart => Failure::KeysApart,
-            })?;
+            let observed = self.send(call, &call.ops).await?;
             self.durations.observe(started.elapsed().as_secs_f64());
-            reply.as_bytes().and_then(|reply| wire::decode(reply, ops)).ok_or(Failure::InDoubt)
+            observed.ok_or(Failure::NotReady)
         })
+    }
+
+    fn recover<'a>(&'a self, call: &'a Call) -> BoxFuture<'a, Result<Option<Vec<Observed>>, Failure>> {
+        Box::pin(self.send(call, &[]))
+    }
+}
+
+impl Redis {
+    /// Sends `ops` under the call's number, and reads the reply as the call's.
+    async fn send(&self, call: &Call, ops: &[Op]) -> Result<Option<Vec<Observed>>, Failure> {
+        let reply_key = |place| self.layout().reply_key(call.shard, self.replica_id().0, place);
+        let number = call.id.map(|id| (id.number, reply_key(id.reply_place)));
+        let request = wire::encode(self.layout(), number, ops, call.sent, || self.now(call.shard));
+        let reply = self.eval(call.shard, &script::LIMIT, &request.keys, &[request.batch]).await;
+        let reply = reply.map_err(|failure| match failure {
+            error::Failure::Away => Failure::Away,
+            error::Failure::NotReady => Failure::NotReady,
+            error::Failure::InDoubt => Failure::InDoubt,
+            error::Failure::KeysApart => Failure::KeysApart,
+        })?;
+        wire::decode(reply.as_bytes().unwrap_or_default(), call.id.map_or(0, |id| id.number), &call.ops)
     }
 }

@@ -80,7 +80,8 @@ async fn keys_of_the_wrong_type() {
     end";
     assert_eq!(redis.cli(&["eval", spoil, "0"]), "");
     drill.endure().await;
-    assert_eq!(drill.recover("Keys overwritten with another type").await, 8);
+    // The first replica puts back the 4 that it had seen, and the client spends before the second can.
+    assert_eq!(drill.recover("Keys overwritten with another type").await, 4);
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -126,13 +126,13 @@ async fn share_divides_what_is_left_among_the_replicas() {
 }
 
 #[tokio::test]
-async fn a_spoilt_log_is_replaced() {
+async fn a_spoilt_log_is_put_back() {
     let redis = Redis::start();
     let proxy = replica(&patient(&redis.url()), "rate: 3/hour, algorithm: sliding_log").await;
     await_store(&proxy, true).await;
     assert_eq!(admits(&proxy, 1, "a").await, 1);
     redis.cli(&["set", &redis.cli(&["keys", "*:set"]), "junk"]);
-    assert_eq!((admits(&proxy, 5, "a").await, fallbacks(&proxy).await), (3, 0.0));
+    assert_eq!((admits(&proxy, 5, "a").await, fallbacks(&proxy).await), (2, 0.0));
 }
 
 #[tokio::test]

@@ -1,15 +1,21 @@
-//! What the script is asked. A batch is one argument, since Redis and Lua pay for each: the number
-//! of states, where the records start, the terms that they share, then the records.
+//! What the script is asked. A batch is one argument, since Redis and Lua pay for each: the call's
+//! number, the number of states, where the records start, the terms that they share, then the records.
+//! The keys are the states, the key for the reply if the call has a number, and then the sorted sets.
 
 use bytes::{BufMut, Bytes, BytesMut};
 use foldhash::{HashMap, HashMapExt};
 
 use crate::clock::Micros;
 use crate::config::Budget;
-use crate::limit::algorithm::{Ask, Receipt, calendar};
+use crate::limit::algorithm::{Purpose, Receipt, Terms};
+use crate::limit::calendar;
+use crate::limit::charge::Ticket;
+use crate::limit::fleet::store::{Action, Op, Restore};
 use crate::limit::redis::layout::{Layout, SET_SUFFIX};
-use crate::limit::rule::{Address, Shape};
-use crate::limit::shared::{Action, Op, Target, Ticket};
+use crate::limit::rule::{Claim, Rule, SLOT_LIFE, Shape, StateId};
+
+/// Stands for a detail that is left out.
+const NONE: i64 = -1;
 
 pub struct Request {
     pub keys: Vec<Bytes>,
@@ -19,15 +25,17 @@ pub struct Request {
 /// The script's name for what it does to a state.
 #[derive(Clone, Copy, PartialEq)]
 enum Step {
-    /// For each target of a take but the last.
+    /// For each claim of a take but the last.
     Judge = 1,
-    /// For the last target of a take that charges nothing.
+    /// For the last claim of a take that charges nothing.
     Peek,
     Take,
-    /// Charges a target that was judged, if the take went through. It has no reply.
+    /// Charges a claim that was judged, if the take went through. It has no reply.
     Confirm,
-    Settle,
-    Backfill,
+    Refund,
+    Add,
+    Restore,
+    RestoreBan,
     Ban,
     Reset,
 }
@@ -36,8 +44,8 @@ enum Step {
 #[derive(Clone, Copy, PartialEq)]
 struct Record {
     step: Step,
-    /// A span and a receipt, for any step that is not part of a take.
-    details: Option<(Micros, Receipt)>,
+    /// For any step that is not part of a take. `lua/update.lua` names them.
+    details: Option<[i64; 4]>,
     terms_at: u16,
     first_state: u16,
     count: u16,
@@ -51,38 +59,46 @@ struct Record {
 struct Keys<'a> {
     layout: &'a Layout,
     text: BytesMut,
-    places: HashMap<Address, (u16, Option<u16>)>,
+    places: HashMap<StateId, (u16, Option<u16>)>,
     states: Vec<Bytes>,
     sets: Vec<Bytes>,
 }
 
 /// The start of a batch, with the terms of each rule and purpose written once.
-struct Terms<'a, N> {
+struct Head<'a, N> {
     batch: Vec<u8>,
-    written: Vec<(Ask<'a>, u16)>,
-    now: N,
+    written: Vec<(&'a Rule, Purpose, u16)>,
+    redis_now: N,
 }
 
-/// `now` is a guess at Redis's time, for calendars. It may be off by up to a period.
-pub fn encode(layout: &Layout, ops: &[Op], now: impl Fn() -> Micros) -> Request {
+/// A call with a `number` leaves its reply at the key that comes with it. `sent` is the time on this
+/// replica's clock. `redis_now` guesses Redis's, for calendars, and may be off by up to a period.
+pub fn encode(
+    layout: &Layout,
+    number: Option<(u64, String)>,
+    ops: &[Op],
+    sent: Micros,
+    redis_now: impl Fn() -> Micros,
+) -> Request {
     let mut keys = Keys::with_capacity(layout, ops.len());
-    let mut terms = Terms::new(now);
+    let mut head = Head::new(number.as_ref().map_or(0, |(number, _)| *number), redis_now);
     let mut records: Vec<Record> = Vec::new();
     let mut was_lone_take = false;
     for op in ops {
-        let (last_step, details) = describe(op.action);
-        let (first, is_lone_take) = (records.len(), op.targets.len() == 1 && last_step == Step::Take);
-        for (position, target) in op.targets.iter().enumerate() {
-            let (first_state, set) = keys.place(target);
+        let (last_step, details) = describe(op.action, sent);
+        let (first, is_lone_take) = (records.len(), op.claims.len() == 1 && last_step == Step::Take);
+        let is_too_late = matches!(op.action, Action::Add { until: Some(until) } if until <= sent);
+        for (position, claim) in op.claims.iter().enumerate() {
+            let (first_state, set) = keys.place(claim.borrow());
             let record = Record {
-                step: if position + 1 < op.targets.len() { Step::Judge } else { last_step },
+                step: if position + 1 < op.claims.len() { Step::Judge } else { last_step },
                 details,
-                terms_at: terms.place(op.ask(target)),
+                terms_at: head.place(&claim.rule, op.purpose()),
                 first_state,
                 count: 1,
                 set,
-                amount: target.amount,
-                ticket: target.ticket,
+                amount: if is_too_late { 0 } else { claim.cost },
+                ticket: op.ticket,
             };
             match records.last_mut() {
                 Some(run) if was_lone_take && is_lone_take && run.next() == record => run.count += 1,
@@ -90,16 +106,16 @@ pub fn encode(layout: &Layout, ops: &[Op], now: impl Fn() -> Micros) -> Request 
             }
         }
         if last_step == Step::Take {
-            for judged in first..first + op.targets.len().saturating_sub(1) {
+            for judged in first..first + op.claims.len().saturating_sub(1) {
                 records.push(Record { step: Step::Confirm, ..records[judged] });
             }
         }
         was_lone_take = is_lone_take;
     }
 
-    let states = keys.states.len() as u16;
-    let mut batch = terms.finish(states);
-    records.into_iter().for_each(|record| record.put(&mut batch, states));
+    let mut batch = head.finish(keys.states.len() as u16);
+    keys.states.extend(number.map(|(_, reply_key)| reply_key.into()));
+    records.into_iter().for_each(|record| record.put(&mut batch, keys.states.len() as u16));
     keys.states.append(&mut keys.sets);
     Request { keys: keys.states, batch: batch.into() }
 }
@@ -110,17 +126,17 @@ impl<'a> Keys<'a> {
             layout,
             text: BytesMut::with_capacity(states * 96),
             places: HashMap::with_capacity(states),
-            states: Vec::with_capacity(states),
+            states: Vec::with_capacity(states + 1),
             sets: Vec::new(),
         }
     }
 
-    /// The places of a target's state and of its sorted set.
-    fn place(&mut self, target: &Target) -> (u16, Option<u16>) {
-        *self.places.entry(target.claim().address()).or_insert_with(|| {
-            self.layout.write_state_key(&mut self.text, &target.rule, target.client);
+    /// The places of a claim's state and of its sorted set.
+    fn place(&mut self, claim: Claim<'_>) -> (u16, Option<u16>) {
+        *self.places.entry(claim.state_id()).or_insert_with(|| {
+            self.layout.write_state_key(&mut self.text, claim.rule, claim.client);
             let key = self.text.split().freeze();
-            let set = matches!(target.rule.shape, Shape::Log | Shape::Slots).then(|| {
+            let set = claim.rule.has_set().then(|| {
                 self.sets.push([&key[..], SET_SUFFIX].concat().into());
                 self.sets.len() as u16
             });
@@ -136,49 +152,52 @@ impl Record {
         Self { first_state: self.first_state + self.count, count: 1, ..self }
     }
 
-    /// Sorted sets follow the `states` in `KEYS`.
-    fn put(self, batch: &mut Vec<u8>, states: u16) {
+    /// Sorted sets come after `other_keys` in `KEYS`.
+    fn put(self, batch: &mut Vec<u8>, other_keys: u16) {
         batch.put_u8(self.step as u8);
-        for number in [self.terms_at, self.first_state, self.count, self.set.map_or(0, |set| states + set)] {
+        for number in
+            [self.terms_at, self.first_state, self.count, self.set.map_or(0, |set| other_keys + set)]
+        {
             batch.put_u16_le(number);
         }
         put_numbers(batch, [self.amount as i64, self.ticket.0 as i64]);
-        if let Some((span, Receipt { born, mark, held })) = self.details {
-            put_numbers(batch, [span, born, mark, held as i64]);
-        }
+        self.details.into_iter().for_each(|details| put_numbers(batch, details));
     }
 }
 
-impl<'a, N: Fn() -> Micros> Terms<'a, N> {
-    fn new(now: N) -> Self {
+impl<'a, N: Fn() -> Micros> Head<'a, N> {
+    fn new(number: u64, redis_now: N) -> Self {
         let mut batch = Vec::with_capacity(256);
+        put_numbers(&mut batch, [number as i64]);
         // For `finish` to fill in.
         batch.put_u32_le(0);
-        Self { batch, written: Vec::new(), now }
+        Self { batch, written: Vec::new(), redis_now }
     }
 
-    fn place(&mut self, ask: Ask<'a>) -> u16 {
-        let is_same = |known: Ask<'_>| std::ptr::eq(known.rule, ask.rule) && known.purpose == ask.purpose;
-        if let Some(&(_, place)) = self.written.iter().find(|(known, _)| is_same(*known)) {
+    fn place(&mut self, rule: &'a Rule, purpose: Purpose) -> u16 {
+        let known = self.written.iter().find(|known| std::ptr::eq(known.0, rule) && known.1 == purpose);
+        if let Some(&(.., place)) = known {
             return place;
         }
         let place = self.next_place();
-        self.put(ask);
-        self.written.push((ask, place));
+        self.put(&Terms::of(rule, purpose));
+        self.written.push((rule, purpose, place));
         place
     }
 
-    fn put(&mut self, ask: Ask<'_>) {
-        let (rule, batch) = (ask.rule, &mut self.batch);
+    fn put(&mut self, terms: &Terms<'_>) {
+        let (rule, batch) = (terms.rule, &mut self.batch);
         batch.put_slice(&[rule.shape as u8, rule.policy().shadow.into()]);
-        let span = rule.window + ask.lead();
-        put_numbers(batch, [ask.capacity() as i64, rule.window, span, ask.ban(), ask.hold()]);
+        put_numbers(
+            batch,
+            [terms.capacity as i64, rule.window, rule.window + terms.lead, terms.ban, terms.hold],
+        );
         if let Budget::Calendar { period, timezone, .. } = rule.budget() {
-            let current = calendar::period_at((self.now)(), *period, timezone);
+            let current = calendar::period_at((self.redis_now)(), *period, timezone);
             put_numbers(batch, [current.start, current.end, rule.window_end(current.end)]);
         } else if rule.shape == Shape::Bucket {
             // What drains in a microsecond, in `max_wait` and in `warmup`.
-            for span in [1, ask.max_wait(), rule.warmup] {
+            for span in [1, terms.max_wait, rule.warmup] {
                 batch.put_f64_le(span as f64 * rule.refill as f64);
             }
         }
@@ -189,24 +208,32 @@ impl<'a, N: Fn() -> Micros> Terms<'a, N> {
     }
 
     fn finish(mut self, states: u16) -> Vec<u8> {
-        let head = [states, self.next_place()].map(u16::to_le_bytes);
-        self.batch[..4].copy_from_slice(head.as_flattened());
+        let counts = [states, self.next_place()].map(u16::to_le_bytes);
+        self.batch[8..12].copy_from_slice(counts.as_flattened());
         self.batch
     }
 }
 
-/// The step for an op's last target.
-fn describe(action: Action) -> (Step, Option<(Micros, Receipt)>) {
-    let nothing = Receipt::default();
-    match action {
-        Action::Take { charge: true, .. } => (Step::Take, None),
-        Action::Take { charge: false, .. } => (Step::Peek, None),
-        Action::Settle(receipt) => (Step::Settle, Some((0, receipt))),
-        Action::Backfill(span) => (Step::Backfill, Some((span, nothing))),
-        Action::Restore { lasts, used } => (Step::Backfill, Some((lasts, Receipt { held: used, ..nothing }))),
-        Action::Ban(span) => (Step::Ban, Some((span, nothing))),
-        Action::Reset => (Step::Reset, Some((0, nothing))),
-    }
+/// The step for an op's last claim, and its details.
+fn describe(action: Action, sent: Micros) -> (Step, Option<[i64; 4]>) {
+    let (step, details) = match action {
+        Action::Take { charge: true, .. } => return (Step::Take, None),
+        Action::Take { charge: false, .. } => return (Step::Peek, None),
+        Action::Refund(Receipt { born, mark, held, charged_at }) => {
+            (Step::Refund, [charged_at, born, mark, held as i64])
+        }
+        Action::Add { until } => (Step::Add, [until.map_or(NONE, |until| until - sent), 0, 0, 0]),
+        Action::Renew => (Step::Add, [SLOT_LIFE, 0, 0, 0]),
+        Action::Restore(Restore { returns, total, heard_at, intact_born }) => {
+            (Step::Restore, [returns, intact_born.unwrap_or(NONE), heard_at, total as i64])
+        }
+        Action::RestoreBan { until, heard_at } => {
+            (Step::RestoreBan, [until - sent, 0, heard_at.unwrap_or(NONE), 0])
+        }
+        Action::Ban(span) => (Step::Ban, [span, 0, 0, 0]),
+        Action::Reset => (Step::Reset, [0; 4]),
+    };
+    (step, Some(details))
 }
 
 fn put_numbers<const N: usize>(bytes: &mut Vec<u8>, numbers: [i64; N]) {

@@ -1,43 +1,53 @@
-//! What the script answers: Redis's time, then for each op the states that its targets saw, and
-//! [`NOT_TAKEN`] unless it was a take that went through.
+//! What the script answers: the call's number and Redis's time, then each op's part. For a take that is
+//! the state that each claim found, and [`NOT_TAKEN`] unless it went through. For any other op it is the
+//! state that it left, and when that had last been written.
 
 use bytes::Buf;
 
 use crate::clock::Micros;
 use crate::limit::algorithm::{Bucket, Counter, Runs, State, Usage};
+use crate::limit::fleet::store::{Action, Failure, Observed, Op};
 use crate::limit::rule::{Rule, Shape};
-use crate::limit::shared::{Op, Seen};
 
 const MISSING: u8 = 0;
 const NOT_TAKEN: u8 = 255;
 /// Added to a state's shape when the fields that few states need follow its tail.
 const HAS_RARE: u8 = 128;
-/// A log's mirror spreads the permits that its digest does not place over this many runs.
+/// A log's cached state spreads the permits that its digest does not place over this many runs.
 const DIGEST_RUNS: u64 = 8;
 
-/// `None` if the reply does not fit the ops.
-pub fn decode(mut reply: &[u8], ops: &[Op]) -> Option<Vec<Seen>> {
-    let now = whole(&mut reply)?;
-    let mut seen = Vec::with_capacity(ops.len());
-    for op in ops {
-        let first = seen.len();
-        for target in &op.targets {
-            seen.push(decode_state(&mut reply, &target.rule, now)?);
-        }
-        let taken = reply.first() != Some(&NOT_TAKEN);
-        if !taken {
-            reply.advance(1);
-        }
-        seen[first..].iter_mut().for_each(|seen| seen.taken = taken);
+/// `None` means that the call with this `number` did not run.
+pub fn decode(mut reply: &[u8], number: u64, ops: &[Op]) -> Result<Option<Vec<Observed>>, Failure> {
+    let (answered, now) = whole(&mut reply).zip(whole(&mut reply)).ok_or(Failure::Unreadable)?;
+    if answered as u64 != number || reply.is_empty() {
+        return Ok(None);
     }
-    reply.is_empty().then_some(seen)
+    decode_ops(reply, ops, now).map(Some).ok_or(Failure::Unreadable)
+}
+
+fn decode_ops(mut reply: &[u8], ops: &[Op], now: Micros) -> Option<Vec<Observed>> {
+    let mut observed = Vec::with_capacity(ops.len());
+    for op in ops {
+        let first = observed.len();
+        for claim in &op.claims {
+            observed.push(decode_state(&mut reply, &claim.rule, now)?);
+        }
+        if !matches!(op.action, Action::Take { .. }) {
+            observed.last_mut()?.written_at = whole(&mut reply)?;
+        } else if reply.first() == Some(&NOT_TAKEN) {
+            reply.advance(1);
+        } else {
+            observed[first..].iter_mut().for_each(|observed| observed.taken = true);
+        }
+    }
+    reply.is_empty().then_some(observed)
 }
 
 /// A state as Redis stores it, or [`MISSING`].
-fn decode_state(reply: &mut &[u8], rule: &Rule, now: Micros) -> Option<Seen> {
+fn decode_state(reply: &mut &[u8], rule: &Rule, now: Micros) -> Option<Observed> {
     let code = reply.try_get_u8().ok()?;
     if code == MISSING {
-        return Some(Seen { state: State::new(rule), now, taken: false });
+        return Some(Observed { state: State::new(rule), now, written_at: 0, taken: false });
     }
     let (born, at, _expires) = (whole(reply)?, whole(reply)?, whole(reply)?);
     let (used, ends) = (amount(reply)?, whole(reply)?);
@@ -61,7 +71,8 @@ fn decode_state(reply: &mut &[u8], rule: &Rule, now: Micros) -> Option<Seen> {
         Shape::Slices => Usage::Runs(decode_slices(tail, rule.slice(), born, ends)),
         Shape::Log => Usage::Runs(decode_digest(tail, count, ends).unwrap_or_default()),
     };
-    Some(Seen { state: State { born, held, held_until, banned_until, usage }, now: now + skew, taken: false })
+    let state = State { born, held, held_until, banned_until, usage };
+    Some(Observed { state, now: now + skew, written_at: at, taken: false })
 }
 
 fn decode_slices(tail: &[u8], width: Micros, born: Micros, ends: Micros) -> Runs {

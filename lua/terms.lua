@@ -1,0 +1,39 @@
+-- A rule's terms, as src/limit/redis/wire writes them, joined with the functions of its algorithm.
+-- Redis builds every function anew for each call, so only the algorithms in use are loaded.
+
+return function(batch, position, redis_now)
+  local CALENDAR, BUCKET, SLICES, LOG, SLOTS, SLICES_IN_A_WINDOW = 2, 3, 4, 5, 6, 100
+  local shape, shadow, capacity, window, span, ban, hold, extras = struct.unpack('<BBddddd', batch, position)
+  local terms = {
+    shape = shape,
+    is_shadow = shadow == 1,
+    capacity = capacity,
+    span = span,
+    ban = ban,
+    hold = hold,
+    -- In a window a permit is one unit, and no request may wait for it.
+    unit = 1,
+    patience = 0,
+    slice = window / SLICES_IN_A_WINDOW,
+  }
+  if shape == BUCKET then
+    terms.unit, terms.refill, terms.patience, terms.warm = window, struct.unpack('<ddd', batch, extras)
+    terms.advance, terms.take, terms.settle, terms.idle_at, terms.change = require('bucket')
+    return terms
+  end
+  terms.advance, terms.take, terms.settle, terms.idle_at = require('window')
+  if shape == SLICES then
+    terms.expire, terms.change = require('slices')
+  elseif shape >= LOG then
+    terms.is_slots, terms.expire, terms.change, terms.digest = shape == SLOTS, require('log')
+  else
+    terms.is_counter, terms.expire, terms.change = true, require('counter')
+  end
+  if shape == CALENDAR then
+    -- Lua has no time zones, so the terms bring the three period boundaries around now.
+    local first, second, third = struct.unpack('<ddd', batch, extras)
+    terms.span = (first > redis_now and first or second > redis_now and second or third) - redis_now
+    terms.is_calendar = true
+  end
+  return terms
+end

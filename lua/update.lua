@@ -1,0 +1,46 @@
+-- The steps that change a state without judging it. Each gets its record's amount and four details.
+--
+-- A replica restores a count or a ban that Redis has lost. So a step that lowers one on purpose leaves
+-- a mark: the present time as the end of a ban. What a replica heard before that is not restored.
+
+local function refund(state, terms, now, _, permits, ...)
+  if terms.settle(state, terms, now, permits, ...) and not terms.is_slots then
+    state.banned_until = math.max(state.banned_until, now)
+  end
+end
+
+local function add(state, terms, now, _, permits, span)
+  if permits > 0 then
+    terms.change(state, terms, permits, now + (span < 0 and terms.span or span))
+  end
+end
+
+-- Adds no more than brings the count up to `total`, so that doing it again adds nothing.
+local function restore(state, terms, now, spent, permits, returns, intact_born, heard_at, total)
+  permits = math.min(permits, total - math.ceil(spent / terms.unit) - state.held)
+  if permits > 0 and returns > now and state.banned_until <= heard_at and state.born ~= intact_born then
+    terms.change(state, terms, permits, returns)
+    if terms.is_counter then
+      state.ends = math.min(state.ends, returns)
+    end
+  end
+end
+
+local function restore_ban(state, _, now, _, _, span, _, heard_at)
+  if span > 0 and state.banned_until <= (heard_at < 0 and now or heard_at) then
+    state.banned_until = now + span
+  end
+end
+
+local function ban(state, _, now, _, _, span)
+  state.banned_until = now + span
+end
+
+local function reset(state, _, now)
+  state.born, state.used, state.ends, state.tail, state.held, state.banned_until = now, 0, 0, '', 0, now
+  if state.set then
+    redis.call('DEL', state.set)
+  end
+end
+
+return { refund, add, restore, restore_ban, ban, reset }

@@ -1,0 +1,39 @@
+-- What every algorithm but the bucket has in common: `used` permits, which all return by `ends`.
+-- Held permits are among them. `terms.expire` and `terms.change` know when each one returns.
+
+-- Lets time pass. Returns the permits that are used and not held.
+local function advance(state, terms, now)
+  terms.expire(state, terms, now)
+  local used, held = state.used, state.held
+  if held > 0 then
+    held = state.held_until > now and math.min(held, used) or 0
+    state.held = held
+  end
+  if used == 0 then
+    state.born, state.ends = now, 0
+  end
+  return used - held
+end
+
+local function take(state, terms, now, permits)
+  terms.change(state, terms, permits, now + terms.span)
+end
+
+-- Returns whether permits that were not held came back.
+local function settle(state, terms, _, refund, _, born, returns, held)
+  local spent = state.used - state.held
+  if born == state.born then
+    state.held = math.max(state.held - held, 0)
+  end
+  -- A sorted set knows its charges by ticket, so there a stale receipt finds nothing.
+  if refund > 0 and (born == state.born or state.set) then
+    terms.change(state, terms, -refund, returns)
+  end
+  return state.used - state.held < spent
+end
+
+local function idle_at(state)
+  return state.used > 0 and state.ends or 0
+end
+
+return advance, take, settle, idle_at

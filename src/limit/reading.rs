@@ -1,0 +1,54 @@
+//! What one rule says about a request.
+
+use crate::clock::{Micros, SECOND};
+
+/// If another rule refused the request, this one was not charged.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Reading {
+    pub verdict: Verdict,
+    pub remaining: u64,
+    /// Until the whole budget is back.
+    pub reset: Micros,
+    /// Until a refused request would pass, or how long a delayed one is held.
+    pub wait: Micros,
+    pub banned: bool,
+    /// Redis was away, so `on_store_failure` decided.
+    pub fell_back: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Verdict {
+    #[default]
+    Allowed,
+    Delayed,
+    Refused,
+    ShadowRefused,
+}
+
+impl Reading {
+    /// For a rule that was not asked.
+    pub(super) fn untouched(capacity: u64) -> Self {
+        Self { remaining: capacity, ..Self::default() }
+    }
+
+    pub fn reset_seconds(&self) -> u64 {
+        whole_seconds(self.reset)
+    }
+
+    pub fn retry_after_seconds(&self) -> u64 {
+        whole_seconds(self.wait).max(1)
+    }
+
+    /// Whether this rule stops the request, which a shadow never does.
+    pub fn refuses(&self) -> bool {
+        self.verdict == Verdict::Refused
+    }
+
+    pub(super) fn has_room(&self) -> bool {
+        matches!(self.verdict, Verdict::Allowed | Verdict::Delayed)
+    }
+}
+
+fn whole_seconds(span: Micros) -> u64 {
+    span.max(0).unsigned_abs().div_ceil(SECOND.unsigned_abs())
+}
