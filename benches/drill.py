@@ -7,7 +7,7 @@ It needs the same programs as side_by_side.py.
 import sys
 from collections.abc import Callable
 
-from drills import accuracy, continuity, memory, timings
+from drills import accuracy, continuity, memory, pressure, timings
 from harness.command_line import parser
 from harness.process import Failure
 from harness.rig import Rig
@@ -15,6 +15,7 @@ from harness.rig import Rig
 #: Each drill, its default size, and what that size counts.
 DRILLS: dict[str, tuple[Callable[[Rig, int], None], int, str]] = {
     "accuracy": (accuracy.twice_the_limit, 60, "seconds"),
+    "pressure": (pressure.one_hostile_address, 4, "seconds for each flood"),
     "reloads": (continuity.reloads, 100, "reloads"),
     "rolling-restart": (continuity.rolling_restart, 3, "replicas"),
     "soak": (continuity.soak, 20, "minutes"),
