@@ -56,7 +56,7 @@ fn a_bad_command_line_names_its_cause() {
         ("run --upstream http://a --rate 5", 2, "--rate: `5` is not a rate"),
         ("run --upstream localhost:3000 --rate 5/s", 2, "--upstream: the URL lacks http:// or https://"),
         ("run --upstream u:SECRET@a --rate 5/s", 2, "--upstream: the URL lacks http:// or https://"),
-        ("run --upstream http://a/v1 --rate 5/s", 2, "--upstream: "),
+        ("run --upstream http://a/v1?b --rate 5/s", 2, "--upstream: "),
         ("run --upstream http://a --rate 5/s --key heder:a", 2, "--key: "),
         ("run --upstream http://a --rate 5/s --redis http://:SECRET@a", 2, "--redis: "),
     ] {
