@@ -42,9 +42,12 @@ impl Cursor<'_> {
 
     /// Steps past the end of a list or a mapping, if it is next.
     fn ends(&mut self) -> bool {
-        let ends = matches!(self.tokens[self.at].kind, Kind::End);
-        self.at += usize::from(ends);
-        ends
+        // Adding the result of the comparison would be shorter, but Rust 1.95 optimises that wrongly.
+        if !matches!(self.tokens[self.at].kind, Kind::End) {
+            return false;
+        }
+        self.at += 1;
+        true
     }
 
     fn items(&mut self, list: &Rc<Place>) -> Result<Vec<Node>> {
