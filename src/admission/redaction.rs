@@ -49,7 +49,7 @@ impl Redaction {
         let keyed = Vec::from_iter(keyed.map(|route| Route { methods: Vec::new(), ..route.clone() }));
         Ok(Self {
             parts,
-            keyed_paths: (!keyed.is_empty()).then(|| Router::new(&keyed)).transpose()?,
+            keyed_paths: (!keyed.is_empty()).then(|| Router::ignoring_case(&keyed)).transpose()?,
             host_is_hidden: limits.iter().any(|limit| is_hidden_key(limit, &Attribute::Host)),
         })
     }

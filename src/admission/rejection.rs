@@ -10,6 +10,8 @@ pub enum Rejection {
     NoRoute,
     #[error("the path has a dot segment behind an encoded slash, a backslash or a parameter")]
     HiddenDotSegment,
+    #[error("the rewritten path would have a dot segment, or be too long")]
+    BadRewrite,
     #[error("the request has two different values for {0}")]
     AmbiguousKey(Attribute),
     #[error("the request has too many different values for {0}")]
@@ -38,9 +40,11 @@ impl Rejection {
     pub fn status(&self) -> StatusCode {
         match self {
             Self::NoRoute => StatusCode::NOT_FOUND,
-            Self::HiddenDotSegment | Self::AmbiguousKey(_) | Self::TooManyValues(_) | Self::TooManyClaims => {
-                StatusCode::BAD_REQUEST
-            }
+            Self::HiddenDotSegment
+            | Self::BadRewrite
+            | Self::AmbiguousKey(_)
+            | Self::TooManyValues(_)
+            | Self::TooManyClaims => StatusCode::BAD_REQUEST,
             Self::Denied => StatusCode::FORBIDDEN,
             Self::Unread(_) => StatusCode::INTERNAL_SERVER_ERROR,
             Self::MissingKey(_) => StatusCode::UNAUTHORIZED,

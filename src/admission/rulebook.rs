@@ -14,12 +14,13 @@ use super::redaction::Redaction;
 use super::rejection::Rejection;
 use super::shortlist::{Positions, Shortlist};
 use crate::canonical::path;
-use crate::config::{Config, MAX_LIMITS_PER_ROUTE};
-use crate::route::Router;
+use crate::config::{Config, MAX_LIMITS_PER_ROUTE, RouteLimit};
+use crate::route::{Respellings, Router, forwarded_target};
 
 pub struct Rulebook {
     config: Config,
     router: Router,
+    respellings: Option<Respellings>,
     limits: Vec<CompiledLimit>,
     /// For each route that has limits with conditions, those that a request might meet.
     shortlists: Vec<Option<Arc<Shortlist>>>,
@@ -41,6 +42,7 @@ impl Rulebook {
             limits.map(|(index, limit)| CompiledLimit::new(index, limit)).collect::<Result<Vec<_>, _>>()?;
         Ok(Self {
             router: Router::new(&config.routes)?,
+            respellings: Respellings::new(&config.routes)?,
             redaction: Redaction::new(&limits, &config.routes)?,
             limits,
             shortlists: shortlists(&config)?,
@@ -68,13 +70,17 @@ impl Rulebook {
         let path = path::resolved(head.path).map_err(|_| Rejection::HiddenDotSegment)?;
         // A condition with no answer matters only if its route would be the one.
         let may_pass = |route: usize| request.passes(&routes[route].guard) != Ok(false);
-        let Some(route) = self.router.find_where(head.method, head.host, &path::matched(&path), &may_pass)
+        let Some(route) =
+            self.router.find_where(head.method, head.host, &path::matched(&path), &path, &may_pass)
         else {
             let is_denied = request.passes(&self.config.access) == Ok(false);
             return Err(if is_denied { Rejection::Denied } else { Rejection::NoRoute });
         };
         request.passes(&routes[route].guard)?;
         (request.route, request.route_index) = (Some(&routes[route]), Some(route));
+        if routes[route].rewrite.is_some() {
+            forwarded_target(&routes[route], &path, head.query).map_err(|_| Rejection::BadRewrite)?;
+        }
         Ok(Routed { route, path })
     }
 
@@ -82,7 +88,8 @@ impl Rulebook {
     pub fn surest_route<'a>(&'a self, request: &mut Attributes<'a>) -> Option<usize> {
         let (head, routes) = (request.head, &self.config.routes);
         let passes = |route: usize| request.passes(&routes[route].guard) == Ok(true);
-        let route = self.router.find_where(head.method, head.host, &path::of_request(head.path), &passes)?;
+        let path = path::resolved(head.path).unwrap_or(head.path.into());
+        let route = self.router.find_where(head.method, head.host, &path::matched(&path), &path, &passes)?;
         (request.route, request.route_index) = (Some(&routes[route]), Some(route));
         Some(route)
     }
@@ -101,6 +108,21 @@ impl Rulebook {
         }
     }
 
+    /// The further limits of any case-sensitive route that the request misses only by its spelling.
+    pub fn respelled_charges(&self, request: &Attributes) -> Vec<RouteLimit> {
+        let (Some(respellings), Some(route)) = (&self.respellings, request.route) else { return Vec::new() };
+        let (head, routes, mut charges) = (request.head, &self.config.routes, Vec::<RouteLimit>::new());
+        let path = path::resolved(head.path).unwrap_or(head.path.into());
+        let may_pass = |route: usize| request.passes(&routes[route].guard) != Ok(false);
+        let missed = respellings.missed(routes, (head.method, head.host, &path), &may_pass);
+        for charge in missed.flat_map(|missed| &missed.limits) {
+            if !route.limits.iter().chain(&charges).any(|paid| paid.limit == charge.limit) {
+                charges.push(*charge);
+            }
+        }
+        charges
+    }
+
     /// What a request claims, in the order of its route's limits, unless it is denied.
     pub fn claims(&self, request: &Attributes) -> Result<Claims, Rejection> {
         self.permit(request)?;
@@ -111,7 +133,7 @@ impl Rulebook {
             Some(shortlist) => shortlist.of(request),
             None => (0..charges.len()).collect(),
         };
-        for charge in positions.into_iter().map(|at| charges[at]) {
+        for charge in positions.into_iter().map(|at| charges[at]).chain(self.respelled_charges(request)) {
             match self.limits[charge.limit].treat(request, charge.cost) {
                 Treatment::Counted(more) => claims.extend_from_slice(&more),
                 Treatment::Rejected(why) => return Err(why),

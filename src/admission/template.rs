@@ -6,14 +6,15 @@
 use std::ops::Range;
 
 use bytes::Bytes;
-use http::{HeaderMap, HeaderName, HeaderValue};
+use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use percent_encoding::{AsciiSet, CONTROLS, NON_ALPHANUMERIC, percent_encode, percent_encode_byte};
 use smallvec::SmallVec;
 
 use super::attributes::Attributes;
 use super::request_id::RequestId;
-use crate::canonical::path::QUERY_VALUE;
+use crate::canonical::path::{self, QUERY_VALUE};
 use crate::config::{Attribute, Escape, HeaderEdits, HeaderTemplates, Piece, Placeholder, Template, is_link};
+use crate::route::forwarded_target;
 
 /// What cannot stand anywhere in a URL. Browsers read a backslash as a slash.
 const NOT_IN_URL: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'<').add(b'>').add(b'\\');
@@ -50,7 +51,13 @@ impl<'c> TemplateValues<'c> {
                     text.extend_from_slice(values.first().map_or(&[], |value| value));
                 }
                 Placeholder::RequestId => text.extend_from_slice(request_id.get()),
-                Placeholder::Target => {
+                Placeholder::Rewritten
+                    if let (Some(route), Ok(resolved)) = (request.route, path::resolved(head.path))
+                        && let Ok(Some(target)) = forwarded_target(route, &resolved, head.query) =>
+                {
+                    text.extend(target.bytes());
+                }
+                Placeholder::Target | Placeholder::Rewritten => {
                     text.extend_from_slice(head.path.as_bytes());
                     if let Some(query) = head.query {
                         text.push(b'?');
@@ -94,7 +101,8 @@ impl<'c> TemplateValues<'c> {
         }
     }
 
-    fn header(&self, name: &HeaderName, template: &Template<HeaderValue>) -> Option<HeaderValue> {
+    /// `None` if it needs a value which is absent.
+    pub fn header(&self, name: &HeaderName, template: &Template<HeaderValue>) -> Option<HeaderValue> {
         let pieces = match template {
             Template::Fixed(value) => return Some(value.clone()),
             Template::Pieces(pieces) => pieces,
@@ -121,6 +129,13 @@ impl<'c> TemplateValues<'c> {
         }
         self.append(&edits.set, headers);
         self.append(&edits.add, headers);
+    }
+
+    pub fn edit_response(&self, edits: &HeaderEdits, status: StatusCode, headers: &mut HeaderMap) {
+        self.edit(edits, headers);
+        if matches!(status.as_u16(), 200 | 201 | 204 | 206 | 301..=304 | 307 | 308) {
+            self.append(&edits.add_on_success, headers);
+        }
     }
 }
 

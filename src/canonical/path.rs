@@ -61,16 +61,32 @@ pub fn matched(path: &str) -> Cow<'_, [u8]> {
         let trimmed = path.strip_suffix('/').filter(|rest| !rest.is_empty());
         return trimmed.unwrap_or(path).as_bytes().into();
     }
+    let mut form = with_case(path);
+    form.make_ascii_lowercase();
+    form.into()
+}
+
+/// The matched form, but in the letter case that it was sent in.
+pub fn with_case(path: &str) -> Vec<u8> {
     let (mut form, mut rest) = (Vec::with_capacity(path.len()), path);
     while let Some((name, after)) = first_segment(rest) {
         form.push(b'/');
-        form.extend(percent_decode_str(name).map(|byte| byte.to_ascii_lowercase()));
+        form.extend(percent_decode_str(name));
         rest = after;
     }
     if form.is_empty() {
         form.push(b'/');
     }
-    form.into()
+    form
+}
+
+/// A resolved path decoded and with its slashes merged, and otherwise as it was sent. nginx matches this.
+pub fn literal(path: &str) -> Cow<'_, [u8]> {
+    let mut form = Cow::from(percent_decode_str(path));
+    if form.array_windows().any(|pair| pair == b"//") {
+        form.to_mut().dedup_by(|a, b| [*a, *b] == *b"//");
+    }
+    form
 }
 
 /// The matched form of a path as it was sent.
@@ -86,10 +102,10 @@ pub fn segments(matched: &[u8]) -> impl Iterator<Item = &[u8]> {
     matched.split(|&byte| byte == b'/').filter(|name| !name.is_empty())
 }
 
-/// What is left of a resolved path, byte for byte, after `count` segments of its matched form.
-pub fn without_prefix(path: &str, count: usize) -> String {
+/// Splits a resolved path, byte for byte, at the separator after `count` segments of its matched form.
+pub fn split_prefix(path: &str, count: usize) -> (&str, &str) {
     let rest = (0..count).fold(path, |rest, _| first_segment(rest).map_or("", |(_, after)| after));
-    format!("/{}", after_separator(rest).unwrap_or(rest))
+    (&path[..path.len() - rest.len()], after_separator(rest).unwrap_or(rest))
 }
 
 pub fn with_query(mut path: String, query: Option<&str>) -> String {
@@ -167,7 +183,7 @@ mod tests {
         for (path, rest) in
             [("/api", "/"), ("/api/", "/"), ("//API;v=1/A%2Fb//", "/A%2Fb//"), ("/%61pi%2Fx", "/x")]
         {
-            assert_eq!(without_prefix(path, 1), rest);
+            assert_eq!(split_prefix(path, 1).1, &rest[1..]);
         }
     }
 }

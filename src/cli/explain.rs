@@ -11,7 +11,7 @@ use http::{HeaderName, HeaderValue, Method, Request, Uri};
 use crate::admission::{Attributes, Head, Rejection, Rulebook, Treatment, address_header};
 use crate::canonical::path;
 use crate::config::{Attribute, Config, HostPattern, PathPattern, Route, RouteLimit, Target};
-use crate::route::stripped_path;
+use crate::route::forwarded_target;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -101,11 +101,12 @@ impl Display for Explanation<'_> {
         row(f, "Route", format_args!("{} ({})", route.name, route.pattern()))?;
         row(f, "", why_route(route, &routed.path))?;
 
-        let path = stripped_path(route, &routed.path).map_or(routed.path, Cow::Owned);
-        if route.limits.is_empty() {
+        let path = forwarded_target(route, &routed.path, None).ok().flatten().map_or(routed.path, Cow::Owned);
+        let charges = [&route.limits[..], &self.rulebook.respelled_charges(&request)].concat();
+        if charges.is_empty() {
             row(f, "Limits", "none")?;
         }
-        for charge in &route.limits {
+        for charge in &charges {
             self.limit(f, &request, *charge, &path)?;
         }
         if let Err(why) = self.rulebook.claims(&request) {
@@ -180,7 +181,11 @@ impl Explanation<'_> {
 }
 
 fn why_route(route: &Route, resolved: &str) -> String {
-    let matched = path::matched(resolved);
+    let matched = match (route.case_sensitive, &route.path) {
+        (false, _) => path::matched(resolved),
+        (true, PathPattern::Regex(_)) => path::literal(resolved),
+        (true, _) => path::with_case(resolved).into(),
+    };
     let kind = match route.path {
         PathPattern::Exact(_) => "an exact match for",
         PathPattern::Regex(_) => "the first path_regex to match",

@@ -7,10 +7,11 @@ use smallvec::SmallVec;
 use super::connection::{Connection, address_value};
 use super::redirect::{self, Origin};
 use crate::admission::{Arrival, TemplateValues, X_FORWARDED_FOR};
+use crate::canonical::path::with_query;
 use crate::config::Route;
 use crate::grpc::is_grpc;
 use crate::hop_by_hop;
-use crate::route::stripped_path;
+use crate::route::{forwarded_target, stripped_prefix};
 use crate::upstream::ResponseBody;
 
 const X_REAL_IP: HeaderName = HeaderName::from_static("x-real-ip");
@@ -26,9 +27,12 @@ pub fn prepare_request<B>(
     route: &Route,
     values: &TemplateValues,
 ) -> Origin {
-    let stripped = stripped_path(route, resolved_path.as_deref().unwrap_or(request.uri().path()));
-    if let Some(path) = stripped.or(resolved_path) {
-        replace_path(request.uri_mut(), path);
+    let (resolved, query) = (resolved_path.as_deref().unwrap_or(request.uri().path()), request.uri().query());
+    let prefix = stripped_prefix(route, resolved).map_or(String::new(), String::from);
+    // Routing has refused a request whose rewrite fails, and any other target is no longer than was sent.
+    let changed = forwarded_target(route, resolved, query).ok().flatten();
+    if let Some(Ok(target)) = changed.or_else(|| Some(with_query(resolved_path?, query))).map(Uri::try_from) {
+        *request.uri_mut() = target;
     }
     let scheme = match connection.tls {
         true => const { HeaderValue::from_static("https") },
@@ -45,7 +49,7 @@ pub fn prepare_request<B>(
     headers.insert(X_REAL_IP, if is_peer { peer.clone() } else { address_value(arrival.address) });
     // Only a trusted proxy's values are still here, and it was nearer to the client.
     let https = headers.entry(X_FORWARDED_PROTO).or_insert(scheme).as_bytes().starts_with(b"https");
-    let mut origin = Origin { https, host: SmallVec::new() };
+    let mut origin = Origin { https, host: SmallVec::new(), prefix };
     if let Some(host) = arrival.host {
         origin.host.extend_from_slice(headers.entry(X_FORWARDED_HOST).or_insert(host).as_bytes());
     }
@@ -93,15 +97,5 @@ fn restore_upgrade(protocol: Option<HeaderValue>, headers: &mut HeaderMap) {
     if let Some(protocol) = protocol {
         headers.insert(CONNECTION, HeaderValue::from_static("upgrade"));
         headers.insert(UPGRADE, protocol);
-    }
-}
-
-/// `path` is made of pieces of the one it replaces and is no longer, so it is valid too.
-fn replace_path(uri: &mut Uri, mut path: String) {
-    if let Some(query) = uri.query() {
-        path.extend(["?", query]);
-    }
-    if let Ok(replaced) = path.try_into() {
-        *uri = replaced;
     }
 }

@@ -11,28 +11,50 @@ use http::uri::Authority;
 use http::{HeaderMap, HeaderValue};
 use smallvec::SmallVec;
 
-use crate::config::Server;
+use crate::admission::TemplateValues;
+use crate::config::{Route, Server};
 
 /// The scheme and host that a client used.
 pub struct Origin {
     pub https: bool,
     /// A copy, since a clone would keep hyper from reusing its read buffer. Empty if there is none.
     pub host: SmallVec<[u8; 48]>,
+    /// What `strip_prefix` took off the path.
+    pub prefix: String,
+}
+
+/// Applies a route's `rewrite_location`.
+pub fn replace(headers: &mut HeaderMap, route: &Route, values: &TemplateValues) {
+    if route.rewrite_location.is_empty() {
+        return;
+    }
+    change_links(headers, |url| {
+        let (from, to) = route.rewrite_location.iter().find(|(from, _)| url.starts_with(from.as_bytes()))?;
+        Some([values.header(&LOCATION, to)?.as_bytes(), &url[from.len()..]].concat())
+    });
 }
 
 pub fn rewrite(headers: &mut HeaderMap, origin: &Origin, server: &Server, address: Option<IpAddr>) {
+    change_links(headers, |url| rewritten(url, origin, server, address));
+}
+
+fn change_links(headers: &mut HeaderMap, change: impl Fn(&[u8]) -> Option<Vec<u8>>) {
     for (name, value) in headers.iter_mut() {
         let url_start = match name {
             &LOCATION | &CONTENT_LOCATION => Some(0),
             // As in `5; url=http://...`.
-            &REFRESH => value.as_bytes().windows(4).position(|text| text.eq_ignore_ascii_case(b"http")),
+            &REFRESH => {
+                let text = value.as_bytes();
+                let at_scheme = text.windows(4).position(|text| text.eq_ignore_ascii_case(b"http"));
+                at_scheme.into_iter().chain(text.iter().position(|&byte| byte == b'/')).min()
+            }
             _ => None,
         };
         let Some((before, url)) = url_start.map(|at| value.as_bytes().split_at(at)) else { continue };
-        if let Some(public) = rewritten(url, origin, server, address)
-            && let Ok(public) = HeaderValue::try_from([before, &public].concat())
+        if let Some(changed) = change(url)
+            && let Ok(changed) = HeaderValue::try_from([before, &changed].concat())
         {
-            *value = public;
+            *value = changed;
         }
     }
 }
@@ -68,7 +90,7 @@ fn rewritten(url: &[u8], origin: &Origin, server: &Server, address: Option<IpAdd
     let inner = path
         .strip_prefix(server.path.as_bytes())
         .filter(|rest| matches!(rest.first(), None | Some(b'/' | b'?' | b'#')));
-    let path = inner.unwrap_or(path);
+    let path = inner.map_or(path.into(), |inner| [origin.prefix.as_bytes(), inner].concat());
     let start = match public {
         Some(public) => format!("{}://{public}", if origin.https { "https" } else { "http" }),
         // The dot keeps a path that begins with two slashes from being read as a host.
@@ -76,7 +98,7 @@ fn rewritten(url: &[u8], origin: &Origin, server: &Server, address: Option<IpAdd
         None if path.starts_with(b"/") => String::new(),
         None => "/".into(),
     };
-    Some([start.as_bytes(), path].concat())
+    Some([start.as_bytes(), &path].concat())
 }
 
 #[cfg(test)]
@@ -84,7 +106,7 @@ mod tests {
     use super::*;
 
     fn seen_by(client_host: &str, port: u16, url: &str) -> Option<String> {
-        let origin = Origin { https: true, host: client_host.as_bytes().into() };
+        let origin = Origin { https: true, host: client_host.as_bytes().into(), prefix: String::new() };
         let server = Server { host: "app.internal".into(), port, ..Server::default() };
         let url = rewritten(url.as_bytes(), &origin, &server, Some([10, 0, 0, 1].into()))?;
         Some(String::from_utf8(url).unwrap())

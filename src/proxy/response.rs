@@ -5,7 +5,7 @@ use std::mem;
 use http::{Response, StatusCode};
 
 use super::headers;
-use super::redirect::Origin;
+use super::redirect::{self, Origin};
 use super::relay::{Awaits, Relay};
 use super::view::View;
 use crate::admission::{Decision, Record, Reply, ReplyFormat, Reservation, TemplateValues};
@@ -29,14 +29,17 @@ pub fn finish(
     mut reservation: Reservation,
     mut record: Record,
 ) -> Response<Body> {
-    let route = record.route();
+    let route = record.route().map(|route| &view.rulebook.config().routes[route]);
     let (mut response, shows_quota) = match answer {
         Answer::Own(reply) => {
             record.answered(reply.status());
             reservation.settle(view.rulebook.limits(), reply.status().as_u16());
             (format.render(reply).map(|body| Body::from(body).holding(reservation)), true)
         }
-        Answer::Upstream(response, origin) => {
+        Answer::Upstream(mut response, origin) => {
+            if let Some(route) = route {
+                redirect::replace(response.headers_mut(), route, values);
+            }
             let (response, status) = relay(response, &origin, format, reservation, record);
             // Our figures would tell a client that the upstream has refused that it has plenty left.
             (response, status != StatusCode::TOO_MANY_REQUESTS)
@@ -46,7 +49,7 @@ pub fn finish(
         view.responder.write_quota(decision, response.headers_mut());
     }
     if let Some(route) = route {
-        values.edit(&view.rulebook.config().routes[route].response_headers, response.headers_mut());
+        values.edit_response(&route.response_headers, response.status(), response.headers_mut());
     }
     response
 }

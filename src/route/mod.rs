@@ -6,20 +6,11 @@
 
 mod candidate;
 mod patterns;
+mod respelling;
 mod router;
+mod target;
 
 pub(crate) use patterns::{SET_BYTES, as_text};
+pub use respelling::Respellings;
 pub use router::Router;
-
-use crate::canonical::path;
-use crate::config::{PathPattern, Route};
-
-/// A resolved path as `route` forwards it, if the route has `strip_prefix`.
-pub fn stripped_path(route: &Route, resolved: &str) -> Option<String> {
-    match &route.path {
-        PathPattern::Prefix(prefix) | PathPattern::Exact(prefix) if route.strip_prefix => {
-            Some(path::without_prefix(resolved, prefix.len()))
-        }
-        _ => None,
-    }
-}
+pub use target::{forwarded_target, stripped_prefix};

@@ -5,6 +5,7 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeSet;
+use std::str::Utf8Chunk;
 
 use foldhash::HashMap;
 use regex::{Regex, RegexSet, RegexSetBuilder};
@@ -19,6 +20,7 @@ pub const SET_BYTES: usize = 256 << 20;
 
 #[derive(Default)]
 pub struct Patterns {
+    case_sensitive: bool,
     by_beginning: HashMap<Vec<u8>, Group>,
     /// Of those beginnings.
     lengths: BTreeSet<usize>,
@@ -32,8 +34,15 @@ struct Group {
 }
 
 impl Patterns {
+    pub fn case_sensitive() -> Self {
+        Self { case_sensitive: true, ..Self::default() }
+    }
+
     pub fn add(&mut self, regex: &Regex, candidate: Candidate) {
-        let beginning = fixed_beginning(regex.as_str()).unwrap_or_default();
+        let mut beginning = fixed_beginning(regex.as_str()).unwrap_or_default();
+        if !self.case_sensitive {
+            beginning.make_ascii_lowercase();
+        }
         self.lengths.insert(beginning.len());
         self.by_beginning.entry(beginning).or_default().members.push((regex.clone(), candidate));
     }
@@ -41,20 +50,17 @@ impl Patterns {
     pub fn compile(&mut self) -> Result<(), regex::Error> {
         for group in self.by_beginning.values_mut().filter(|group| group.members.len() > FEW) {
             let mut set = RegexSetBuilder::new(group.members.iter().map(|(regex, _)| regex.as_str()));
-            set.case_insensitive(true).size_limit(SET_BYTES).dfa_size_limit(SET_BYTES);
+            set.case_insensitive(!self.case_sensitive).size_limit(SET_BYTES).dfa_size_limit(SET_BYTES);
             group.together = Some(set.build()?);
         }
         Ok(())
     }
 
     /// The route of the lowest rank that fits.
-    pub fn find(&self, wanted: Wanted, path: &[u8]) -> Option<usize> {
+    pub fn find(&self, wanted: Wanted, path: &[u8]) -> Option<&Candidate> {
         let beginnings = self.lengths.iter().map_while(|&length| path.get(..length));
         let groups = beginnings.filter_map(|beginning| self.by_beginning.get(beginning));
-        groups
-            .filter_map(|group| group.find(wanted, &as_text(path)))
-            .min_by_key(|found| found.rank)
-            .map(|found| found.route)
+        groups.filter_map(|group| group.find(wanted, &as_text(path))).min_by_key(|found| found.rank)
     }
 }
 
@@ -72,18 +78,22 @@ impl Group {
     }
 }
 
-/// `.` matches neither a stray byte nor a line break, so `%FF` or `%0A` would slip past `.*`.
+/// `.` matches neither a stray byte nor a line break, so `%FF` or `%0A` would slip past `.*`. Each
+/// becomes one SUB character, which keeps every other byte in its place.
 pub fn as_text(path: &[u8]) -> Cow<'_, str> {
-    let text = String::from_utf8_lossy(path);
-    if text.contains('\n') { text.replace('\n', "\u{FFFD}").into() } else { text }
+    let mend = |chunk: Utf8Chunk| chunk.valid().replace('\n', "\x1a") + &"\x1a".repeat(chunk.invalid().len());
+    match str::from_utf8(path) {
+        Ok(text) if !text.contains('\n') => text.into(),
+        _ => path.utf8_chunks().map(mend).collect(),
+    }
 }
 
-/// The ASCII text, in lower case, that every match has at the start of the path.
+/// The ASCII text that every match has at the start of the path.
 fn fixed_beginning(pattern: &str) -> Option<Vec<u8>> {
     let HirKind::Concat(pieces) = regex_syntax::parse(pattern).ok()?.into_kind() else { return None };
     match (pieces.first()?.kind(), pieces.get(1)?.kind()) {
         (HirKind::Look(Look::Start), HirKind::Literal(Literal(text))) => {
-            Some(text.iter().take_while(|byte| byte.is_ascii()).map(u8::to_ascii_lowercase).collect())
+            Some(text.iter().take_while(|byte| byte.is_ascii()).copied().collect())
         }
         _ => None,
     }
@@ -102,14 +112,17 @@ mod tests {
         let regexes = sources.map(|source| RegexBuilder::new(source).case_insensitive(true).build().unwrap());
         let mut patterns = Patterns::default();
         for (route, regex) in regexes.iter().enumerate() {
-            patterns.add(regex, Candidate { route, rank: route, methods: Vec::new(), has_conditions: false });
+            patterns.add(
+                regex,
+                Candidate { route, rank: route, methods: Vec::new(), cased: None, has_conditions: false },
+            );
         }
         patterns.compile().unwrap();
-        let get = Wanted { method: &http::Method::GET, meets: &|_| true };
+        let get = Wanted { method: &http::Method::GET, resolved: "", meets: &|_| true };
         for path in ["/", "/ac", "/abc", "/b/y", "/a/x", "/a/bz", "/a/b", "/a/q3", "/q", "/n/1", "/o"] {
             let first = regexes.iter().position(|regex| regex.is_match(path));
-            assert_eq!(patterns.find(get, path.as_bytes()), first, "{path}");
+            assert_eq!(patterns.find(get, path.as_bytes()).map(|it| it.route), first, "{path}");
         }
-        assert_eq!(patterns.find(get, b"/a/\n\xffz"), Some(2));
+        assert_eq!(patterns.find(get, b"/a/\n\xffz").map(|it| it.route), Some(2));
     }
 }

@@ -4,10 +4,11 @@ use std::cmp::Reverse;
 
 use foldhash::HashMap;
 use http::Method;
+use regex::RegexBuilder;
 
 use super::candidate::{Candidate, Wanted};
 use super::patterns::Patterns;
-use crate::canonical::host;
+use crate::canonical::{host, path};
 use crate::config::{HostPattern, PathPattern, Route, Segment};
 
 /// The longest name that DNS allows.
@@ -26,6 +27,8 @@ pub struct Router {
 struct Site {
     exact: Node,
     patterns: Patterns,
+    /// Those of case-sensitive routes, which are tried on another form of the path.
+    literal_patterns: Option<Patterns>,
     prefixes: Node,
 }
 
@@ -45,6 +48,15 @@ struct Hit {
 impl Router {
     /// Fails only if the `path_regex` patterns of one host are too large together.
     pub fn new(routes: &[Route]) -> Result<Self, regex::Error> {
+        Self::build(routes, true)
+    }
+
+    /// As if no route were case-sensitive.
+    pub fn ignoring_case(routes: &[Route]) -> Result<Self, regex::Error> {
+        Self::build(routes, false)
+    }
+
+    fn build(routes: &[Route], minds_case: bool) -> Result<Self, regex::Error> {
         let mut router = Self::default();
         for (rank, index) in ranked(routes).into_iter().enumerate() {
             let route = &routes[index];
@@ -54,10 +66,24 @@ impl Router {
                 HostPattern::SubdomainsOf(name) => router.parent_domains.entry(name.clone()).or_default(),
             };
             let (methods, has_conditions) = (route.methods.clone(), !route.guard.is_empty());
-            let candidate = Candidate { route: index, rank, methods, has_conditions };
+            let is_cased = route.case_sensitive && minds_case;
+            let cased = match &route.path {
+                PathPattern::Exact(segments) | PathPattern::Prefix(segments) if is_cased => {
+                    Some(segments.clone())
+                }
+                _ => None,
+            };
+            let candidate = Candidate { route: index, rank, methods, cased, has_conditions };
             match &route.path {
                 PathPattern::Exact(segments) => site.exact.at(segments).routes.push(candidate),
                 PathPattern::Prefix(segments) => site.prefixes.at(segments).routes.push(candidate),
+                PathPattern::Regex(regex) if is_cased => {
+                    site.literal_patterns.get_or_insert_with(Patterns::case_sensitive).add(regex, candidate);
+                }
+                PathPattern::Regex(regex) if route.case_sensitive => {
+                    site.patterns
+                        .add(&RegexBuilder::new(regex.as_str()).case_insensitive(true).build()?, candidate);
+                }
                 PathPattern::Regex(regex) => site.patterns.add(regex, candidate),
             }
         }
@@ -65,24 +91,27 @@ impl Router {
         let sites = named.chain(router.parent_domains.values_mut());
         for site in sites.chain([&mut router.any_host]) {
             site.patterns.compile()?;
+            site.literal_patterns.iter_mut().try_for_each(Patterns::compile)?;
         }
         Ok(router)
     }
 
     /// `authority` is as the client sent it, and `path` is in its matched form. Conditions are taken to hold.
     pub fn find(&self, method: &Method, authority: &str, path: &[u8]) -> Option<usize> {
-        self.find_where(method, authority, path, &|_| true)
+        self.find_where(method, authority, path, &String::from_utf8_lossy(path), &|_| true)
     }
 
     /// The same, as if there were no route with conditions for which `meets` is false.
+    /// `resolved` is the path as it was spelled.
     pub fn find_where(
         &self,
         method: &Method,
         authority: &str,
         path: &[u8],
+        resolved: &str,
         meets: &dyn Fn(usize) -> bool,
     ) -> Option<usize> {
-        let wanted = Wanted { method, meets };
+        let wanted = Wanted { method, resolved, meets };
         self.find_by_host(wanted, authority, path).or_else(|| self.any_host.find(wanted, path))
     }
 
@@ -122,8 +151,15 @@ impl Site {
         let segments = path.get(1..).unwrap_or_default();
         let search = |tree: &Node, whole| tree.deepest(wanted, segments, whole).map(|hit| hit.route);
         search(&self.exact, true)
-            .or_else(|| self.patterns.find(wanted, path))
+            .or_else(|| self.first_pattern(wanted, path))
             .or_else(|| search(&self.prefixes, false))
+    }
+
+    fn first_pattern(&self, wanted: Wanted, path: &[u8]) -> Option<usize> {
+        let literal =
+            self.literal_patterns.as_ref().and_then(|it| it.find(wanted, &path::literal(wanted.resolved)));
+        let found = self.patterns.find(wanted, path).into_iter().chain(literal);
+        found.min_by_key(|found| found.rank).map(|found| found.route)
     }
 }
 
@@ -131,7 +167,7 @@ impl Node {
     fn at(&mut self, segments: &[Segment]) -> &mut Self {
         segments.iter().fold(self, |node, segment| match segment {
             Segment::Any => node.wildcard.get_or_insert_default(),
-            Segment::Literal(name) => node.literals.entry(name[..].into()).or_default(),
+            Segment::Literal(name) => node.literals.entry(name.to_ascii_lowercase().into()).or_default(),
         })
     }
 
@@ -152,7 +188,10 @@ impl Node {
         if whole && !rest.is_empty() {
             return None;
         }
-        let fits = self.routes.iter().filter_map(|found| Some((found.fit(wanted)?, found.rank, found.route)));
-        fits.min().map(|(_, _, route)| Hit { route, depth: 0 })
+        let fits = self
+            .routes
+            .iter()
+            .filter_map(|found| Some((found.fit(wanted)?, found.cased.is_none(), found.rank, found.route)));
+        fits.min().map(|(.., route)| Hit { route, depth: 0 })
     }
 }

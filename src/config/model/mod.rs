@@ -14,6 +14,7 @@ mod name;
 mod networks;
 mod policy;
 mod redis;
+mod rewrite;
 mod route;
 mod secret;
 mod segment;
@@ -22,5 +23,7 @@ mod template;
 mod upstream;
 
 pub use self::{attribute::*, bounds::*, budget::*, condition::*, config::*, limit::*, policy::*};
-pub use self::{networks::*, redis::*, route::*, secret::*, segment::*, span::*, template::*, upstream::*};
+pub use self::{
+    networks::*, redis::*, rewrite::*, route::*, secret::*, segment::*, span::*, template::*, upstream::*,
+};
 pub(crate) use name::*;

@@ -4,10 +4,11 @@ use std::fmt::{self, Display, Formatter};
 use std::mem::{Discriminant, discriminant};
 
 use bytes::Bytes;
-use http::{HeaderName, Method, StatusCode};
+use http::{HeaderName, HeaderValue, Method, StatusCode};
 use regex::Regex;
 
 use super::condition::Guard;
+use super::rewrite::Rewrite;
 use super::segment::{Segment, write_path};
 use super::template::{HeaderTemplates, Placeholder, Template};
 
@@ -17,6 +18,8 @@ pub struct Route {
     pub name: String,
     pub host: HostPattern,
     pub path: PathPattern,
+    /// `path` then keeps its letter case, and a pattern is tried on the literal form of a path.
+    pub case_sensitive: bool,
     /// Empty for every method.
     pub methods: Vec<Method>,
     /// A request that does not pass is routed as if this route were not there.
@@ -28,6 +31,9 @@ pub struct Route {
     pub limits: Vec<RouteLimit>,
     /// Drop the segments that `path` matched before forwarding.
     pub strip_prefix: bool,
+    pub rewrite: Option<Rewrite>,
+    /// Beginnings of an upstream's redirects, and what replaces each.
+    pub rewrite_location: Vec<(String, Template<HeaderValue>)>,
     pub request_headers: HeaderEdits,
     pub response_headers: HeaderEdits,
     pub max_body: Option<u64>,
@@ -48,7 +54,7 @@ pub enum HostPattern {
 pub enum PathPattern {
     Prefix(Vec<Segment>),
     Exact(Vec<Segment>),
-    /// Case-insensitive, tried on the matched form of the path.
+    /// Unless the route is case-sensitive, it ignores case and is tried on the matched form of the path.
     Regex(Regex),
 }
 
@@ -79,6 +85,8 @@ pub struct Respond {
 pub struct HeaderEdits {
     pub set: HeaderTemplates,
     pub add: HeaderTemplates,
+    /// Only for a response that is a success or a redirect.
+    pub add_on_success: HeaderTemplates,
     pub remove: Vec<HeaderName>,
 }
 

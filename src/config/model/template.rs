@@ -16,6 +16,8 @@ pub enum Placeholder {
     Attribute(Attribute),
     /// The path and query as they were sent.
     Target,
+    /// The same after the route's `strip_prefix` or `rewrite`.
+    Rewritten,
     RequestId,
 }
 
@@ -60,6 +62,7 @@ impl Placeholder {
         let is_code = |c: char| c.is_whitespace() || "\"'`,;()".contains(c);
         match text {
             "target" => Some(Self::Target),
+            "rewritten" => Some(Self::Rewritten),
             "request_id" => Some(Self::RequestId),
             _ if text.contains(is_code) || kind.contains(char::is_uppercase) || kind == "global" => None,
             _ => Attribute::parse(kind, name).ok().flatten().map(Self::Attribute),
@@ -69,7 +72,7 @@ impl Placeholder {
     fn is_url_part(&self) -> bool {
         match self {
             Self::Attribute(Attribute::Header(name)) => name == HOST || name == "x-forwarded-host",
-            other => matches!(other, Self::Attribute(Attribute::Host) | Self::Target),
+            other => matches!(other, Self::Attribute(Attribute::Host) | Self::Target | Self::Rewritten),
         }
     }
 }
@@ -142,6 +145,7 @@ impl fmt::Display for Placeholder {
         match self {
             Self::Attribute(attribute) => write!(f, "{{{attribute}}}"),
             Self::Target => f.write_str("{target}"),
+            Self::Rewritten => f.write_str("{rewritten}"),
             Self::RequestId => f.write_str("{request_id}"),
         }
     }

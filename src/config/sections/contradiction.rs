@@ -3,6 +3,7 @@
 //! A limit behind such a condition protects nothing, and gives no sign of it. Only what is certain
 //! is reported: two patterns, for one, are never compared unless they are the same text.
 
+use super::pattern::in_lower_case;
 use crate::config::model::{Attribute, Expected, Guard, PathPattern, Route, Segment, Test, ValueSet};
 
 /// The attribute for which no value would pass all of `tests`.
@@ -44,7 +45,10 @@ pub fn never_on_route(guard: &Guard, route: &Route) -> bool {
     let mut known = Vec::from_iter(one_of(Attribute::Method, methods.collect()));
     known.extend(one_of(Attribute::Route, name.into_iter().collect()));
     if let PathPattern::Prefix(segments) | PathPattern::Exact(segments) = &route.path {
-        known.push(Test { attribute: Attribute::Path, expected: Expected::Under(vec![segments.clone()]) });
+        known.push(Test {
+            attribute: Attribute::Path,
+            expected: Expected::Under(vec![in_lower_case(segments.clone())]),
+        });
     }
     rules_out(&known, guard)
 }

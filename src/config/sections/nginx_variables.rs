@@ -12,7 +12,7 @@ static VARIABLE: LazyLock<Regex> = LazyLock::new(|| {
         .expect("the pattern is valid")
 });
 
-const TEMPLATED: [&str; 3] = ["request_headers", "response_headers", "respond"];
+const TEMPLATED: [&str; 4] = ["rewrite_location", "request_headers", "response_headers", "respond"];
 
 pub fn warn(root: &Node, warnings: &mut Vec<ConfigError>) {
     search(root, false, warnings);

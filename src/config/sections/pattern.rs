@@ -7,18 +7,20 @@ use percent_encoding::percent_decode_str;
 use regex::{Regex, RegexBuilder};
 
 use crate::config::declare::*;
-use crate::config::model::{HostPattern, PathPattern, Segment};
+use crate::config::model::{HostPattern, PathPattern, Rewrite, Segment};
 
 const MAX_REGEX_BYTES: usize = 1 << 20;
 const MAX_SEGMENTS: usize = 128;
 
 section!(PatternFields {
-    path: Vec<Segment> = parsed(segments).or("/"), "A prefix of whole segments, * standing for one.";
+    path: Vec<Segment> = parsed(cased_segments).or("/"), "A prefix of whole segments, * standing for one.";
     host: HostPattern = parsed(host).or_value(HostPattern::Any), "Exact, or *.example.com.";
     exact: bool = flag(), "Matches path itself and nothing under it.";
     path_regex: Option<Node> = text().optional(), "In place of path.";
     methods: Vec<Method> = parsed(method).one_or_more().or_value(Vec::new()), "Default: all. GET covers HEAD.";
     strip_prefix: bool = flag(), "Drops what path matched before forwarding.";
+    case_sensitive: bool = flag(), "Letter case counts in path. In path_regex, so do a final slash and parameters.";
+    rewrite: Option<Node> = text().optional(), "The path to forward, with $1 or $name for a group of path_regex.";
 });
 
 fn host(text: &str) -> Result<HostPattern, &'static str> {
@@ -43,7 +45,10 @@ fn host(text: &str) -> Result<HostPattern, &'static str> {
 
 pub fn path(fields: &PatternFields) -> Result<PathPattern> {
     let Some(pattern) = fields.path_regex.get()? else {
-        let segments = fields.path.get()?;
+        let mut segments = fields.path.get()?;
+        if !fields.case_sensitive.get()? {
+            segments = in_lower_case(segments);
+        }
         if segments.is_empty() {
             forbid(&[&fields.strip_prefix], "on the path /; set `path` to the prefix")?;
         }
@@ -54,12 +59,17 @@ pub fn path(fields: &PatternFields) -> Result<PathPattern> {
         });
     };
     forbid(&[&fields.path, &fields.exact, &fields.strip_prefix], "beside `path_regex`; keep one")?;
-    regex(&pattern).map(PathPattern::Regex)
+    compiled(&pattern, !fields.case_sensitive.get()?).map(PathPattern::Regex)
 }
 
 /// A regular expression that ignores case.
 pub fn regex(node: &Node) -> Result<Regex> {
-    let built = RegexBuilder::new(node.text()?).case_insensitive(true).size_limit(MAX_REGEX_BYTES).build();
+    compiled(node, true)
+}
+
+fn compiled(node: &Node, ignores_case: bool) -> Result<Regex> {
+    let built =
+        RegexBuilder::new(node.text()?).case_insensitive(ignores_case).size_limit(MAX_REGEX_BYTES).build();
     built.map_err(|why| {
         // The last line has the reason; those above it draw the pattern.
         let why = why.to_string();
@@ -71,6 +81,26 @@ pub fn regex(node: &Node) -> Result<Regex> {
 }
 
 pub fn segments(path: &str) -> Result<Vec<Segment>, &'static str> {
+    cased_segments(path).map(in_lower_case)
+}
+
+pub fn in_lower_case(mut segments: Vec<Segment>) -> Vec<Segment> {
+    for segment in &mut segments {
+        if let Segment::Literal(name) = segment {
+            name.make_ascii_lowercase();
+        }
+    }
+    segments
+}
+
+pub fn rewrite(fields: &PatternFields, path: &PathPattern) -> Result<Option<Rewrite>> {
+    let Some(node) = fields.rewrite.get()? else { return Ok(None) };
+    forbid(&[&fields.strip_prefix], "beside `rewrite`, which replaces the whole path; keep one")?;
+    let pattern = if let PathPattern::Regex(regex) = path { Some(regex) } else { None };
+    node.parsed(|text| Rewrite::parse(text, pattern)).map(Some)
+}
+
+fn cased_segments(path: &str) -> Result<Vec<Segment>, &'static str> {
     if !path.starts_with('/') {
         return Err("must start with /");
     }
@@ -91,7 +121,7 @@ pub fn segments(path: &str) -> Result<Vec<Segment>, &'static str> {
         if written.starts_with([':', '{']) {
             return Err("has a named parameter; write * for any one segment");
         }
-        let decoded: Vec<u8> = percent_decode_str(written).map(|byte| byte.to_ascii_lowercase()).collect();
+        let decoded: Vec<u8> = percent_decode_str(written).collect();
         // In a request's path, both of these end a segment however they are spelled.
         for literal in
             decoded.split(|byte| matches!(byte, b'/' | b'\\')).filter(|literal| !literal.is_empty())

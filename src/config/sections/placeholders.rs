@@ -11,18 +11,24 @@ pub fn of(route: &Route, limits: &[Limit], upstreams: &[Upstream]) -> Result<Vec
     let responses = Vec::from_iter(responses(route, limits, upstreams));
     let edits = &route.response_headers;
     if responses.iter().any(|respond| matches!(respond.body, Template::Pieces(_)))
-        && edits.dropped().chain(edits.add.iter().map(|(name, _)| name)).any(|name| name == CONTENT_TYPE)
+        && edits
+            .dropped()
+            .chain(edits.add.iter().chain(&edits.add_on_success).map(|(name, _)| name))
+            .any(|name| name == CONTENT_TYPE)
     {
         return Err(
             "cannot edit Content-Type, by which a body's template is escaped; set it in `respond.headers`",
         );
     }
 
-    let edited = [&route.request_headers, edits].into_iter().flat_map(|edits| [&edits.set, &edits.add]);
+    let edited = [&route.request_headers, edits]
+        .into_iter()
+        .flat_map(|edits| [&edits.set, &edits.add, &edits.add_on_success]);
     let headers = edited.chain(responses.iter().map(|respond| &respond.headers)).flatten();
     let in_bodies = responses.iter().flat_map(|respond| respond.body.placeholders());
     let mut found = Vec::new();
-    for placeholder in headers.flat_map(|(_, value)| value.placeholders()).chain(in_bodies) {
+    let values = headers.map(|(_, value)| value).chain(route.rewrite_location.iter().map(|(_, to)| to));
+    for placeholder in values.flat_map(Template::placeholders).chain(in_bodies) {
         if !found.contains(placeholder) {
             found.push(placeholder.clone());
         }

@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Formatter};
 
-use http::header::{CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
+use http::header::{CONTENT_TYPE, LOCATION, X_CONTENT_TYPE_OPTIONS};
 use http::{HeaderName, HeaderValue, StatusCode};
 use indexmap::IndexSet;
 
@@ -22,6 +22,7 @@ section!(RespondFields {
 section!(HeaderEditFields {
     set: HeaderTemplates = header_map(), "Values or templates by name, replacing any that are there.";
     add: HeaderTemplates = header_map(), "The same, beside any that are there.";
+    add_on_success: HeaderTemplates = header_map(), "The same, only to a response that is a success or a redirect.";
     remove: Vec<HeaderName> = parsed(parse_header_name).list(), "Header names.";
 });
 
@@ -73,7 +74,19 @@ fn edits(fields: HeaderEditFields) -> Result<HeaderEdits> {
     if add.iter().any(|(name, _)| name == http::header::HOST) {
         return Err(fields.add.error("a request has one Host; use `set` to change it"));
     }
-    Ok(HeaderEdits { set, add, remove })
+    Ok(HeaderEdits { set, add, add_on_success: fields.add_on_success.get()?, remove })
+}
+
+/// Replacements by the beginning that each replaces.
+pub fn location_rewrites() -> Type<Vec<(String, Template<HeaderValue>)>> {
+    let rewrite = |node: Node| {
+        let to = Template::header(&LOCATION, node.text()?.trim());
+        Ok((
+            node.key().into(),
+            to.ok_or_else(|| node.error("an address is one line with no control characters"))?,
+        ))
+    };
+    text().then(rewrite).by_name()
 }
 
 fn header_map() -> Type<HeaderTemplates> {
@@ -107,6 +120,7 @@ pub fn describe_edits(f: &mut Formatter<'_>, side: &str, edits: &HeaderEdits) ->
     for (verb, names) in [
         ("Sets", names(&edits.set)),
         ("Adds to", names(&edits.add)),
+        ("On success, adds to", names(&edits.add_on_success)),
         ("Removes", joined(&edits.remove, ", ")),
     ] {
         if !names.is_empty() {

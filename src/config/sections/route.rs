@@ -3,7 +3,7 @@
 use std::fmt::{self, Formatter};
 
 use foldhash::HashMap;
-use http::{Method, StatusCode};
+use http::{HeaderValue, Method, StatusCode};
 
 use super::condition::{AccessFields, GuardFields, describe_access};
 use super::contradiction::never_on_route;
@@ -13,13 +13,13 @@ use super::names::name;
 use super::pattern::{self, PatternFields};
 use super::placeholders;
 use super::prose::{fate, joined};
-use super::response::{describe_edits, header_edits};
+use super::response::{describe_edits, header_edits, location_rewrites};
 use super::route_limits::{self, RouteLimitFields};
 use super::upstream::{TargetFields, Upstreams};
 use super::vocabulary::Vocabulary;
 use crate::config::declare::*;
 use crate::config::model::{
-    Attribute, Config, HeaderEdits, MAX_NAME_LENGTH, Placeholder, Route, Target, fits_a_name,
+    Attribute, Config, HeaderEdits, MAX_NAME_LENGTH, Placeholder, Route, Target, Template, fits_a_name,
 };
 use crate::config::units::parse_size;
 
@@ -32,6 +32,8 @@ section!(RouteFields {
     name: String = name().or_value(String::new()), "For metrics and logs.";
     request_headers: HeaderEdits = header_edits(), "Edits on the way to the upstream.";
     response_headers: HeaderEdits = header_edits(), "Edits on the way to the client.";
+    rewrite_location: Vec<(String, Template<HeaderValue>)> = location_rewrites(),
+        "What replaces each of these beginnings in an upstream's redirects.";
     max_body: Option<u64> = parsed(parse_size).or_off(), "The largest request body, such as 10MB.";
 });
 
@@ -59,17 +61,19 @@ fn route(
     vocabulary: &mut Vocabulary,
 ) -> Result<Route> {
     let (pattern, target) = (&fields.pattern, upstreams.target(&fields.target, StatusCode::OK)?);
-    if matches!(target, Target::Respond(_)) {
-        forbid(
-            &[&pattern.strip_prefix, &fields.request_headers],
-            "with `respond`, which forwards nothing; remove it",
-        )?;
+    if let Some(node) = fields.request_headers.written.as_ref().and_then(|edits| edits.get("add_on_success"))
+    {
+        return Err(node.error("a request has no status; use `add`"));
     }
+    let path = pattern::path(pattern)?;
     let route = Route {
         name: fields.name.get()?,
         host: pattern.host.get()?,
         strip_prefix: pattern.strip_prefix.get()?,
-        path: pattern::path(pattern)?,
+        rewrite: pattern::rewrite(pattern, &path)?,
+        rewrite_location: fields.rewrite_location.get()?,
+        path,
+        case_sensitive: pattern.case_sensitive.get()?,
         methods: pattern.methods.get()?,
         guard: fields.guard.read(files, vocabulary)?,
         access: fields.access.read(files, vocabulary)?,
@@ -90,6 +94,13 @@ fn route(
     }
     let placeholders = placeholders::of(&route, &limits.all, &upstreams.all);
     let placeholders = placeholders.map_err(|why| fields.response_headers.error(why))?;
+    if matches!(route.target, Target::Respond(_)) {
+        let because = "with `respond`, which forwards nothing; remove it";
+        forbid(&[&fields.request_headers, &fields.rewrite_location], because)?;
+        if !placeholders.contains(&Placeholder::Rewritten) {
+            forbid(&[&pattern.strip_prefix, &pattern.rewrite], because)?;
+        }
+    }
     for placeholder in &placeholders {
         if let Placeholder::Attribute(attribute) = placeholder {
             vocabulary.note(attribute);
@@ -175,6 +186,16 @@ pub fn describe(f: &mut Formatter<'_>, config: &Config, route: &Route) -> fmt::R
     describe_access(f, "    ", &route.access)?;
     if route.strip_prefix {
         writeln!(f, "    The prefix is stripped.")?;
+    }
+    if route.case_sensitive {
+        writeln!(f, "    Its path is case-sensitive.")?;
+    }
+    if let Some(rewrite) = &route.rewrite {
+        // A query may hold a credential for the upstream.
+        writeln!(f, "    The path becomes {}.", rewrite.written.split('?').next().unwrap_or_default())?;
+    }
+    for (from, to) in &route.rewrite_location {
+        writeln!(f, "    A redirect to {from} goes to {to}.")?;
     }
     if let Some(bytes) = route.max_body {
         writeln!(f, "    A body over {bytes} bytes gets 413.")?;

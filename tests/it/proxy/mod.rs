@@ -10,6 +10,7 @@ mod policies;
 mod properties;
 mod recipes;
 mod replies;
+mod rewriting;
 mod routes;
 mod templates;
 

@@ -72,7 +72,7 @@ proptest! {
             matched.split(|&byte| byte == b'/').filter(|name| !name.is_empty()).map(Vec::from).collect()
         };
         let expected: Vec<_> = segments(&sent).into_iter().skip(count).collect();
-        prop_assert_eq!(segments(&path::without_prefix(&sent, count)), expected);
+        prop_assert_eq!(segments(&format!("/{}", path::split_prefix(&sent, count).1)), expected);
     }
 
     #[test]
