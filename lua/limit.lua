@@ -86,7 +86,7 @@ local function check(index, terms, permits, charge)
   local over, held, fits = spent - room * terms.unit - terms.patience, state.held, false
   if state.banned_until <= now then
     if room >= 0 and over <= 0 then
-      fits = held == 0 or held <= room and over + held * terms.unit <= 0
+      fits = held == 0 or (held <= room or terms.is_measured) and over + held * terms.unit <= 0
     elseif terms.ban > 0 then
       state.banned_until, is_changed = now + terms.ban, true
     end

@@ -3,10 +3,10 @@
 
 return function(batch, position, redis_now)
   local CALENDAR, BUCKET, SLICES, LOG, SLOTS, SLICES_IN_A_WINDOW = 2, 3, 4, 5, 6, 100
-  local shape, shadow, capacity, window, span, ban, hold, extras = struct.unpack('<BBddddd', batch, position)
+  local shape, flags, capacity, window, span, ban, hold, extras = struct.unpack('<BBddddd', batch, position)
   local terms = {
     shape = shape,
-    is_shadow = shadow == 1,
+    is_shadow = flags % 2 == 1,
     capacity = capacity,
     span = span,
     ban = ban,
@@ -18,7 +18,12 @@ return function(batch, position, redis_now)
   }
   if shape == BUCKET then
     terms.unit, terms.refill, terms.patience, terms.warm = window, struct.unpack('<ddd', batch, extras)
-    terms.advance, terms.take, terms.settle, terms.idle_at, terms.change = require('bucket')
+    if flags >= 2 then
+      terms.is_measured = true
+      terms.advance, terms.take, terms.settle, terms.idle_at, terms.change = require('measured')
+    else
+      terms.advance, terms.take, terms.settle, terms.idle_at, terms.change = require('bucket')
+    end
     return terms
   end
   terms.advance, terms.take, terms.settle, terms.idle_at = require('window')

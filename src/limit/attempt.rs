@@ -19,7 +19,7 @@ use super::fleet::{Check, Fleet, Pending, Recall, Unanswered};
 use super::lines::Lines;
 use super::memory::Memory;
 use super::reading::{Reading, Verdict};
-use super::rule::{Claim, Shape};
+use super::rule::{Claim, Rule, Shape};
 use crate::clock::{Clock, Micros};
 
 /// Everywhere that a claim can be counted.
@@ -27,6 +27,12 @@ pub(super) struct Places {
     pub clock: Clock,
     pub memory: Arc<Memory>,
     pub fleet: Option<Fleet>,
+}
+
+impl Places {
+    pub fn fleet_for(&self, rule: &Rule) -> Option<&Fleet> {
+        self.fleet.as_ref().filter(|_| rule.is_shared())
+    }
 }
 
 /// Dropping an attempt, also while it runs, gives back all that it has taken.

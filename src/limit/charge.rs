@@ -13,7 +13,6 @@ use super::algorithm::Receipt;
 use super::lines::Lines;
 use super::reading::Reading;
 use super::rule::{Claim, OwnedClaim, Shape};
-use crate::config::MAX_PERMITS;
 
 /// Where permits come from: memory, a lease, Redis, or the count that is kept while Redis is away.
 pub trait Place: Send + Sync {
@@ -62,7 +61,7 @@ impl Charge {
     }
 
     pub fn settle(mut self, amount: u64) {
-        self.amount = amount.min(MAX_PERMITS);
+        self.amount = amount.min(self.claim.rule.most_charged());
     }
 
     pub fn wake_when_free(&mut self, waiters: &Arc<Lines>) {

@@ -11,6 +11,8 @@ use super::caller::Caller;
 use super::decision::Decision;
 use super::fleet::store::Store;
 use super::fleet::{Fleet, Recall};
+use super::flow::Flow;
+use super::lines::Lines;
 use super::memory::Memory;
 use super::queue::Queue;
 use super::reading::Reading;
@@ -25,6 +27,7 @@ use crate::fingerprint::Fingerprint;
 pub struct Limiter {
     places: Arc<Places>,
     queue: Arc<Queue>,
+    paced_streams: Arc<Lines>,
     pub(super) redis: Option<Arc<Redis>>,
 }
 
@@ -42,7 +45,12 @@ impl Limiter {
     pub(super) fn on(store: Option<Arc<dyn Store>>, max_keys: usize, clock: Clock) -> Self {
         let memory = Arc::new(Memory::new(max_keys, clock.clone()));
         let fleet = store.map(|store| Fleet::start(store, max_keys, clock.clone()));
-        Self { places: Arc::new(Places { clock, memory, fleet }), queue: Arc::default(), redis: None }
+        Self {
+            places: Arc::new(Places { clock, memory, fleet }),
+            queue: Arc::default(),
+            paced_streams: Arc::default(),
+            redis: None,
+        }
     }
 
     /// Lets checks gather into a batch for as long as `activity` keeps growing, up to a millisecond. It
@@ -81,7 +89,7 @@ impl Limiter {
             return Box::pin(self.attempt(claims, caller, false)).await;
         }
         let now = self.places.clock.at(caller.arrived);
-        let Some(fleet) = self.fleet_for(claim.rule) else {
+        let Some(fleet) = self.places.fleet_for(claim.rule) else {
             return Decision::of_one(self.places.memory.spend(claim, now));
         };
         if let Recall::Leased(reading, _) | Recall::Refused(reading) = fleet.recall(claim, now, true, true) {
@@ -128,14 +136,15 @@ impl Limiter {
             Adjustment::Ban(span) => Adjustment::Ban(span.min(MAX_SPAN)),
             other => other,
         };
-        match self.fleet_for(rule) {
+        match self.places.fleet_for(rule) {
             Some(fleet) => fleet.adjust(claim, adjustment).await.ok_or(StoreError),
             None => Ok(self.places.memory.adjust(claim, adjustment)),
         }
     }
 
-    fn fleet_for(&self, rule: &Rule) -> Option<&Fleet> {
-        self.places.fleet.as_ref().filter(|_| rule.is_shared())
+    /// For charging what a request that was admitted on `claim` goes on to use.
+    pub fn flow(&self, claim: Claim<'_>) -> Flow {
+        Flow::new(self.places.clone(), self.paced_streams.clone(), claim)
     }
 
     /// Replaces this replica's note on a topic, which the whole fleet can read for `keep`.

@@ -7,6 +7,7 @@ use smallvec::SmallVec;
 use super::adjustment::Adjustment;
 use super::algorithm::{Purpose, Receipt, State, Terms};
 use super::charge::{Charge, Place, Taken, Ticket};
+use super::pace::{self, Grant};
 use super::reading::Reading;
 use super::rule::{Claim, Rule, Shape};
 use super::table::{Entry, Table};
@@ -87,8 +88,37 @@ impl Memory {
         step.reading
     }
 
-    fn update(&self, claim: Claim<'_>, now: Micros, change: impl FnOnce(&mut Entry<State>)) {
-        self.states.update(claim.state_id(), now, || State::new(claim.rule), change);
+    /// Charges the claim, whatever is left.
+    pub fn add(&self, claim: Claim<'_>) {
+        self.change(claim, |state, now| _ = state.add(claim.rule, claim.cost, claim.rule.window_end(now)));
+    }
+
+    /// Charges as much of the claim as its bucket lets pass now.
+    pub fn grant(&self, claim: Claim<'_>) -> Grant {
+        self.change(claim, |state, now| {
+            let grant = pace::grant(claim.rule, state.used(claim.rule), claim.cost, 0);
+            if let Grant::Now(amount) = grant {
+                state.add(claim.rule, amount, now);
+            }
+            grant
+        })
+    }
+
+    /// Runs `change` on a state that is up to date, with the time on that state's clock.
+    fn change<T>(&self, claim: Claim<'_>, change: impl FnOnce(&mut State, Micros) -> T) -> T {
+        let now = self.clock.now();
+        let mut step = self.step(Claim { cost: 1, ..claim }, Purpose::Look, now);
+        self.update(claim, now, |entry| {
+            entry.value.advance(claim.rule, step.state_now);
+            let result = change(&mut entry.value, step.state_now);
+            step.judge(entry);
+            step.conclude(entry, false);
+            result
+        })
+    }
+
+    fn update<T>(&self, claim: Claim<'_>, now: Micros, change: impl FnOnce(&mut Entry<State>) -> T) -> T {
+        self.states.update(claim.state_id(), now, || State::new(claim.rule), change)
     }
 
     fn step<'a>(&self, claim: Claim<'a>, purpose: Purpose, now: Micros) -> Step<'a> {
@@ -103,16 +133,9 @@ impl Memory {
 
 impl Place for Memory {
     fn settle(&self, claim: Claim<'_>, receipt: Receipt, _: Ticket, amount: u64) {
-        if amount == claim.cost && receipt.held == 0 {
-            return;
+        if amount != claim.cost || receipt.held > 0 {
+            self.change(claim, |state, now| state.settle(claim.rule, receipt, claim.cost, amount, now));
         }
-        let (rule, now) = (claim.rule, self.clock.now());
-        let state_now = self.state_now(rule, now);
-        self.update(claim, now, |entry| {
-            entry.value.advance(rule, state_now);
-            entry.value.settle(rule, receipt, claim.cost, amount, state_now);
-            entry.keep_until = entry.value.expires_at(rule) - (state_now - now);
-        });
     }
 }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::calendar;
 use crate::clock::{MILLISECOND, Micros, SECOND, micros};
-use crate::config::{Budget, OnStoreFailure, Policy, Scope};
+use crate::config::{Budget, Charging, MAX_PERMITS, OnStoreFailure, Policy, Scope};
 use crate::fingerprint::Fingerprint;
 
 /// A sliding window counts in this many slices. A permit returns up to one slice late, or two if
@@ -12,6 +12,8 @@ use crate::fingerprint::Fingerprint;
 pub(super) const SLICES: Micros = 100;
 /// Redis forgets a slot that its replica has not renewed for this long.
 pub(super) const SLOT_LIFE: Micros = 8 * SECOND;
+/// One request costs at most this many whole budgets, so that a wild figure shuts nobody out for ever.
+const MOST_BUDGETS: u64 = 100;
 
 /// What a request asks of one rule.
 #[derive(Clone, Copy, Debug)]
@@ -80,7 +82,13 @@ impl Rule {
             Budget::Concurrency(_) => "0".into(),
             _ => (window / MILLISECOND).to_string(),
         };
-        let state_name = format!("{name}:{algorithm}:{span}");
+        // Requests, tokens and bytes do not add up, so a limit that changes between them starts afresh.
+        let charging = match policy.charging {
+            Charging::UpFront => "",
+            Charging::Reserved => "r",
+            Charging::AsUsed => "u",
+        };
+        let state_name = format!("{name}:{algorithm}{charging}:{span}");
         let refill = rate.map_or(budget.capacity(), |rate| rate.permits);
         Arc::new(Self {
             name_hash: Fingerprint::of(format!("{state_name}:{:?}", policy.scope)).bits(),
@@ -113,6 +121,30 @@ impl Rule {
     /// The most that a client can spend at once.
     pub fn capacity(&self) -> u64 {
         self.capacity
+    }
+
+    /// The most that one request is charged, whatever it is said to have used.
+    pub fn most_charged(&self) -> u64 {
+        self.capacity.max(self.refill).saturating_mul(MOST_BUDGETS).min(MAX_PERMITS)
+    }
+
+    /// Whether it slows what a request uses, and lets the request itself in.
+    pub fn paces(&self) -> bool {
+        self.is_charged_as_used() && self.shape == Shape::Bucket
+    }
+
+    pub(super) fn is_charged_as_used(&self) -> bool {
+        self.policy.charging == Charging::AsUsed
+    }
+
+    /// Whether it counts what requests use. On a bucket, held permits are then debt from the start.
+    pub(super) fn is_measured(&self) -> bool {
+        self.policy.charging != Charging::UpFront
+    }
+
+    /// How many permits a bucket refills in `span`, and at least 1.
+    pub(super) fn refill_in(&self, span: Micros) -> u64 {
+        ((span as f64 * self.refill as f64 / self.window as f64) as u64).max(1)
     }
 
     pub(super) fn state_id(&self, client: Fingerprint) -> StateId {
@@ -169,7 +201,7 @@ impl Rule {
 
     /// Whether a charge stays open until its request ends.
     pub(super) fn settles_late(&self) -> bool {
-        self.shape == Shape::Slots || self.policy.refundable
+        self.shape == Shape::Slots || self.policy.refundable || self.policy.charging == Charging::Reserved
     }
 
     /// Whether an admitted request neither waits nor has anything to settle.

@@ -46,6 +46,24 @@ impl Budget {
         }
     }
 
+    pub fn is_bucket(&self) -> bool {
+        matches!(self, Self::TokenBucket { .. } | Self::LeakyBucket { .. })
+    }
+
+    /// Whether it can count what requests use. The complaint completes "`measure` ...".
+    pub(crate) fn check_measurable(&self) -> Result<(), &'static str> {
+        match self {
+            Self::Concurrency(_) => Err("needs a `rate`; a concurrency limit counts requests in flight"),
+            Self::SlidingLog(_) => {
+                Err("does not go with sliding_log, which stores each permit; use sliding_window")
+            }
+            Self::LeakyBucket { warmup, .. } if !warmup.is_zero() => {
+                Err("does not go with `warmup`; remove one")
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// `None` for a budget with no window of a fixed length.
     pub fn rate(&self) -> Option<Rate> {
         match *self {

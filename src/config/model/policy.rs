@@ -19,6 +19,18 @@ pub struct Policy {
     pub shadow: bool,
     /// A charge is undecided until the response is known: set by `count_status`.
     pub refundable: bool,
+    pub charging: Charging,
+}
+
+/// When a request's cost is known. It follows from a limit's `measure`.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Charging {
+    #[default]
+    UpFront,
+    /// When it ends. Until then a reservation stands in for it.
+    Reserved,
+    /// Piece by piece, while it runs.
+    AsUsed,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, EnumIter, IntoStaticStr)]
@@ -78,6 +90,18 @@ impl Policy {
         }
         if self.scope == Scope::Local {
             add(on_store_failure, "with `scope: local`, which never asks Redis", "remove one");
+        }
+        if self.charging == Charging::AsUsed {
+            add(count_status, "on bytes, which are charged as they pass", "remove it");
+            if budget.is_bucket() {
+                for option in [max_wait, ban] {
+                    add(
+                        option,
+                        "on a bucket of bytes, which slows a stream and refuses nothing",
+                        "remove it",
+                    );
+                }
+            }
         }
         if !self.max_wait.is_zero() {
             add(count_status, "on a limit that queues, as a wait cannot be refunded", "set `max_wait: 0s`");

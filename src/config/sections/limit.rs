@@ -115,6 +115,7 @@ fn policy(fields: &LimitFields, budget: &Budget) -> Result<Policy> {
         ban: fields.ban.get()?,
         shadow: fields.shadow.get()?,
         refundable: fields.count_status.written.is_some(),
+        charging: Default::default(),
     };
     for IneffectiveOption { key, because, fix, .. } in policy.ineffective_options(budget) {
         fields.node.get(key).map_or(Ok(()), |node| node.forbid(&format!("{because}; {fix}")))?;

@@ -36,9 +36,10 @@ impl Bucket {
     pub(super) fn fit(&self, terms: &Terms<'_>, room: u64, held: u64) -> Fit {
         let rule = terms.rule;
         let patience = terms.max_wait as f64 * rule.refill as f64;
-        let over_without_held = self.debt - units(rule, room);
-        let over = over_without_held + units(rule, held);
-        if over <= patience && held <= room {
+        let held_apart = if rule.is_measured() { 0 } else { held };
+        let over = self.debt - units(rule, room) + units(rule, held_apart);
+        let over_without_held = over - units(rule, held);
+        if over <= patience && held_apart <= room {
             Fit::After(time_to_drain(rule, over))
         } else if over_without_held <= patience {
             Fit::Perhaps

@@ -50,7 +50,9 @@ impl State {
     /// Lets time pass. Every other step expects this to have run for the same `now`.
     pub fn advance(&mut self, rule: &Rule, now: Micros) {
         if self.held > 0 && self.held_until <= now {
-            if let Usage::Bucket(bucket) = &mut self.usage {
+            if let Usage::Bucket(bucket) = &mut self.usage
+                && !rule.is_measured()
+            {
                 bucket.drain(rule, self.held_until);
                 bucket.owe(rule, self.held);
                 self.born = self.held_until;
@@ -58,6 +60,11 @@ impl State {
             self.held = 0;
         }
         let idle = match &mut self.usage {
+            Usage::Bucket(bucket) if rule.is_measured() => {
+                let is_full = bucket.drain(rule, now);
+                self.held *= u64::from(!is_full);
+                is_full
+            }
             Usage::Bucket(bucket) => bucket.drain(rule, now) && self.held == 0,
             Usage::Counter(counter) => still_held(&mut self.held, counter.expire(now)),
             Usage::Runs(runs) => still_held(&mut self.held, runs.expire(now)),
@@ -79,7 +86,7 @@ impl State {
         let is_shadow = terms.rule.policy().shadow;
         let refusal = if is_shadow { Verdict::ShadowRefused } else { Verdict::Refused };
         let (mut verdict, mut wait) = match self.fit(terms, cost, now) {
-            Fit::After(wait) if wait == 0 || is_shadow => (Verdict::Allowed, 0),
+            Fit::After(wait) if wait == 0 || is_shadow || terms.rule.paces() => (Verdict::Allowed, 0),
             Fit::After(wait) => (Verdict::Delayed, wait),
             Fit::Perhaps => (refusal, SECOND),
             Fit::NotFor(wait) => {
@@ -119,8 +126,9 @@ impl State {
     pub fn charge(&mut self, terms: &Terms<'_>, cost: u64, now: Micros, reading: &mut Reading) -> Receipt {
         let (rule, held) = (terms.rule, if terms.hold > 0 { cost } else { 0 });
         let mark = match &mut self.usage {
-            // A held permit may be spent at any moment, so it must not start to refill yet.
-            Usage::Bucket(_) if held > 0 => 0,
+            // A held permit may be spent at any moment, so it must not start to refill yet. But a
+            // measured one is spent while it is held, and a long stream would waste the refill.
+            Usage::Bucket(_) if held > 0 && !rule.is_measured() => 0,
             Usage::Bucket(bucket) => bucket.spend(rule, cost),
             Usage::Counter(counter) if counter.used > 0 => counter.add(cost, counter.ends),
             _ => self.add(rule, cost, rule.window_end(now) + terms.lead),
@@ -164,6 +172,9 @@ impl State {
         match &mut self.usage {
             Usage::Counter(counter) if is_current => counter.used = counter.used.saturating_sub(refund),
             Usage::Runs(runs) if is_current => runs.remove(refund, receipt.mark),
+            Usage::Bucket(bucket) if rule.is_measured() => {
+                bucket.undo_turn(rule, refund * u64::from(is_current))
+            }
             Usage::Bucket(bucket) if is_current && receipt.held > refund => {
                 bucket.spend(rule, receipt.held - refund);
             }
@@ -199,9 +210,14 @@ impl State {
     pub fn used(&self, rule: &Rule) -> u64 {
         match &self.usage {
             Usage::Counter(counter) => counter.used,
-            Usage::Bucket(bucket) => bucket.used(rule).saturating_add(self.held),
+            Usage::Bucket(bucket) => bucket.used(rule).saturating_add(self.held_apart(rule)),
             Usage::Runs(runs) => runs.used(),
         }
+    }
+
+    /// The held permits that are not among a bucket's debt.
+    fn held_apart(&self, rule: &Rule) -> u64 {
+        if rule.is_measured() { 0 } else { self.held }
     }
 
     /// When everything that is in use has returned.
@@ -209,7 +225,7 @@ impl State {
         match &self.usage {
             Usage::Counter(counter) if counter.used == 0 => 0,
             Usage::Counter(counter) => counter.ends,
-            Usage::Bucket(bucket) => bucket.full_at(rule, self.held),
+            Usage::Bucket(bucket) => bucket.full_at(rule, self.held_apart(rule)),
             Usage::Runs(runs) => runs.last_return(),
         }
     }
@@ -217,7 +233,7 @@ impl State {
     /// When this state becomes the same as a new one.
     pub fn expires_at(&self, rule: &Rule) -> Micros {
         let idle_at = match &self.usage {
-            Usage::Bucket(bucket) => bucket.idle_at(rule, self.held, self.held_until),
+            Usage::Bucket(bucket) => bucket.idle_at(rule, self.held_apart(rule), self.held_until),
             _ => self.clear_at(rule),
         };
         idle_at.max(self.banned_until)

@@ -1,6 +1,7 @@
 //! The terms on which permits are taken. They follow from the rule and from what the permits are for.
 
-use crate::clock::{MILLISECOND, Micros, SECOND};
+use crate::clock::{MILLISECOND, Micros, SECOND, micros};
+use crate::config::{Charging, MAX_SPAN};
 use crate::limit::rule::{Rule, Shape};
 
 /// The longest that a replica spends from one lease.
@@ -9,6 +10,8 @@ pub const LEASE_LIFE: Micros = 500 * MILLISECOND;
 pub const SHORT_HOLD: Micros = SECOND;
 /// How long a charge can wait for its response. It outlasts the default upstream timeout.
 const RESPONSE_HOLD: Micros = 120 * SECOND;
+/// How long a reservation can wait for the end of a stream. After that it can still be settled.
+const STREAM_HOLD: Micros = 15 * 60 * SECOND;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Purpose {
@@ -47,12 +50,14 @@ impl<'a> Terms<'a> {
     #[inline]
     pub fn of(rule: &'a Rule, purpose: Purpose) -> Self {
         let hold = |otherwise| match rule.policy().refundable {
+            _ if rule.policy().charging == Charging::Reserved => STREAM_HOLD,
             // A slot always comes back, and a turn only if it is still the last.
             _ if rule.shape == Shape::Slots || rule.gives_turns() => 0,
             true => RESPONSE_HOLD,
             false => otherwise,
         };
         let Rule { capacity, max_wait, ban, .. } = *rule;
+        let max_wait = if rule.paces() { micros(MAX_SPAN) } else { max_wait };
         let spend = Self { rule, capacity, max_wait, ban, hold: hold(0), lead: 0 };
         match purpose {
             Purpose::Spend => spend,

@@ -232,6 +232,12 @@ impl Cached {
         actions
     }
 
+    /// What was in use when the store was last heard, and has not returned since.
+    pub fn used(&mut self, rule: &Rule, now: Micros) -> u64 {
+        self.state.advance(rule, now + self.clock_offset);
+        self.state.used(rule)
+    }
+
     fn surely_used(&self) -> u64 {
         self.state.used(&self.rule).saturating_sub(self.unsettled)
     }

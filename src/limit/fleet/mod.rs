@@ -18,6 +18,7 @@ mod outage;
 mod outage_count;
 mod remote;
 mod replies;
+mod reports;
 mod slots;
 pub(super) mod store;
 mod upkeep;
@@ -43,6 +44,7 @@ use super::adjustment::Adjustment;
 use super::algorithm::Purpose;
 use super::caller::Source;
 use super::charge::{Charge, Ticket};
+use super::pace::Grant;
 use super::reading::Reading;
 use super::rule::{Claim, Shape};
 use crate::clock::{Clock, Micros, duration, micros};
@@ -113,6 +115,9 @@ impl Fleet {
         if claim.rule.shape == Shape::Slots {
             return Recall::Unknown;
         }
+        // A lease comes out of the first half of a budget, but what running requests use is charged beside it.
+        let is_past_half = || self.replies.reports.used(claim) > claim.rule.capacity / 2;
+        let charge = charge && !(claim.rule.is_charged_as_used() && is_past_half());
         let fetch = |Fetch { permits, is_urgent }| {
             let take = Action::Take { purpose: Purpose::Lease, charge: true };
             let backlog =
@@ -146,7 +151,13 @@ impl Fleet {
             waiter.answer(Err(Unanswered::Away));
             return pending;
         }
-        let claims = claims.inspect(|&claim| self.outage.repay(claim)).map(Claim::to_owned).collect();
+        let catch_up = |&claim: &Claim<'_>| {
+            self.outage.repay(claim);
+            if claim.rule.is_charged_as_used() {
+                self.replies.reports.send_for(claim);
+            }
+        };
+        let claims = claims.inspect(catch_up).map(Claim::to_owned).collect();
         let mut op = Op { action, claims, ticket: Ticket::default() };
         if op.claims.iter().any(|claim| claim.rule.has_set()) {
             op.ticket = self.remote.new_ticket();
@@ -155,6 +166,20 @@ impl Fleet {
         let job = Job { op, then: Then::Answer(waiter) };
         self.remote.shards[shard].backlog.push_check(job, Some(patience), check.is_optional);
         pending
+    }
+
+    /// Charges what a running request has used, whatever is left.
+    pub fn add(&self, claim: Claim<'_>) {
+        if self.is_up_for(claim) { self.replies.reports.add(claim) } else { self.outage.add(claim) }
+    }
+
+    /// Charges as much of the claim as its bucket lets pass now.
+    pub fn grant(&self, claim: Claim<'_>) -> Grant {
+        if self.is_up_for(claim) { self.replies.reports.grant(claim) } else { self.outage.grant(claim) }
+    }
+
+    fn is_up_for(&self, claim: Claim<'_>) -> bool {
+        self.remote.is_up(self.shard_of(claim.client))
     }
 
     pub fn take_in_outage(
@@ -188,6 +213,7 @@ impl Fleet {
     pub async fn give_everything_back(&self) {
         let deadline = Instant::now() + 4 * self.remote.store.timeout();
         self.replies.slots.release_all();
+        self.replies.reports.send_due(Micros::MAX);
         while Instant::now() < deadline {
             let has_leases = self.replies.close_leases(Micros::MAX);
             self.outage.repay_some();

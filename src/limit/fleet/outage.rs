@@ -16,6 +16,7 @@ use crate::clock::Micros;
 use crate::config::OnStoreFailure;
 use crate::limit::algorithm::{Purpose, Receipt};
 use crate::limit::charge::{Charge, Place, Ticket};
+use crate::limit::pace::{self, Grant};
 use crate::limit::reading::Reading;
 use crate::limit::rule::{Claim, OwnedClaim};
 use crate::limit::table::Entry;
@@ -57,6 +58,29 @@ impl Outage {
             (Some(reading), reserved.map(|reserved| (reserved, count.began)))
         });
         (reading.unwrap_or_default(), reserved.map(|reserved| open(Some(reserved))))
+    }
+
+    /// Charges what a running request has used.
+    pub fn add(&self, claim: Claim<'_>) {
+        let reserved = (!allows_all(claim)).then(Reserved::default);
+        self.count(claim, |count, _, now| (None, count.settle(claim.rule, reserved, claim.cost, now)));
+    }
+
+    /// Charges as much of the claim as this replica's share of a bucket lets pass now.
+    pub fn grant(&self, claim: Claim<'_>) -> Grant {
+        let used = self.count(claim, |count, _, now| {
+            count.estimate.advance(claim.rule, now);
+            (None, count.estimate.used(claim.rule))
+        });
+        let grant = if allows_all(claim) {
+            Grant::Now(claim.cost)
+        } else {
+            pace::grant(claim.rule, used.1, claim.cost, 0)
+        };
+        if let Grant::Now(cost) = grant {
+            self.add(Claim { cost, ..claim });
+        }
+        grant
     }
 
     /// Runs `step` on a client's count, with what is known to be in use and the time on its clock.
@@ -132,6 +156,10 @@ impl Outage {
     pub fn has_debtors(&self) -> bool {
         self.has_debtors.load(Relaxed)
     }
+}
+
+fn allows_all(claim: Claim<'_>) -> bool {
+    claim.rule.policy().on_store_failure == OnStoreFailure::Allow
 }
 
 impl Place for OutageCharge {

@@ -12,6 +12,7 @@ use super::job::{Job, Then, Trip, Unanswered};
 use super::lease::Lease;
 use super::losses::Losses;
 use super::remote::Remote;
+use super::reports::Reports;
 use super::slots::Slots;
 use super::store::{Action, Observed, Op};
 use crate::clock::Micros;
@@ -23,6 +24,7 @@ use crate::limit::rule::{Claim, Shape};
 pub struct Replies {
     pub remote: Arc<Remote>,
     pub slots: Arc<Slots>,
+    pub reports: Reports,
     pub losses: Losses,
     leases: Mutex<Vec<Arc<Lease>>>,
 }
@@ -33,7 +35,8 @@ struct Lost;
 impl Replies {
     pub fn new(remote: Arc<Remote>) -> Self {
         let slots = Arc::new(Slots::new(remote.clone()));
-        Self { remote, slots, losses: Losses::default(), leases: Mutex::default() }
+        let reports = Reports::new(remote.clone());
+        Self { remote, slots, reports, losses: Losses::default(), leases: Mutex::default() }
     }
 
     /// Takes one `Observed` for each of the job's claims.
@@ -100,6 +103,7 @@ impl Replies {
             return Ok((reading, receipt.map(|receipt| (self.slots.hold(claim, op.ticket, now), receipt))));
         }
         let is_take = matches!(op.action, Action::Take { .. });
+        let is_use = matches!(op.action, Action::Add { until: None });
         let (missing, reading, receipt) = remote.cached(claim, now, |entry| {
             let missing = compare.then(|| entry.value.lost_by(rule, &observed, now)).flatten();
             let (reading, receipt) =
@@ -113,13 +117,16 @@ impl Replies {
             }
             // A block that does not fit, or a turn that cannot be waited for, is no refusal of the client.
             let verdict = Some(reading).filter(|_| matches!(purpose, Purpose::Spend | Purpose::Reserve));
-            let heard = Heard { claim, observed, trip, is_charged: receipt.is_some(), verdict };
+            let heard = Heard { claim, observed, trip, is_charged: receipt.is_some() || is_use, verdict };
             entry.value.hear(heard, remote.store.replicas());
             if purpose != Purpose::Lease || receipt.is_some() {
                 entry.appraise(rule, now, &reading);
             }
             (None, entry.value.credited(rule, reading), receipt)
         });
+        if is_use && rule.is_charged_as_used() {
+            self.reports.answered(claim);
+        }
         let open = |receipt| (Charge::new(remote.clone(), claim.to_owned(), receipt, op.ticket), receipt);
         let Some(missing) = missing else { return Ok((reading, receipt.map(open))) };
         // What the step charged stands in for as many of the lost permits, so fewer are put back.

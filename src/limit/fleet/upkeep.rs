@@ -34,6 +34,7 @@ pub async fn run(replies: Arc<Replies>, outage: Arc<Outage>) {
             }
         }
         replies.close_leases(now);
+        replies.reports.send_due(now);
         outage.repay_some();
         let lost_everything = replies.losses.upkeep(remote, now);
         replies.slots.renew(now, is_back || lost_everything);

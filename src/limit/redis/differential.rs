@@ -12,7 +12,7 @@ use super::layout::Layout;
 use super::script::{LIMIT_SOURCE, Script};
 use super::{test_server as server, wire};
 use crate::clock::{MILLISECOND, Micros, SECOND};
-use crate::config::{self, Budget, Period, Policy, Rate};
+use crate::config::{self, Budget, Charging, Period, Policy, Rate};
 use crate::fingerprint::Fingerprint;
 use crate::limit::algorithm::tests::{START, rate, rule, sliding_window};
 use crate::limit::algorithm::{Purpose, Receipt};
@@ -91,6 +91,12 @@ fn random_rule(name: &str, step: Micros, random: &mut Rng) -> Arc<Rule> {
     let budget = &budgets[random.usize(..budgets.len())];
     let mut sometimes = |span: Duration| if random.u8(..4) == 0 { span } else { Duration::ZERO };
     let (max_wait, ban) = (sometimes(window), sometimes(window / 3));
+    let can_measure = budget.check_measurable().is_ok();
+    let charging = match random.u8(..6) {
+        0 | 1 if can_measure => Charging::Reserved,
+        2 if can_measure => Charging::AsUsed,
+        _ => Charging::UpFront,
+    };
     Rule::new(
         name,
         budget,
@@ -98,6 +104,7 @@ fn random_rule(name: &str, step: Micros, random: &mut Rng) -> Arc<Rule> {
             max_wait,
             ban,
             shadow: random.u8(..6) == 0,
+            charging,
             refundable: random.u8(..4) == 0,
             ..Policy::default()
         },
@@ -108,7 +115,7 @@ fn random_rule(name: &str, step: Micros, random: &mut Rng) -> Arc<Rule> {
 async fn lua_and_rust_agree_on_random_batches() {
     let lua = Lua::start().await;
     let (mut taken, mut refused, mut ticket) = (0, 0, 0);
-    for seed in 0..120 {
+    for seed in 0..200 {
         let mut random = Rng::with_seed(seed);
         let step = [MILLISECOND, 40 * MILLISECOND, SECOND, 100 * SECOND][seed as usize % 4];
         let rules = ["a", "b", "c"].map(|name| random_rule(&format!("{name}{seed}"), step, &mut random));

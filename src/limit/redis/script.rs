@@ -8,12 +8,13 @@ use bytes::Bytes;
 pub const LIMIT_SOURCE: &str = include_str!("../../../lua/limit.lua");
 
 /// Each comes before the modules that it requires.
-const MODULES: [(&str, &str); 9] = [
+const MODULES: [(&str, &str); 10] = [
     ("clock", include_str!("../../../lua/clock.lua")),
     ("state", include_str!("../../../lua/state.lua")),
     ("update", include_str!("../../../lua/update.lua")),
     ("terms", include_str!("../../../lua/terms.lua")),
     ("bucket", include_str!("../../../lua/bucket.lua")),
+    ("measured", include_str!("../../../lua/measured.lua")),
     ("window", include_str!("../../../lua/window.lua")),
     ("counter", include_str!("../../../lua/counter.lua")),
     ("slices", include_str!("../../../lua/slices.lua")),

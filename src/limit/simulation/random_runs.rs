@@ -10,7 +10,7 @@ use tokio::time::{advance, sleep};
 use super::fleet::{Fleet, Record, Request, YEARS, claim, every_algorithm, millis};
 use super::store::{Network, TIMEOUT};
 use crate::clock::micros;
-use crate::config::{Budget, OnStoreFailure, Policy, Scope};
+use crate::config::{Budget, Charging, OnStoreFailure, Policy, Scope};
 use crate::limit::adjustment::Adjustment;
 use crate::limit::algorithm::tests::rate;
 use crate::limit::decision::Outcome;
@@ -105,13 +105,17 @@ impl Run {
             Budget::Concurrency(_) if has(Feature::Cost) || has(Feature::Leases) => return None,
             _ => {}
         }
+        if has(Feature::LateCost) && budget.check_measurable().is_err() {
+            return None;
+        }
         let policies =
             [OnStoreFailure::Share, OnStoreFailure::Local, OnStoreFailure::Allow, OnStoreFailure::Deny];
         let policy = Policy {
             on_store_failure: policies[random.usize(..4)],
             shadow: has(Feature::Shadow),
             ban: Duration::from_secs(if has(Feature::Ban) { 3600 } else { 0 }),
-            refundable: has(Feature::CountStatus) || has(Feature::LateCost),
+            refundable: has(Feature::CountStatus),
+            charging: if has(Feature::LateCost) { Charging::Reserved } else { Charging::UpFront },
             max_wait: if has(Feature::Queue) { MAX_WAIT } else { Duration::ZERO },
             ..Policy::default()
         };
@@ -249,8 +253,9 @@ impl Run {
                 record.readings[index].fell_back || record.readings[index].remaining < rule.capacity
             }
         };
-        let amount =
-            move |record: &Record| record.amount.filter(|_| rule.policy().refundable).unwrap_or(*cost);
+        let amount = move |record: &Record| {
+            record.amount.filter(|_| rule.settles_late() && rule.shape != Shape::Slots).unwrap_or(*cost)
+        };
         self.records.iter().filter(is_counted).map(move |record| (record, amount(record)))
     }
 

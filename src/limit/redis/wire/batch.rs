@@ -187,7 +187,8 @@ impl<'a, N: Fn() -> Micros> Head<'a, N> {
 
     fn put(&mut self, terms: &Terms<'_>) {
         let (rule, batch) = (terms.rule, &mut self.batch);
-        batch.put_slice(&[rule.shape as u8, rule.policy().shadow.into()]);
+        let flags = u8::from(rule.policy().shadow) | u8::from(rule.is_measured()) << 1;
+        batch.put_slice(&[rule.shape as u8, flags]);
         put_numbers(
             batch,
             [terms.capacity as i64, rule.window, rule.window + terms.lead, terms.ban, terms.hold],
