@@ -51,7 +51,7 @@ impl Budget {
     }
 
     /// Whether it can count what requests use. The complaint completes "`measure` ...".
-    pub(crate) fn check_measurable(&self) -> Result<(), &'static str> {
+    pub fn check_measurable(&self) -> Result<(), &'static str> {
         match self {
             Self::Concurrency(_) => Err("needs a `rate`; a concurrency limit counts requests in flight"),
             Self::SlidingLog(_) => {
