@@ -92,7 +92,11 @@ impl<'a> Attributes<'a> {
                 let forms: Option<Values> = lines(name).map(authorization::matched).collect();
                 forms.and_then(|forms| only(forms.into_iter())).ok_or_else(ambiguous)?
             }
-            Attribute::Header(name) => only(lines(name).map(Value::from)).ok_or_else(ambiguous)?,
+            Attribute::Header(name) => {
+                let hyphenated = part.hyphenated_header().map(|name| head.headers.get_all(name));
+                let hyphenated = hyphenated.into_iter().flatten().map(|line| line.as_bytes().trim_ascii());
+                only(lines(name).chain(hyphenated).map(Value::from)).ok_or_else(ambiguous)?
+            }
             Attribute::Bearer => only(lines(&AUTHORIZATION).flat_map(bearer_tokens)).ok_or_else(ambiguous)?,
             Attribute::Query(name) => {
                 only(query_values(head.query.unwrap_or_default(), name)).ok_or_else(ambiguous)?
@@ -108,6 +112,11 @@ impl<'a> Attributes<'a> {
             Attribute::Method => head.method.as_str().as_bytes().to_ascii_uppercase().into(),
             Attribute::Route => self.route.map_or("", |route| &route.name).as_bytes().into(),
             Attribute::Path => path::of_request(head.path),
+            Attribute::DecodedPath => {
+                path::literal(&path::resolved(head.path).unwrap_or(head.path.into())).into_owned().into()
+            }
+            Attribute::Target => path::with_query(head.path.into(), head.query).into_bytes().into(),
+            Attribute::QueryString => head.query.unwrap_or_default().as_bytes().into(),
             Attribute::Segment(number) => {
                 let matched = path::of_request(head.path);
                 path::segments(&matched).nth(number.get() - 1).unwrap_or_default().to_vec().into()

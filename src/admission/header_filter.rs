@@ -51,9 +51,11 @@ impl HeaderFilter {
             Attribute::Header(name) => Some(name),
             _ => None,
         });
+        let hyphenated = config.attributes.iter().filter_map(Attribute::hyphenated_header);
         let edits = config.routes.iter().map(|route| &route.request_headers);
         let edited = edits.flat_map(|edits| edits.dropped());
-        let protected: HashSet<_> = forwarding.iter().chain(key_headers).chain(edited).cloned().collect();
+        let protected: HashSet<_> =
+            forwarding.iter().chain(key_headers).chain(edited).cloned().chain(hyphenated).collect();
         let protected = Vec::from_iter(protected);
         let standard = [AUTHORIZATION, COOKIE, HOST];
         let head_only = protected.iter().chain(&standard);

@@ -70,7 +70,9 @@ impl Shortlist {
         for (attribute, mut index) in indexes {
             index.compile()?;
             match attribute {
-                Attribute::Header(name) => _ = shortlist.by_header.insert(name.clone(), index),
+                Attribute::Header(name) if !name.as_str().contains('_') => {
+                    _ = shortlist.by_header.insert(name.clone(), index)
+                }
                 _ => shortlist.by_attribute.push(index),
             }
         }

@@ -57,13 +57,7 @@ impl<'c> TemplateValues<'c> {
                 {
                     text.extend(target.bytes());
                 }
-                Placeholder::Target | Placeholder::Rewritten => {
-                    text.extend_from_slice(head.path.as_bytes());
-                    if let Some(query) = head.query {
-                        text.push(b'?');
-                        text.extend_from_slice(query.as_bytes());
-                    }
-                }
+                Placeholder::Rewritten => text.extend(path::with_query(head.path.into(), head.query).bytes()),
             }
             if text.len() > start {
                 places.push((placeholder, start..text.len()));
@@ -154,7 +148,11 @@ fn write_escaped(out: &mut Vec<u8>, value: &[u8], placeholder: &Placeholder, esc
     match escape {
         Escape::None => out.extend_from_slice(value),
         Escape::Component => encode(QUERY_VALUE),
-        Escape::Url if matches!(placeholder, Placeholder::Attribute(_)) => encode(NOT_IN_HOST),
+        Escape::Url
+            if matches!(placeholder, Placeholder::Attribute(Attribute::Host | Attribute::Header(_))) =>
+        {
+            encode(NOT_IN_HOST)
+        }
         Escape::Url => encode(NOT_IN_URL),
         Escape::Header | Escape::Quoted => {
             for &byte in value {

@@ -17,7 +17,7 @@ pub struct Args {
     /// Print the report as JSON
     #[arg(long)]
     json: bool,
-    /// The host of requests whose log line names none
+    /// The host of requests whose log line names none, with :PORT for conditions on the port
     #[arg(long)]
     host: Option<String>,
     /// Logs of Tidegate, nginx, Apache, Caddy, HAProxy, Envoy or AWS ALB, plain or gzip, in any order; - is stdin

@@ -9,6 +9,8 @@ mod text;
 mod tls;
 
 pub use model::*;
+#[cfg(feature = "server")]
+pub(crate) use text::capped_file;
 pub(crate) use text::text_file;
 pub use tls::{Trust, crypto_provider, read_pem, tls_problem};
 

@@ -76,7 +76,13 @@ impl<'a> Interpreter<'a> {
             Some((path, query)) => (path, Some(query)),
             None => (&*request.target, None),
         };
-        let host = if request.host.is_empty() { self.default_host } else { &request.host };
+        let hosts = [&*request.host, self.default_host];
+        let host =
+            hosts.into_iter().find(|host| !host.is_empty() && !host.starts_with(':')).unwrap_or_default();
+        let listener = hosts.into_iter().find_map(|host| {
+            let port = host.rsplit_once(':')?.1.parse::<u16>().ok()?;
+            config.listen.iter().find(|listener| listener.address.port() == port)
+        });
         self.without_host += u64::from(self.routes_by_host && host.is_empty());
         let head = Head {
             address,
@@ -86,20 +92,21 @@ impl<'a> Interpreter<'a> {
             query,
             headers: &self.headers,
             tls: false,
-            port: 0,
+            port: listener.map_or(0, |listener| listener.address.port()),
         };
         let tells_of = |name: &str| logged_headers.is_some_and(|logged| logged.tell_of(name));
         let is_logged = |part: &Attribute| match part {
             Attribute::Ip | Attribute::Subnet | Attribute::Method | Attribute::Route | Attribute::Global => {
                 true
             }
-            Attribute::Path | Attribute::Segment(_) => request.masked_on.is_none(),
+            Attribute::Path | Attribute::DecodedPath | Attribute::Segment(_) => request.masked_on.is_none(),
             Attribute::Host => !host.is_empty(),
-            Attribute::Query(_) => logged_headers.is_some(),
-            Attribute::Header(name) => tells_of(name.as_str()),
+            Attribute::Query(_) | Attribute::QueryString | Attribute::Target => logged_headers.is_some(),
+            Attribute::Header(name) => tells_of(name.as_str()) || tells_of(&name.as_str().replace('_', "-")),
             Attribute::Bearer | Attribute::BasicUser => tells_of("authorization"),
             Attribute::Cookie(_) => tells_of("cookie"),
-            Attribute::Scheme | Attribute::Port => false,
+            Attribute::Port => listener.is_some(),
+            Attribute::Scheme => false,
         };
         let is_unlogged = |part: &Attribute| !is_logged(part);
         let logged_route =

@@ -213,7 +213,7 @@ impl<'a> Merge<'a> {
         if undecided > 0 {
             warn(format!(
                 "the log cannot answer a route's condition, `deny` or `allow` for {undecided} requests; they were \
-                 judged as if that route or rule were not there"
+                 judged as if that route or rule were not there. If it tests `port`, give one as in --host :443"
             ));
         }
         if without_host > 0 {

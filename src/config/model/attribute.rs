@@ -24,6 +24,11 @@ pub enum Attribute {
     Method,
     Route,
     Path,
+    /// Decoded and with its slashes merged, but in its own letter case and with any final slash.
+    DecodedPath,
+    /// The path and query as they were sent.
+    Target,
+    QueryString,
     Segment(NonZeroUsize),
     BasicUser,
     Subnet,
@@ -38,10 +43,18 @@ impl Attribute {
         use Attribute::*;
         let (header, name) = (Header(HOST), String::new);
         let named = [header, Query(name()), Cookie(name()), Segment(NonZeroUsize::MIN)];
-        [Ip, Subnet, Bearer, BasicUser]
-            .into_iter()
-            .chain(named)
-            .chain([Host, Method, Route, Path, Scheme, Port, Global])
+        [Ip, Subnet, Bearer, BasicUser].into_iter().chain(named).chain([
+            Host,
+            Method,
+            Route,
+            Path,
+            DecodedPath,
+            Target,
+            QueryString,
+            Scheme,
+            Port,
+            Global,
+        ])
     }
 
     /// How each kind is written, such as `ip` and `header:NAME`.
@@ -112,7 +125,20 @@ impl Attribute {
     /// Whether a request can come without it.
     pub fn may_be_missing(&self) -> bool {
         use Attribute::*;
-        !matches!(self, Ip | Subnet | Method | Route | Path | Scheme | Port | Global)
+        !matches!(self, Ip | Subnet | Method | Route | Path | DecodedPath | Target | Scheme | Port | Global)
+    }
+
+    /// Whether it changes with how a client spells one request, which makes it no key.
+    pub fn keeps_spelling(&self) -> bool {
+        matches!(self, Self::DecodedPath | Self::Target | Self::QueryString)
+    }
+
+    /// For a header that is named with underscores, its name with hyphens, under which it is read too.
+    pub fn hyphenated_header(&self) -> Option<HeaderName> {
+        match self {
+            Self::Header(name) if name.as_str().contains('_') => name.as_str().replace('_', "-").parse().ok(),
+            _ => None,
+        }
     }
 
     pub fn is_address(&self) -> bool {
@@ -122,7 +148,7 @@ impl Attribute {
     /// Whether any client can give it any value, and still ask the upstream for the same thing.
     pub fn is_forgeable(&self) -> bool {
         use Attribute::*;
-        matches!(self, Header(_) | Bearer | Query(_) | Cookie(_) | BasicUser | Host)
+        matches!(self, Header(_) | Bearer | Query(_) | Cookie(_) | BasicUser | Host | QueryString)
     }
 }
 

@@ -66,11 +66,11 @@ fn any_of(items: impl IntoIterator<Item = impl Display>) -> String {
 }
 
 fn may_be_secret(attribute: &Attribute) -> bool {
-    use Attribute::{Host, Method, Port, Route, Scheme, Segment};
+    use Attribute::{DecodedPath, Host, Method, Port, Route, Scheme, Segment};
     const PUBLIC_HEADERS: [&str; 5] = ["accept", "content-type", "origin", "referer", "user-agent"];
     match attribute {
         Attribute::Header(name) => !PUBLIC_HEADERS.contains(&name.as_str()),
-        Host | Method | Port | Route | Scheme | Segment(_) => false,
+        DecodedPath | Host | Method | Port | Route | Scheme | Segment(_) => false,
         _ => true,
     }
 }

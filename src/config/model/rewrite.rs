@@ -22,7 +22,8 @@ pub enum RewritePiece {
 impl Rewrite {
     /// The error continues a sentence that starts with `text`.
     pub fn parse(text: &str, pattern: Option<&Regex>) -> Result<Self, String> {
-        let is_target = text.parse::<http::uri::PathAndQuery>().is_ok() && !text.contains(['#', '{']);
+        let is_target =
+            format!("/{text}").parse::<http::uri::PathAndQuery>().is_ok() && !text.contains(['#', '{']);
         if !is_target || !text.starts_with(['/', '$']) {
             return Err("is not a path; write it like /v2/$1, with any space or brace percent-encoded".into());
         }

@@ -14,9 +14,7 @@ use super::attribute::Attribute;
 #[derive(Clone, Debug, PartialEq)]
 pub enum Placeholder {
     Attribute(Attribute),
-    /// The path and query as they were sent.
-    Target,
-    /// The same after the route's `strip_prefix` or `rewrite`.
+    /// The path and query after the route's `strip_prefix` or `rewrite`.
     Rewritten,
     RequestId,
 }
@@ -61,7 +59,6 @@ impl Placeholder {
         let (kind, name) = text.split_once(':').map_or((text, None), |(kind, name)| (kind, Some(name)));
         let is_code = |c: char| c.is_whitespace() || "\"'`,;()".contains(c);
         match text {
-            "target" => Some(Self::Target),
             "rewritten" => Some(Self::Rewritten),
             "request_id" => Some(Self::RequestId),
             _ if text.contains(is_code) || kind.contains(char::is_uppercase) || kind == "global" => None,
@@ -72,7 +69,7 @@ impl Placeholder {
     fn is_url_part(&self) -> bool {
         match self {
             Self::Attribute(Attribute::Header(name)) => name == HOST || name == "x-forwarded-host",
-            other => matches!(other, Self::Attribute(Attribute::Host) | Self::Target | Self::Rewritten),
+            other => matches!(other, Self::Attribute(Attribute::Host | Attribute::Target) | Self::Rewritten),
         }
     }
 }
@@ -144,7 +141,6 @@ impl fmt::Display for Placeholder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Attribute(attribute) => write!(f, "{{{attribute}}}"),
-            Self::Target => f.write_str("{target}"),
             Self::Rewritten => f.write_str("{rewritten}"),
             Self::RequestId => f.write_str("{request_id}"),
         }

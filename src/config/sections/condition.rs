@@ -33,6 +33,7 @@ section!(OperatorFields {
     matches: Node = text(), "A regular expression, which ignores case.";
     file: Node = text(), "A file with one value on each line.";
     present: bool = flag(), "Whether the request has the attribute at all.";
+    all: Vec<Node> = Type::new(|| json!({}), |node| Ok(node.clone())).one_or_more(), "Values of any form, which must all hold.";
 });
 
 /// The type of a condition, which is left for [`read`].
@@ -75,8 +76,10 @@ pub fn read(node: &Node, files: &mut Files, vocabulary: &mut Vocabulary) -> Resu
         if !mapping.is_map() || mapping.entries()?.is_empty() {
             return Err(mapping.error("expected a condition such as {method: POST}, or a list of them"));
         }
-        let tests = mapping.entries()?.iter().map(|entry| test(entry, files, vocabulary));
-        let tests: Vec<_> = tests.collect::<Result<_>>()?;
+        let mut tests = Vec::new();
+        for entry in mapping.entries()? {
+            add_tests(&attribute(entry)?, entry, &mut tests, files, vocabulary)?;
+        }
         if let Some(attribute) = never_holds(&tests) {
             return Err(mapping.error(format!("can never hold, because of what it asks of {attribute}")));
         }
@@ -85,7 +88,7 @@ pub fn read(node: &Node, files: &mut Files, vocabulary: &mut Vocabulary) -> Resu
     Ok(Condition { alternatives })
 }
 
-fn test(entry: &Node, files: &mut Files, vocabulary: &mut Vocabulary) -> Result<Test> {
+fn attribute(entry: &Node) -> Result<Attribute> {
     let written = entry.key().trim();
     let attribute = parse_attribute(written).map_err(|why| {
         // With no space after a colon, a value that may be secret is part of the key.
@@ -95,28 +98,49 @@ fn test(entry: &Node, files: &mut Files, vocabulary: &mut Vocabulary) -> Result<
     if attribute == Attribute::Global {
         return Err(entry.error("is the same for every request, so it cannot be tested"));
     }
+    Ok(attribute)
+}
+
+fn add_tests(
+    attribute: &Attribute,
+    entry: &Node,
+    tests: &mut Vec<Test>,
+    files: &mut Files,
+    vocabulary: &mut Vocabulary,
+) -> Result<()> {
     let expected = match entry.is_map() {
-        true => operator(&attribute, &OperatorFields::mapping().read(entry)?, files)?,
+        true => {
+            let fields = OperatorFields::mapping().read(entry)?;
+            exactly_one(&[&fields.matches, &fields.file, &fields.present, &fields.all])?;
+            if fields.all.written.is_some() {
+                return fields
+                    .all
+                    .get()?
+                    .iter()
+                    .try_for_each(|item| add_tests(attribute, item, tests, files, vocabulary));
+            }
+            operator(attribute, &fields, files)?
+        }
         false => {
             let items = text().one_or_more().read(entry)?;
             let mut expected = Listed::default();
             for item in &items {
                 let text = item.text()?.trim();
-                expected.add(&attribute, text).map_err(|why| item.error(why))?;
-                if attribute != Attribute::Path && attribute != Attribute::Route {
+                expected.add(attribute, text).map_err(|why| item.error(why))?;
+                if !matches!(attribute, Attribute::Path | Attribute::Route) {
                     vocabulary.note_text(text, item);
                 }
             }
-            expected.finish(&attribute)
+            expected.finish(attribute)
         }
     };
-    let test = Test { attribute, expected };
+    let test = Test { attribute: attribute.clone(), expected };
     vocabulary.note_test(&test, entry);
-    Ok(test)
+    tests.push(test);
+    Ok(())
 }
 
 fn operator(attribute: &Attribute, fields: &OperatorFields, files: &mut Files) -> Result<Expected> {
-    exactly_one(&[&fields.matches, &fields.file, &fields.present])?;
     if let Some(pattern) = &fields.matches.written {
         if attribute.is_address() {
             return Err(pattern.error("cannot be used on an address; list networks, like 10.0.0.0/8"));

@@ -161,6 +161,9 @@ fn key(list: &Node) -> Result<Vec<Attribute>> {
         return Err(list.error(format!("a key has at most {MAX_KEY_PARTS} parts")));
     }
     for (at, (part, node)) in parts.iter().zip(list.items()).enumerate() {
+        if part.keeps_spelling() {
+            return Err(node.error("changes as a client respells its request; use `path` or `query:NAME`"));
+        }
         if parts[..at].contains(part) || (*part == Attribute::Global && parts.len() > 1) {
             return Err(node.error("has no effect beside the key's other parts; remove it"));
         }

@@ -2,50 +2,73 @@
 
 use serde_yaml::Value;
 
-use super::yaml;
+use super::condition::PATH;
+use super::pattern::Pattern;
+use super::request::Target;
+use super::text::Piece;
+use super::zones::Charge;
+use crate::import::yaml;
 
 pub type Keys = Vec<(&'static str, Value)>;
 
-#[derive(Clone)]
+#[derive(Default, PartialEq)]
 pub struct Action {
-    /// The route's keys, starting with `upstream` or `respond`.
-    keys: Keys,
-    pub limits: Vec<String>,
-    pub strips_prefix: bool,
+    /// The route's keys, with `upstream` or `respond` among them.
+    pub keys: Keys,
+    /// The pattern whose groups `rewrite` uses, which must be the route's own.
+    pub groups_of: Option<Pattern>,
+    pub charges: Vec<Charge>,
 }
 
 impl Action {
-    pub fn new(keys: Keys) -> Self {
-        let strips_prefix = keys.iter().any(|(key, value)| *key == "strip_prefix" && !value.is_null());
-        Self { keys, limits: Vec::new(), strips_prefix }
-    }
-
     pub fn status(code: u16) -> Self {
-        Self::new(vec![("respond", yaml::respond(code))])
+        Self { keys: vec![("respond", yaml::respond(code))], ..Self::default() }
     }
 
-    /// A location that cannot be carried over keeps its route, or its requests would reach a broader one.
+    /// What cannot be carried over keeps its route, or its requests would reach a broader one.
     pub fn closed() -> Self {
         Self::status(501)
     }
 
-    pub fn is_closed(&self) -> bool {
-        self.keys == Self::closed().keys
+    /// The start of an action that turns a request's path and query into `target`.
+    pub fn rewriting(target: &Target) -> Result<Self, String> {
+        let mut action = Self::default();
+        if *target == Target::as_sent() {
+            return Ok(action);
+        }
+        let mark = if target.query.pieces().is_empty() { "" } else { "?" };
+        let mut rewrite = String::new();
+        for piece in target.path.clone().then(mark).then(target.query.clone()).pieces() {
+            let (pattern, number) = match piece {
+                Piece::Fixed(text) => {
+                    rewrite += text;
+                    continue;
+                }
+                Piece::Group(pattern, number) => (pattern.clone(), *number),
+                Piece::Attribute(name) if name == PATH => (Pattern::rest_after(""), 1),
+                Piece::Attribute(_) => {
+                    return Err("a path can be built only from fixed text and groups".into());
+                }
+            };
+            if number > 9 || *action.groups_of.get_or_insert_with(|| pattern.clone()) != pattern {
+                return Err("a path can use the first nine groups of only one expression".into());
+            }
+            rewrite += &format!("${number}");
+        }
+        let rewrite = Value::from(rewrite + if target.keeps_query { "" } else { "?" });
+        let pattern = action.groups_of.as_ref().map_or("^/", |pattern| &pattern.source);
+        yaml::verify_route([("path_regex", pattern.into()), ("rewrite", rewrite.clone())])?;
+        action.keys.push(("rewrite", rewrite));
+        Ok(action)
     }
 
-    pub fn forwards(&self) -> bool {
-        self.keys.iter().any(|(key, _)| *key == "upstream")
+    pub fn with(mut self, key: &'static str, value: Value) -> Self {
+        self.keys.push((key, value));
+        self
     }
 
-    /// Whether it can take the requests of `other` and let none get further.
-    pub fn covers(&self, other: &Self) -> bool {
-        !self.forwards()
-            || (self.keys == other.keys && other.limits.iter().all(|limit| self.limits.contains(limit)))
-    }
-
-    pub fn to_yaml(&self) -> Keys {
-        let mut keys = self.keys.clone();
-        keys.insert(1, ("limits", self.limits.clone().into()));
-        keys
+    /// The status that it answers with by itself.
+    pub fn own_status(&self) -> Option<u64> {
+        self.keys.iter().find(|(key, _)| *key == "respond")?.1["status"].as_u64()
     }
 }

@@ -32,3 +32,10 @@ impl Directive {
         anyhow::anyhow!("{}:{}: {}: {why}", self.file.display(), self.line, self.name)
     }
 }
+
+/// A size such as `2m` in Tidegate's units. `None` for zero, which to nginx means no limit.
+pub fn size(written: &str) -> Option<String> {
+    let size = written.to_ascii_uppercase();
+    let unit = if size.ends_with(['K', 'M', 'G']) { "iB" } else { "B" };
+    (size.trim_end_matches(['K', 'M', 'G']).parse() != Ok(0_u64)).then(|| size + unit)
+}

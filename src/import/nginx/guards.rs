@@ -1,33 +1,24 @@
 //! What stands between a request and a location's answer, apart from limits.
 //!
-//! Routes cannot ask for a password or test an address, so a location that nginx guards is closed.
-//! Guards are inherited as nginx inherits them, so that one on `http` or `server` closes every
-//! location under it that does not lift it.
+//! Addresses and methods become conditions. Routes cannot ask for a password, and any unknown module
+//! may be a guard, so those close what they guard. Guards are inherited as nginx inherits them.
 
+use super::condition::{Expected, Test};
 use super::directive::Directive;
 use super::notes::Notes;
+use super::request::Request;
 use super::scope::Scope;
-
-/// A nested location does not inherit these from the one around it.
-const NOT_INHERITED: [&str; 6] = ["break", "if", "limit_except", "rewrite", "set", "try_files"];
-
-#[derive(PartialEq)]
-pub enum Access {
-    Open,
-    /// `deny all`.
-    Denied,
-    /// Some requests pass, by a test that a route cannot make.
-    Guarded,
-}
+use super::tables::network;
 
 /// Whether every directive that applies in `scope` is known. Each other one gets a note.
 pub fn are_all_known(scope: &Scope<'_>, notes: &Notes) -> bool {
     let mut all_known = true;
     for (depth, level) in scope.levels().enumerate() {
+        // A nested location does not inherit these from the one around it.
         let applies = |directive: &&Directive| match directive.name.as_str() {
-            _ if depth == 0 => true,
-            "try_files" => false,
-            name => !(level.is_location() && NOT_INHERITED.contains(&name)),
+            "try_files" => depth == 0,
+            "set" => depth == 0 || !level.is_location() || !scope.is_location(),
+            _ => true,
         };
         for directive in level.unknown().iter().copied().filter(applies) {
             all_known = false;
@@ -40,30 +31,59 @@ pub fn are_all_known(scope: &Scope<'_>, notes: &Notes) -> bool {
 fn why_unknown(directive: &Directive) -> &'static str {
     match directive.name.as_str() {
         "include" => "its files cannot be read, and may hold a guard",
-        "limit_rate" => "a limit cannot count bytes",
         name if name.contains("_by_lua") => "Lua is not translated",
         name if name.contains("real_ip") => "a client's address cannot depend on the route",
         _ => "it may refuse or change requests",
     }
 }
 
-/// nginx's access phase. Each guard gets a note.
-pub fn access(scope: &Scope<'_>, notes: &Notes) -> Access {
-    // `allow` and `deny` make one list, whose first match decides.
-    let mut lists = scope.levels().map(|level| level.in_order(["allow", "deny"]));
-    let rules = lists.find(|rules| !rules.is_empty()).unwrap_or_default();
-    let can_be_overruled = scope.get("satisfy").is_some_and(|satisfy| satisfy.has("any"));
-    if rules.first().is_some_and(|rule| rule.name == "deny" && rule.has("all")) && !can_be_overruled {
-        return Access::Denied;
+/// The settings that apply to the request's method in `location`.
+pub fn for_method<'a>(location: &Scope<'a>, request: &mut Request) -> Scope<'a> {
+    let Some(except) = location.own("limit_except").first() else { return location.clone() };
+    let mut methods: Vec<_> = except.args.iter().map(|method| method.to_uppercase()).collect();
+    let has = |wanted: &str| methods.iter().any(|method| method == wanted);
+    if has("GET") && !has("HEAD") {
+        methods.push("HEAD".into());
     }
-    let mut reached = rules.into_iter().take_while(|rule| !(rule.name == "allow" && rule.has("all")));
-    let by_address = reached.find(|rule| rule.name == "deny");
+    if request.way.holds(Test::new("method", Expected::OneOf(methods))) {
+        location.clone()
+    } else {
+        location.inside(except)
+    }
+}
+
+/// nginx's access phase. `None`, with a note, where it asks who the client is.
+pub fn admits(scope: &Scope<'_>, request: &mut Request) -> Option<bool> {
+    let by_address = by_address(scope, request)?;
     let by_identity =
         ["auth_basic", "auth_request"].map(|name| scope.get(name).filter(|auth| !auth.has("off")));
-    let mut access = Access::Open;
-    for guard in by_identity.into_iter().chain([by_address]).flatten() {
-        notes.close(guard, "Tidegate has no access control");
-        access = Access::Guarded;
+    // Under `satisfy any`, one module's consent overrules the others, and an unknown one may give it.
+    let is_any_enough = scope.get("satisfy").is_some_and(|satisfy| satisfy.has("any"));
+    if by_address == Some(is_any_enough) {
+        return by_address;
     }
-    access
+    for guard in by_identity.iter().flatten() {
+        request.site.notes.close(guard, "Tidegate does not ask who a client is");
+    }
+    by_identity.iter().all(Option::is_none).then_some(by_address.unwrap_or(true))
+}
+
+/// `allow` and `deny` make one list, whose first match decides. The inner `None` is for no match.
+fn by_address(scope: &Scope<'_>, request: &mut Request) -> Option<Option<bool>> {
+    let mut lists = scope.levels().map(|level| level.in_order(&["allow", "deny"]));
+    let rules = lists.find(|rules| !rules.is_empty()).unwrap_or_default();
+    for same in rules.chunk_by(|a, b| a.name == b.name) {
+        let matches = same.iter().any(|rule| rule.has("all")) || {
+            // No listener is a Unix socket.
+            let listed = same.iter().filter(|rule| !rule.has("unix:"));
+            let networks: Vec<_> = listed
+                .map(|rule| request.site.notes.or_close(rule, network(rule.arg(0))))
+                .collect::<Option<_>>()?;
+            !networks.is_empty() && request.is_from(networks)
+        };
+        if matches {
+            return Some(Some(same[0].name == "allow"));
+        }
+    }
+    Some(None)
 }

@@ -7,8 +7,9 @@ use super::directive::Directive;
 use super::notes::Notes;
 
 /// Another part of the import reads these, and reports the forms that it cannot carry over.
-const READ: &str = "add_header allow auth_basic auth_request client_max_body_size deny grpc_hide_header
-    grpc_pass grpc_set_header internal limit_conn limit_conn_dry_run limit_conn_status limit_conn_zone
+const READ: &str = "add_header allow auth_basic auth_request break client_max_body_size deny grpc_hide_header
+    grpc_pass grpc_set_header if internal limit_conn limit_conn_dry_run limit_conn_status limit_conn_zone
+    limit_except limit_rate limit_rate_after proxy_redirect rewrite underscores_in_headers
     limit_req limit_req_dry_run limit_req_status limit_req_zone listen location proxy_connect_timeout
     proxy_hide_header proxy_pass proxy_read_timeout proxy_set_header proxy_ssl_verify real_ip_header
     real_ip_recursive return server server_name server_tokens set_real_ip_from ssl ssl_certificate
@@ -26,28 +27,26 @@ const LOST: &str = "absolute_redirect access_log aio alias autoindex brotli brot
     chunked_transfer_encoding client_body_timeout client_header_timeout directio error_page etag expires
     fastcgi_index fastcgi_param geoip2 geoip_city geoip_country grpc_connect_timeout grpc_read_timeout
     grpc_send_timeout gunzip gzip gzip_* http2_push_preload if_modified_since ignore_invalid_headers index
-    init_by_lua* init_worker_by_lua* keepalive_* limit_rate_after lingering_* log_by_lua* log_format
+    init_by_lua* init_worker_by_lua* keepalive_* lingering_* log_by_lua* log_format
     log_not_found log_subrequest lua_package_* lua_shared_dict merge_slashes open_file_cache*
     open_log_file_cache port_in_redirect proxy_cache proxy_cache_background_update proxy_cache_bypass
     proxy_cache_key proxy_cache_lock* proxy_cache_methods proxy_cache_min_uses proxy_cache_path
     proxy_cache_revalidate proxy_cache_use_stale proxy_cache_valid proxy_cookie_domain proxy_cookie_path
     proxy_ignore_client_abort proxy_ignore_headers proxy_max_temp_file_size proxy_next_upstream*
-    proxy_no_cache proxy_pass_header proxy_redirect proxy_send_timeout proxy_socket_keepalive
+    proxy_no_cache proxy_pass_header proxy_send_timeout proxy_socket_keepalive
     proxy_ssl_protocols proxy_ssl_server_name proxy_ssl_session_reuse proxy_temp_file_write_size
     reset_timedout_connection resolver resolver_timeout root scgi_param send_timeout sendfile_max_chunk
     server_name_in_redirect split_clients ssl_ciphers ssl_dhparam ssl_early_data ssl_ecdh_curve
     ssl_prefer_server_ciphers ssl_protocols ssl_session_cache ssl_session_ticket* ssl_session_timeout
-    ssl_stapling* ssl_trusted_certificate underscores_in_headers uwsgi_param";
+    ssl_stapling* ssl_trusted_certificate uwsgi_param";
 
 /// These do nothing with this one argument.
-const SWITCHED_OFF: [(&str, &str); 9] = [
+const SWITCHED_OFF: [(&str, &str); 7] = [
     ("access_log", "off"),
     ("gzip", "off"),
-    ("limit_rate", "0"),
     ("modsecurity", "off"),
     ("proxy_intercept_errors", "off"),
     ("proxy_pass_request_headers", "on"),
-    ("proxy_redirect", "off"),
     ("ssl_reject_handshake", "off"),
     ("ssl_verify_client", "off"),
 ];
@@ -63,14 +62,10 @@ enum Kind {
 
 fn kind(directive: &Directive) -> Kind {
     let name = directive.name.as_str();
-    let only_labels = |inner: &Directive| {
-        matches!(inner.name.as_str(), "set" | "access_log" | "expires") && kind(inner) != Kind::Unknown
-    };
     match name {
         // Whatever reads the variable is judged by itself.
         "map" | "geo" if directive.args.last().is_some_and(|name| !is_built_in(name)) => Kind::Covered,
-        "set" if !is_built_in(directive.arg(0)) => Kind::Harmless,
-        "if" if directive.block.iter().all(only_labels) => Kind::Harmless,
+        "set" if !is_built_in(directive.arg(0)) => Kind::Covered,
         _ if lists(READ, name) || lists(NEEDLESS, name) => Kind::Covered,
         _ if SWITCHED_OFF.contains(&(name, directive.arg(0))) => Kind::Covered,
         _ if lists(LOST, name) => Kind::Harmless,
@@ -80,7 +75,7 @@ fn kind(directive: &Directive) -> Kind {
 
 /// Whether setting `variable` changes what nginx does, or what a zone's key reads.
 fn is_built_in(variable: &str) -> bool {
-    lists("$limit_rate $args $arg_* $cookie_* $http_*", variable)
+    lists("$limit_rate $args $arg_* $cookie_* $http_*", &variable.to_lowercase())
 }
 
 fn lists(patterns: &str, name: &str) -> bool {
@@ -108,7 +103,9 @@ pub fn note_dropped(file: &[Directive], notes: &Notes) {
 fn note_in(block: &[Directive], is_outside_http: bool, notes: &Notes) {
     for directive in block {
         match (directive.name.as_str(), kind(directive)) {
-            ("http" | "server" | "location", _) => note_in(&directive.block, false, notes),
+            ("http" | "server" | "location" | "if" | "limit_except", _) => {
+                note_in(&directive.block, false, notes)
+            }
             ("access_log" | "log_format", Kind::Harmless) => {
                 notes.skip(directive, "set `access_log` for a log in JSON")
             }

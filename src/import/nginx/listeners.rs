@@ -7,16 +7,18 @@ use indexmap::{IndexMap, IndexSet};
 use serde_yaml::Value;
 
 use super::directive::Directive;
+use super::hosts::Host;
 use super::notes::Notes;
-use super::servers::Server;
-use super::yaml;
+use super::servers::{Server, port_of};
+use crate::import::yaml;
 
 /// Where requests come in, and who may say where they came from.
 pub struct Listeners {
     pub listen: Vec<Value>,
     pub trusted_proxies: Vec<String>,
     pub client_ip_header: Option<String>,
-    schemes_and_ports: Vec<(&'static str, String)>,
+    /// Whether each port has TLS.
+    ports: IndexMap<String, bool>,
 }
 
 impl Listeners {
@@ -24,10 +26,10 @@ impl Listeners {
     pub fn new(servers: &[Server<'_>], folder: &Path, notes: &Notes) -> Result<Self> {
         let (trusted_proxies, header) = real_ip(servers, notes)?.unwrap_or_default();
         let is_default = ["", "x-forwarded-for", "proxy_protocol"].contains(&header.as_str());
-        let (mut listen, mut schemes_and_ports) = (Vec::new(), Vec::new());
+        let (mut listen, mut ports) = (Vec::new(), IndexMap::new());
         let listeners = by_address(servers, folder);
         for (address, listener) in &listeners {
-            let port = address.rsplit(':').next().unwrap_or_default();
+            let port = port_of(address);
             // A socket on every address already takes the connections to one of them.
             let everywhere = format!("0.0.0.0:{port}");
             let wildcard =
@@ -44,33 +46,23 @@ impl Listeners {
                         notes.or_skip(listener.directives[0], listener.to_yaml(address, &trusted_proxies))
                     {
                         listen.push(value);
-                        schemes_and_ports
-                            .push((if listener.has_tls { "https" } else { "http" }, port.into()));
+                        if *ports.entry(port.into()).or_insert(listener.has_tls) != listener.has_tls {
+                            return Err(listener.directives[0].error("its port has TLS on only some addresses, and routes cannot depend on the address"));
+                        }
                     }
                 }
             }
         }
-        Ok(Self {
-            listen,
-            trusted_proxies,
-            client_ip_header: (!is_default).then_some(header),
-            schemes_and_ports,
-        })
+        Ok(Self { listen, trusted_proxies, client_ip_header: (!is_default).then_some(header), ports })
     }
 
-    /// The value of `$scheme`, if it is the same on every listener.
-    pub fn scheme(&self) -> Option<&str> {
-        common(self.schemes_and_ports.iter().map(|(scheme, _)| *scheme))
+    pub fn ports(&self) -> Vec<String> {
+        self.ports.keys().cloned().collect()
     }
 
-    /// The value of `$server_port`, if it is the same on every listener.
-    pub fn port(&self) -> Option<&str> {
-        common(self.schemes_and_ports.iter().map(|(_, port)| port.as_str()))
+    pub fn has_tls(&self, port: &str) -> bool {
+        self.ports.get(port) == Some(&true)
     }
-}
-
-fn common<'v>(mut values: impl Iterator<Item = &'v str>) -> Option<&'v str> {
-    values.next().filter(|first| values.all(|other| other == *first))
 }
 
 /// The trusted networks and their header. Servers that forward must agree on them, or one would believe
@@ -113,7 +105,8 @@ struct Listener<'a> {
 fn by_address<'a>(servers: &[Server<'a>], folder: &Path) -> IndexMap<String, Listener<'a>> {
     let mut listeners: IndexMap<String, Listener<'a>> = IndexMap::new();
     // The default server's certificate goes first, to be served when SNI matches none.
-    let (default, named): (Vec<_>, Vec<_>) = servers.iter().partition(|server| server.hosts.contains(&None));
+    let (default, named): (Vec<_>, Vec<_>) =
+        servers.iter().partition(|server| server.hosts.contains(&Host::Any));
     for server in default.into_iter().chain(named) {
         let path = |directive: &Directive| Value::from(folder.join(directive.arg(0)).to_string_lossy());
         let pairs = server.scope.all("ssl_certificate").iter().zip(server.scope.all("ssl_certificate_key"));

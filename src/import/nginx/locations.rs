@@ -1,165 +1,172 @@
-//! A server's `location` blocks, and which of them nginx picks for a path.
+//! A server's `location` blocks, as a list whose first match is the one that nginx picks.
+//!
+//! nginx takes an exact match at once. Otherwise it goes down the longest prefixes, and on its way
+//! back up takes the first regular expression that matches. If none does, the deepest prefix wins.
 
-use regex::{Regex, RegexBuilder};
+use std::cmp::Reverse;
 
 use super::directive::Directive;
 use super::notes::Notes;
-use super::path_regex::PathRegex;
+use super::pattern::Pattern;
 use super::scope::Scope;
-use super::servers::Server;
 
 pub struct Location<'a> {
-    /// Counts from 0 within a server.
-    pub id: usize,
     pub directive: &'a Directive,
     pub scope: Scope<'a>,
-    pub matcher: Matcher,
-    pub nested: Vec<Location<'a>>,
+    pub kind: Kind,
+    /// Empty for a regular expression.
+    pub path: String,
+    pattern: Pattern,
+    nested: Vec<Location<'a>>,
 }
 
-pub enum Matcher {
-    Exact(String),
-    Prefix {
-        path: String,
-        /// `^~`: the regular expressions beside it are not tried once it has matched.
-        beats_regexes: bool,
-    },
-    Regex {
-        as_in_nginx: Regex,
-        rewritten: PathRegex,
-        /// The expression could not be carried over, and this one matches more paths.
-        is_widened: bool,
-    },
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kind {
+    Exact,
+    Prefix,
+    /// `^~`: the regular expressions beside it are not tried once it has matched.
+    FinalPrefix,
+    Regex,
+    /// The expression could not be carried over, and its pattern matches more paths.
+    WidenedRegex,
+}
+
+/// One way to reach a location.
+pub struct Entry<'l, 'a> {
+    /// The path must match all of them.
+    pub patterns: Vec<Pattern>,
+    pub location: &'l Location<'a>,
+    /// The path lacks only the location's final slash, and nginx redirects to add it.
+    pub adds_slash: bool,
 }
 
 impl<'a> Location<'a> {
     /// The server itself, which takes the paths that none of its locations does.
-    pub fn root(server: &Server<'a>, notes: &Notes) -> Self {
-        // A server's `return` runs before a location is looked for.
-        let has_locations = server.scope.own("return").is_empty();
+    pub fn root(directive: &'a Directive, scope: &Scope<'a>, notes: &Notes) -> Self {
+        let (path, pattern) = ("/".into(), Pattern::prefix("/"));
         Self {
-            id: 0,
-            directive: server.directive,
-            scope: server.scope.clone(),
-            matcher: Matcher::Prefix { path: "/".into(), beats_regexes: false },
-            nested: if has_locations { nested(&server.scope, &mut 0, notes) } else { Vec::new() },
-        }
-    }
-
-    /// This one and all that are inside it, in the order of their ids.
-    pub fn all(&self) -> Vec<&Self> {
-        std::iter::once(self).chain(self.nested.iter().flat_map(Self::all)).collect()
-    }
-
-    /// `None` for a regular expression.
-    pub fn path(&self) -> Option<&str> {
-        match &self.matcher {
-            Matcher::Exact(path) | Matcher::Prefix { path, .. } => Some(path),
-            Matcher::Regex { .. } => None,
-        }
-    }
-
-    pub fn prefix(&self) -> Option<&str> {
-        self.path().filter(|_| matches!(self.matcher, Matcher::Prefix { .. }))
-    }
-
-    pub fn beats_regexes(&self) -> bool {
-        matches!(self.matcher, Matcher::Prefix { beats_regexes: true, .. })
-    }
-
-    pub fn matches(&self, path: &str) -> bool {
-        match &self.matcher {
-            Matcher::Exact(own) => path == own,
-            Matcher::Prefix { path: own, .. } => path.starts_with(own),
-            Matcher::Regex { as_in_nginx, .. } => as_in_nginx.is_match(path),
-        }
-    }
-
-    /// nginx takes an exact match at once. Otherwise it goes down the longest prefixes, and on its way
-    /// back up takes the first regular expression that matches. If none does, the deepest prefix wins.
-    pub fn select(&self, path: &str) -> &Self {
-        let matching = || self.nested.iter().filter(|location| location.matches(path));
-        if let Some(exact) = matching().find(|location| matches!(location.matcher, Matcher::Exact(_))) {
-            return exact;
-        }
-        let longest =
-            matching().filter_map(|found| Some((found.prefix()?.len(), found))).max_by_key(|by| by.0);
-        let deepest = longest.map_or(self, |(_, location)| location.select(path));
-        match longest {
-            Some((_, location)) if location.beats_regexes() || deepest.prefix().is_none() => deepest,
-            _ => matching().find(|location| location.path().is_none()).unwrap_or(deepest),
-        }
-    }
-}
-
-fn nested<'a>(outer: &Scope<'a>, last_id: &mut usize, notes: &Notes) -> Vec<Location<'a>> {
-    let mut locations = Vec::new();
-    for &directive in outer.own("location") {
-        let Some(matcher) = notes.or_skip(directive, matcher(&directive.args.concat())) else { continue };
-        let scope = outer.inside(directive);
-        *last_id += 1;
-        locations.push(Location {
-            id: *last_id,
             directive,
-            matcher,
-            nested: nested(&scope, last_id, notes),
-            scope,
-        });
+            scope: scope.clone(),
+            kind: Kind::Prefix,
+            path,
+            pattern,
+            nested: nested(scope, notes),
+        }
     }
-    locations
+
+    /// The last takes every path.
+    pub fn entries(&self) -> Vec<Entry<'_, 'a>> {
+        let mut entries = Vec::new();
+        self.list_exact(&[], &mut entries);
+        self.list(&[], &mut entries);
+        entries
+    }
+
+    pub fn is_regex(&self) -> bool {
+        matches!(self.kind, Kind::Regex | Kind::WidenedRegex)
+    }
+
+    /// Longest first.
+    fn prefixes(&self) -> Vec<&Self> {
+        let mut prefixes: Vec<_> = self
+            .nested
+            .iter()
+            .filter(|inner| matches!(inner.kind, Kind::Prefix | Kind::FinalPrefix))
+            .collect();
+        prefixes.sort_by_key(|inner| Reverse(inner.path.len()));
+        prefixes
+    }
+
+    /// `longer` are the prefixes further out that take a path before it can get here.
+    fn list_exact<'l>(&'l self, longer: &[&Self], entries: &mut Vec<Entry<'l, 'a>>) {
+        let mut add = |path: &str, location, adds_slash| {
+            if path.starts_with(&self.path) && !longer.iter().any(|other| other.pattern.matches(path)) {
+                entries.push(Entry { patterns: vec![Pattern::exact(path)], location, adds_slash });
+            }
+        };
+        for inner in &self.nested {
+            if inner.kind == Kind::Exact {
+                add(&inner.path, inner, false);
+            }
+            let passes = ["proxy_pass", "grpc_pass"].iter().any(|pass| !inner.scope.own(pass).is_empty());
+            if let Some(bare) = inner.path.strip_suffix('/').filter(|_| passes)
+                && !self.nested.iter().any(|other| other.path == bare)
+            {
+                add(bare, inner, true);
+            }
+        }
+        let prefixes = self.prefixes();
+        for (at, inner) in prefixes.iter().enumerate().filter(|(_, inner)| !inner.nested.is_empty()) {
+            inner.list_exact(&[longer, &prefixes[..at]].concat(), entries);
+        }
+    }
+
+    /// Lists what may take a path under this prefix. `outer` are the expressions further out that still apply.
+    fn list<'l>(&'l self, outer: &[&'l Self], entries: &mut Vec<Entry<'l, 'a>>) {
+        let regexes: Vec<_> =
+            self.nested.iter().filter(|inner| inner.is_regex()).chain(outer.iter().copied()).collect();
+        // Most prefixes simply lose to the expressions. The others go first, with those that extend them.
+        let prefixes = self.prefixes();
+        let special: Vec<_> = prefixes.iter().copied().filter(|inner| inner.changes_order()).collect();
+        let (early, late): (Vec<_>, Vec<_>) = prefixes
+            .into_iter()
+            .partition(|inner| special.iter().any(|start| inner.path.starts_with(&start.path)));
+        for inner in early {
+            inner.list(if inner.kind == Kind::FinalPrefix { outer } else { &regexes }, entries);
+        }
+        for regex in regexes {
+            regex.list_regex(vec![self.pattern.clone()], entries);
+        }
+        late.into_iter().for_each(|inner| inner.list(&[], entries));
+        entries.push(Entry { patterns: vec![self.pattern.clone()], location: self, adds_slash: false });
+    }
+
+    /// Inside an expression nginx looks only for further expressions.
+    fn list_regex<'l>(&'l self, mut patterns: Vec<Pattern>, entries: &mut Vec<Entry<'l, 'a>>) {
+        patterns.push(self.pattern.clone());
+        for inner in self.nested.iter().filter(|inner| inner.is_regex() && self.kind == Kind::Regex) {
+            inner.list_regex(patterns.clone(), entries);
+        }
+        entries.push(Entry { patterns, location: self, adds_slash: false });
+    }
+
+    fn changes_order(&self) -> bool {
+        self.kind == Kind::FinalPrefix || self.is_regex() || self.nested.iter().any(Self::changes_order)
+    }
 }
 
-fn matcher(written: &str) -> Result<Matcher, &'static str> {
+fn nested<'a>(outer: &Scope<'a>, notes: &Notes) -> Vec<Location<'a>> {
+    let location = |&directive: &&'a Directive| {
+        let (kind, path, pattern) = notes.or_skip(directive, matcher(&directive.args.concat()))?;
+        let scope = outer.inside(directive);
+        Some(Location { directive, kind, path, pattern, nested: nested(&scope, notes), scope })
+    };
+    outer.own("location").iter().filter_map(location).collect()
+}
+
+fn matcher(written: &str) -> Result<(Kind, String, Pattern), &'static str> {
     if let Some(source) = written.strip_prefix('~') {
         let (source, ignores_case) = source.strip_prefix('*').map_or((source, false), |rest| (rest, true));
-        let candidates = [source.into(), without_assertions(source), fixed_beginning(source), "^/".into()];
-        let parsed = candidates.iter().find_map(|candidate: &String| {
-            Some(Matcher::Regex {
-                rewritten: PathRegex::parse(candidate)?,
-                as_in_nginx: RegexBuilder::new(candidate).case_insensitive(ignores_case).build().ok()?,
-                is_widened: candidate != source,
-            })
+        return Ok(match Pattern::pcre(source, ignores_case) {
+            Ok(pattern) => (Kind::Regex, String::new(), pattern),
+            Err(_) => (Kind::WidenedRegex, String::new(), Pattern::wider_than(source, ignores_case)),
         });
-        return parsed.ok_or("it is not a regular expression");
     }
     let path = written.strip_prefix("^~").or(written.strip_prefix('=')).unwrap_or(written);
     match path {
-        _ if written.starts_with('=') && path.starts_with('/') => Ok(Matcher::Exact(path.into())),
-        _ if !path.is_empty() && !path.starts_with('/') => Err("no request reaches it directly"),
+        _ if written.starts_with('=') && path.starts_with('/') => {
+            Ok((Kind::Exact, path.into(), Pattern::exact(path)))
+        }
+        _ if written == "=" || (!path.is_empty() && !path.starts_with('/')) => {
+            Err("no request reaches it directly")
+        }
         _ => {
-            let path = if path.is_empty() { "/" } else { path }.into();
-            Ok(Matcher::Prefix { path, beats_regexes: written.starts_with("^~") })
+            let path = if path.is_empty() { "/" } else { path };
+            Ok((
+                if written.starts_with("^~") { Kind::FinalPrefix } else { Kind::Prefix },
+                path.into(),
+                Pattern::prefix(path),
+            ))
         }
     }
-}
-
-/// Without its look-arounds and word boundaries, an expression matches all that it did, and more.
-fn without_assertions(source: &str) -> String {
-    let (mut kept, mut rest) = (String::new(), source);
-    let (mut open_groups, mut in_class) = (0_usize, false);
-    while let Some(c) = rest.chars().next() {
-        let length = rest.chars().take(if c == '\\' { 2 } else { 1 }).map(char::len_utf8).sum();
-        let token = &rest[..length];
-        let starts_assertion = ["(?=", "(?!", "(?<=", "(?<!"].iter().any(|start| rest.starts_with(start));
-        in_class = (in_class || token == "[") && token != "]";
-        match token {
-            "(" if !in_class && (open_groups > 0 || starts_assertion) => open_groups += 1,
-            ")" if !in_class && open_groups > 0 => open_groups -= 1,
-            r"\b" | r"\B" if !in_class => {}
-            _ if open_groups == 0 => kept += token,
-            _ => {}
-        }
-        rest = &rest[length..];
-    }
-    kept
-}
-
-/// The whole segments that every match starts with, as an expression.
-fn fixed_beginning(source: &str) -> String {
-    let anchored = source.strip_prefix('^').filter(|_| !source.contains('|')).unwrap_or_default();
-    let end = anchored.find(|c: char| !c.is_ascii_alphanumeric() && !"/_-".contains(c));
-    let (fixed, rest) = anchored.split_at(end.unwrap_or(anchored.len()));
-    let is_last_optional = rest.starts_with(['?', '*', '{']);
-    let fixed = &fixed[..fixed.len().saturating_sub(is_last_optional.into())];
-    format!("^{}", fixed.rfind('/').map_or("/", |slash| &fixed[..=slash]))
 }

@@ -54,8 +54,8 @@ impl<'a> Scope<'a> {
         &self.0.unknown
     }
 
-    /// Those of this very block with either name, as they were written.
-    pub fn in_order(&self, names: [&str; 2]) -> Vec<&'a Directive> {
+    /// Those of this very block with one of these names, as they were written.
+    pub fn in_order(&self, names: &[&str]) -> Vec<&'a Directive> {
         self.0.block.iter().filter(|directive| names.contains(&directive.name.as_str())).collect()
     }
 
@@ -74,6 +74,17 @@ impl<'a> Scope<'a> {
 
     pub fn get(&self, name: &str) -> Option<&'a Directive> {
         self.all(name).first().copied()
+    }
+
+    /// Whether a `set` anywhere in this block gives the variable a value. Until then it is empty.
+    pub fn sets(&self, variable: &str) -> bool {
+        fn any_in(block: &[Directive], variable: &str) -> bool {
+            let is_it = |set: &Directive| {
+                set.name == "set" && set.arg(0).trim_start_matches('$').eq_ignore_ascii_case(variable)
+            };
+            block.iter().any(|directive| is_it(directive) || any_in(&directive.block, variable))
+        }
+        any_in(self.0.block, variable)
     }
 
     pub fn is_on(&self, name: &str) -> bool {

@@ -1,8 +1,8 @@
 //! Which `server` blocks are kept, and the hosts that each answers for.
 //!
-//! nginx picks a server by port and then by name. Tidegate has one table of routes for all its
-//! listeners. So that no server is reached on a port that was not its own, only the addresses that
-//! every forwarding server listens on are kept.
+//! nginx picks a server by address, port and name. A route can test the port and the name, but not
+//! the address. So that no server is reached on an address that was not its own, each port keeps only
+//! the addresses that all its forwarding servers listen on.
 
 use std::collections::HashSet;
 use std::net::SocketAddr;
@@ -11,15 +11,17 @@ use anyhow::Result;
 use indexmap::{IndexMap, IndexSet};
 
 use super::directive::Directive;
+use super::hosts::{self, Host};
 use super::notes::Notes;
 use super::scope::Scope;
-use super::yaml;
 
+/// A `server` block on one of its ports.
+#[derive(Clone)]
 pub struct Server<'a> {
     pub directive: &'a Directive,
     pub scope: Scope<'a>,
-    /// `None` stands for every host that no other server has.
-    pub hosts: Vec<Option<String>>,
+    pub port: String,
+    pub hosts: Vec<Host>,
     /// Each address, with its `listen` or else the `server` itself.
     pub listens: IndexMap<String, &'a Directive>,
     /// Its routes are also served on an address where nginx did not serve them.
@@ -44,10 +46,11 @@ impl<'a> Server<'a> {
         if scope.own("listen").is_empty() {
             listens.insert(address("80"), directive);
         }
-        let (hosts, lost_name) = hosts(&scope, notes);
+        let (hosts, lost_name) = hosts::of_server(&scope, notes);
         Self {
             directive,
             scope,
+            port: String::new(),
             hosts,
             listens,
             lacks_a_listener: false,
@@ -55,28 +58,41 @@ impl<'a> Server<'a> {
             lost_name,
         }
     }
-
-    /// The value of `$server_name`.
-    pub fn name(&self) -> &str {
-        self.scope.get("server_name").map_or("", |names| names.arg(0))
-    }
 }
 
 fn forwards(directive: &Directive) -> bool {
     ["proxy_pass", "grpc_pass"].contains(&directive.name.as_str()) || directive.block.iter().any(forwards)
 }
 
-/// The servers that are kept. If none has the host `None`, hosts that no server names are to be refused.
+/// The servers that are kept. On a port where none has [`Host::Any`], hosts that no server names are to be refused.
 pub fn select<'a>(http: &Scope<'a>, notes: &Notes) -> Result<Vec<Server<'a>>> {
-    let mut servers: Vec<_> =
-        http.own("server").iter().map(|server| Server::new(server, http, notes)).collect();
+    let mut by_port: IndexMap<String, Vec<Server>> = IndexMap::new();
+    for server in http.own("server").iter().map(|server| Server::new(server, http, notes)) {
+        for port in server.listens.keys().map(|address| port_of(address)).collect::<IndexSet<_>>() {
+            let mut on_port = Server { port: port.into(), ..server.clone() };
+            on_port.listens.retain(|address, _| port_of(address) == port);
+            by_port.entry(port.into()).or_default().push(on_port);
+        }
+    }
+    let kept = by_port.into_values().map(|servers| select_on_port(servers, notes));
+    Ok(kept.collect::<Result<Vec<_>>>()?.concat())
+}
+
+pub fn port_of(address: &str) -> &str {
+    address.rsplit(':').next().unwrap_or_default()
+}
+
+fn select_on_port<'a>(mut servers: Vec<Server<'a>>, notes: &Notes) -> Result<Vec<Server<'a>>> {
     let addresses = common_addresses(&servers)?;
     for server in &mut servers {
         for (address, listen) in server.listens.extract_if(.., |address, _| !addresses.contains(address)) {
             if let Some(wildcard) = wildcard_for(&address).filter(|wildcard| addresses.contains(wildcard)) {
                 return Err(listen.error(format!("its requests would go to the servers on {wildcard}")));
             }
-            notes.skip(listen, "every listener serves every route, and another server is not on this one");
+            notes.skip(
+                listen,
+                "routes cannot depend on the address, and another server on this port lacks this one",
+            );
         }
         server.lacks_a_listener = server.listens.len() < addresses.len();
     }
@@ -99,7 +115,7 @@ fn common_addresses(servers: &[Server<'_>]) -> Result<IndexSet<String>> {
         common.retain(|address| server.listens.contains_key(address));
         if common.is_empty() {
             return Err(server.listens[0].error(
-                "this server shares no address with the ones above it, and every listener serves every route; \
+                "this server shares no address with those above it on its port, and routes cannot depend on the address; \
                  import it from a file of its own, for a Tidegate of its own",
             ));
         }
@@ -160,40 +176,20 @@ fn default_position(
 
 /// Leaves each host to the first server that names it, and all other hosts to the default.
 fn assign_hosts(servers: &mut [Server<'_>], default: Option<usize>, notes: &Notes) {
-    const WHY: &str = "which an earlier server has; routes do not depend on the port";
+    const WHY: &str = "which an earlier server on the port has";
+    let has_wildcards = servers.iter().flat_map(|server| &server.hosts).any(Host::is_wildcard);
     let mut taken = HashSet::new();
     for server in servers.iter_mut() {
-        let repeated = server.hosts.extract_if(.., |host| !taken.insert(host.clone()));
-        for host in repeated.flatten() {
-            notes.add(server.directive, format!("not carried over for {host}, {WHY}"));
+        let repeated = server.hosts.extract_if(.., |host| !taken.insert(host.as_str().to_owned()));
+        for host in repeated {
+            notes.add(server.directive, format!("not carried over for {}, {WHY}", host.as_str()));
         }
     }
     if let Some(server) = default.map(|at| &mut servers[at]) {
         // Its names need routes of their own only where a wildcard might take them from it.
-        if !taken.iter().flatten().any(|host| host.starts_with('*')) {
+        if !has_wildcards {
             server.hosts.clear();
         }
-        server.hosts.push(None);
+        server.hosts.push(Host::Any);
     }
-}
-
-/// The hosts of a server, and its last `server_name` with a name that is lost.
-fn hosts<'a>(scope: &Scope<'a>, notes: &Notes) -> (Vec<Option<String>>, Option<&'a Directive>) {
-    let (mut hosts, mut lost) = (Vec::new(), None);
-    for &directive in scope.own("server_name") {
-        for name in directive.args.iter().filter(|name| *name != "_") {
-            let name = name.trim_end_matches('.').to_lowercase();
-            let spellings = match name.strip_prefix('.') {
-                Some(domain) => vec![domain.into(), format!("*{name}")],
-                None => vec![name],
-            };
-            for host in spellings {
-                match notes.or_skip(directive, yaml::verify_route([("host", host.as_str().into())])) {
-                    Some(()) => hosts.push(Some(host)),
-                    None => lost = Some(directive),
-                }
-            }
-        }
-    }
-    (hosts, lost)
 }

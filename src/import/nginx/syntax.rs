@@ -1,7 +1,6 @@
 //! nginx's syntax: words, `;`, blocks and `include`.
 
-use std::fs::File;
-use std::io::{self, Read};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
@@ -9,6 +8,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use super::directive::Directive;
 use super::notes::Notes;
+use crate::config::capped_file;
 
 const MAX_FILE_MIB: u64 = 64;
 /// Counts blocks and includes together, which also stops a file that includes itself.
@@ -27,10 +27,7 @@ pub fn read(file: &Path, notes: &Notes) -> Result<Vec<Directive>> {
 
 /// nginx reads bytes, so a comment may be in any encoding. [`Lexer`] refuses such bytes elsewhere.
 fn text_of(file: &Path) -> io::Result<String> {
-    let mut bytes = Vec::new();
-    if File::open(file)?.take((MAX_FILE_MIB << 20) + 1).read_to_end(&mut bytes)? as u64 > MAX_FILE_MIB << 20 {
-        return Err(io::Error::other(format!("it is larger than {MAX_FILE_MIB} MiB")));
-    }
+    let bytes = capped_file(file, MAX_FILE_MIB)?;
     let text = String::from_utf8_lossy(&bytes);
     // Beside line feeds, a carriage return does not end a comment for nginx.
     Ok(if text.trim_end().contains('\n') {

@@ -1,4 +1,4 @@
-//! `proxy_pass`, `grpc_pass` and `upstream` blocks.
+//! The servers that a location forwards to, and `upstream` blocks.
 
 use std::collections::HashMap;
 
@@ -8,7 +8,7 @@ use serde_yaml::Value;
 use super::directive::Directive;
 use super::notes::Notes;
 use super::scope::Scope;
-use super::yaml::{self, Definitions};
+use crate::import::yaml::{self, Definitions};
 
 const BALANCING: &str = "the least loaded healthy server is chosen";
 
@@ -18,29 +18,21 @@ pub struct Upstreams<'a> {
     notes: &'a Notes,
 }
 
-/// Where a location forwards to.
-pub struct Destination<'a> {
-    /// A name under `upstreams`, or a URL.
-    pub upstream: String,
-    /// What nginx sends as `Host` unless told otherwise.
-    pub authority: &'a str,
-    /// What replaces the location's prefix. Empty when the path is kept.
-    pub path: &'a str,
-}
-
 impl<'a> Upstreams<'a> {
     pub fn new(http: &Scope<'a>, notes: &'a Notes) -> Self {
         let blocks = http.own("upstream").iter().map(|&block| (block.arg(0), block)).collect();
         Self { blocks, defined: Definitions::default(), notes }
     }
 
-    pub fn read(&mut self, directive: &'a Directive, scope: &Scope<'_>) -> Result<Destination<'a>, String> {
-        let url = directive.arg(0);
-        if url.contains('$') || url.contains("unix:") {
-            return Err("an upstream is a fixed host and port".into());
-        }
-        let (scheme, rest) = url.split_once("://").unwrap_or(("grpc", url));
-        let (authority, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
+    /// `origin` is the URL in `directive`, up to its path. Returns a name under `upstreams` or a URL, and
+    /// what nginx sends as `Host` unless told otherwise.
+    pub fn read(
+        &mut self,
+        directive: &Directive,
+        origin: &str,
+        scope: &Scope<'_>,
+    ) -> Result<(String, String), String> {
+        let (scheme, authority) = origin.split_once("://").unwrap_or(("grpc", origin));
         let scheme = scheme.replace("grpc", "http");
         let block = self.blocks.get(authority);
         let mut inside = block.iter().flat_map(|block| &block.block);
@@ -50,8 +42,8 @@ impl<'a> Upstreams<'a> {
             self.notes.skip(unknown, "it may limit or refuse requests");
             return Err(format!("see the note on line {} of its upstream", unknown.line));
         }
-        let servers = block
-            .map_or_else(|| vec![format!("{scheme}://{authority}")], |block| self.servers(block, &scheme));
+        let servers =
+            block.map_or_else(|| vec![url(&scheme, authority)], |block| self.servers(block, &scheme));
         if servers.is_empty() {
             return Err("its upstream has no server that can be carried over".into());
         }
@@ -77,7 +69,7 @@ impl<'a> Upstreams<'a> {
             Value::String(url) if block.is_none() => url,
             definition => self.defined.name(authority, authority.into(), definition),
         };
-        Ok(Destination { upstream, authority, path })
+        Ok((upstream, if authority.starts_with("unix:") { "localhost" } else { authority }.into()))
     }
 
     fn servers(&self, block: &Directive, scheme: &str) -> Vec<String> {
@@ -86,9 +78,6 @@ impl<'a> Upstreams<'a> {
             let address = directive.arg(0);
             match directive.name.as_str() {
                 "server" if directive.has("down") => {}
-                "server" if address.starts_with("unix:") => {
-                    self.notes.skip(directive, "an upstream is a host and port")
-                }
                 "server" if directive.has("backup") => {
                     self.notes.skip(directive, "a backup is a circuit breaker's `fallback`")
                 }
@@ -98,7 +87,7 @@ impl<'a> Upstreams<'a> {
                             .add(directive, format!("kept without {}; {BALANCING}", parameters.join(" ")));
                     }
                     let has_port = address.contains(':') && !address.ends_with(']');
-                    servers.insert(format!("{scheme}://{address}{}", if has_port { "" } else { ":80" }));
+                    servers.insert(url(scheme, address) + if has_port { "" } else { ":80" });
                 }
                 name if name.starts_with("keepalive") || ["least_conn", "zone"].contains(&name) => {}
                 _ => self.notes.skip(directive, BALANCING),
@@ -115,6 +104,14 @@ impl<'a> Upstreams<'a> {
             let parsed = crate::config::parse_duration(&text).ok().filter(|span| !span.is_zero());
             self.notes.or_skip(directive, parsed.map(|_| text).ok_or("write it as one number and unit"))
         }))
+    }
+}
+
+/// TLS over a Unix socket becomes a URL that the configuration refuses.
+fn url(scheme: &str, address: &str) -> String {
+    match address.strip_prefix("unix:") {
+        Some(path) if scheme == "http" => format!("unix:{}", path.trim_end_matches(':')),
+        _ => format!("{scheme}://{address}"),
     }
 }
 

@@ -31,35 +31,39 @@ fn what_cannot_be_carried_over_closes_its_route_and_is_named() {
         upstream capped { server a:1 max_conns=5; }"
         .replace('\n', "");
     for directives in [
-        "deny 192.0.2.1;",
-        "deny all; satisfy any;",
+        "deny a.test;",
+        "auth_basic SECRET; deny all; satisfy any;",
         "auth_basic SECRET;",
         "auth_request /SECRET;",
         "auth_jwt SECRET;",
         "secure_link_secret SECRET;",
         "valid_referers SECRET;",
         "a_module_of_tomorrow on;",
-        "limit_except GET { deny all; }",
-        "if ($http_x != SECRET) { return 403; }",
-        "if ($slow) { set $limit_rate 1k; }",
-        "rewrite ^ /SECRET last;",
+        "if (-f SECRET) { return 403; }",
+        "if ($time_local ~ SECRET) { return 403; }",
+        "if ($http_x_forwarded_for ~ SECRET) { return 403; }",
+        "if ($arg_a ~ %SECRET) { return 403; }",
+        "if ($http_a = $http_SECRET) { return 403; }",
+        "set $limit_rate 1k;",
+        "rewrite ^ /SECRET/$arg_a break;",
+        "return 200 '{ip} SECRET';",
         "try_files $uri =404;",
         "access_by_lua_block { local t = {'}', [[}]]} -- it's }\n --[==[ } ]==] }",
         "rewrite_by_lua_file SECRET.lua;",
         "include absent.conf;",
         "include absent/*.conf;",
         "set_real_ip_from 10.0.0.1;",
-        "limit_rate 1k;",
+        "limit_rate $arg_SECRET;",
         "limit_req zone=absent;",
         "limit_req zone=jwt;",
         "limit_conn via 1;",
         "client_max_body_size big;",
         "proxy_set_header X-User \"SECRET $remote_user\";",
-        "proxy_set_header X-User $http_x_other;",
+        "proxy_set_header X-User $http_via;",
         "proxy_pass_request_headers off;",
         "add_header Content-Security-Policy $SECRET;",
         "more_clear_headers SECRET;",
-        "proxy_pass http://app/public/;",
+        "proxy_pass http://app$arg_SECRET;",
         "proxy_pass http://$SECRET;",
         "proxy_pass http://capped;",
     ] {
@@ -93,7 +97,7 @@ fn a_guard_applies_where_nginx_would_inherit_it() {
     for (http, server, location, expected) in [
         ("auth_basic a;", "", "", [CLOSED, CLOSED, OPEN]),
         ("deny all;", "", "", [403, 403, OPEN]),
-        ("deny all;", "allow 10.0.0.0/8; deny all;", "", [CLOSED, CLOSED, OPEN]),
+        ("auth_basic a;", "deny all;", "satisfy any; allow all;", [OPEN; 3]),
         ("", "auth_request /x;", "allow all;", [CLOSED, CLOSED, OPEN]),
         ("", "", "deny all;", [403, 403, OPEN]),
         ("", "", "internal;", [404, 404, OPEN]),
@@ -115,16 +119,14 @@ fn a_guard_applies_where_nginx_would_inherit_it() {
 #[test]
 fn a_location_that_no_route_can_match_exactly_closes_more_and_not_less() {
     for (locations, closed, open) in [
-        (r"location ~ /\.(?!well-known) { deny all; }", "/a/.git", "/a/git"),
+        (r"location ~ /\.(?!well-known)\w { deny all; }", "/a/.git", "/a/git"),
         (r"location ~ ^/a/(.)\1 { deny all; }", "/a/bb", "/b"),
-        ("location ~ '^/a/.*;' { deny all; }", "/a/b", "/b"),
-        ("location ~ ^/a/ { location ~ b$ { deny all; } proxy_pass http://app; }", "/a/b", "/b"),
-        ("location /a/ { proxy_pass http://app; } location /A/ { deny all; }", "/a/b", "/b"),
+        (r"location /a/ { rewrite ^/a/(.*) /c/$1 last; } location ~ \.php$ { deny all; }", "/a/b", "/b"),
     ] {
         let (config, notes) =
             import(&format!("server {{ location / {{ proxy_pass http://app; }} {locations} }}"));
         assert_eq!([closed, open].map(|path| status(&config, "", path)), [CLOSED, OPEN], "{locations}");
-        assert!(notes.contains("location: not carried over"), "{notes}");
+        assert!(notes.contains("location: ") && notes.contains("answer 501"), "{notes}");
     }
 }
 
@@ -132,12 +134,12 @@ fn a_location_that_no_route_can_match_exactly_closes_more_and_not_less() {
 fn requests_for_a_name_that_is_lost_do_not_fall_to_the_default_server() {
     let (config, _) = import(
         r"server { server_name a.test; location / { proxy_pass http://app; } }
-          server { server_name ~^admin\.; return 403; }",
+          server { server_name ~^admin(?=\.); return 403; }",
     );
     assert_eq!(["a.test", "admin.a.test"].map(|host| status(&config, host, "/")), [OPEN, CLOSED]);
 
     let (config, _) = import(
-        "server { return 301 https://$host; } server { server_name a.test; location / { proxy_pass http://app; } }",
+        "server { return 301 https://$hostname; } server { server_name a.test; location / { proxy_pass http://app; } }",
     );
     assert_eq!(["a.test", "b.test"].map(|host| status(&config, host, "/")), [OPEN, CLOSED]);
 }
@@ -145,17 +147,23 @@ fn requests_for_a_name_that_is_lost_do_not_fall_to_the_default_server() {
 #[test]
 fn a_server_is_not_served_on_an_address_that_it_did_not_have() {
     let (config, _) = import(
-        "server { listen 8080; listen 127.0.0.1:8081; location / { proxy_pass http://app; } }
+        "server { listen 127.0.0.2:8081; listen 127.0.0.1:8081; location / { proxy_pass http://app; } }
          server { listen 127.0.0.1:8081; server_name admin; location / { proxy_pass http://admin; } }",
     );
-    assert_eq!(Vec::from_iter(config.listen.iter().map(|listener| listener.address.port())), [8081]);
+    assert_eq!(
+        Vec::from_iter(config.listen.iter().map(|listener| listener.address.to_string())),
+        ["127.0.0.1:8081"]
+    );
 }
 
 #[test]
 fn what_no_route_can_make_safe_stops_the_import_at_its_line() {
     let open = "location / { proxy_pass http://app; }";
     for (text, words) in [
-        (format!("server {{ listen 80; {open} }}\nserver {{ listen 127.0.0.1:81; {open} }}"), ":2: listen: "),
+        (
+            format!("server {{ listen 127.0.0.2:81; {open} }}\nserver {{ listen 127.0.0.1:81; {open} }}"),
+            ":2: listen: ",
+        ),
         (
             format!("server {{ listen 80; {open} }}\nserver {{ listen 192.0.2.1:80; return 403; }}"),
             ":2: listen: ",
@@ -173,7 +181,13 @@ fn what_no_route_can_make_safe_stops_the_import_at_its_line() {
             ":2: listen: not carried over: it has no ssl_certificate",
         ),
         (format!("\nmodsecurity on; server {{ {open} }}"), ":2: modsecurity: "),
-        (format!("server {{ {open}\nlocation '/a;b' {{ deny all; }} }}"), ":2: location: "),
+        (
+            format!(
+                "\nserver {{ {} {open} }}",
+                String::from_iter((0..16).map(|n| format!("if ($http_h{n}) {{ set $a {n}; }}")))
+            ),
+            ":2: server: its conditions",
+        ),
     ] {
         let message = import_files(&[("nginx.conf", &text)]).unwrap_err().to_string();
         assert!(message.contains(words), "{text}\n{message}");
@@ -207,13 +221,16 @@ fn a_zone_on_a_forwarding_header_counts_by_address() {
 #[test]
 fn behind_a_balancer_an_overwritten_forwarding_header_is_not_left_to_the_client() {
     let trust = "set_real_ip_from 10.0.0.1;";
-    for header in ["X-Forwarded-For $remote_addr", "X-Forwarded-Host $host"] {
-        let directive = format!("proxy_set_header {header};");
-        let statuses = ["", trust].map(|before| status(&in_location(before, &directive).0, "", "/a/b"));
-        assert_eq!(statuses, [OPEN, CLOSED], "{header}");
+    for (header, template) in [
+        ("X-Forwarded-For $remote_addr", "{ip}"),
+        ("X-Forwarded-Host $host", "{host}"),
+        ("X-Forwarded-Proto $scheme", "http"),
+    ] {
+        let (config, _) =
+            in_location(trust, &format!("proxy_set_header {header}; proxy_set_header Host $http_host;"));
+        let set = &config.routes[1].request_headers.set;
+        assert_eq!(set[0].1.to_string(), template, "{header}");
     }
-    let (config, _) = in_location(trust, "proxy_set_header X-Forwarded-Proto $scheme;");
-    assert_eq!(config.routes[0].request_headers.set[0].1.to_string(), "http");
 }
 
 #[test]

@@ -1,82 +1,32 @@
 //! The same requests to a real nginx and to Tidegate on the import of its configuration.
 
 use std::collections::BTreeSet;
-use std::net::SocketAddr;
-use std::path::Path;
 use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
-use tempfile::TempDir;
-use tokio::net::{TcpSocket, TcpStream};
-use tokio::process::{Child, Command};
 
-use crate::config::{folder_with, outcome, tidegate};
-use crate::support::{Call, Echo, Proxy, Reply, eventually};
+use super::pair::{Pair, Sent};
+use crate::support::Call;
 
 const SITE: &str = include_str!("site.conf");
-const MAIN: &str = "daemon off; master_process off; pid nginx.pid; error_log stderr emerg; events {}
-http {
-    access_log off;
-    client_body_temp_path tmp; proxy_temp_path tmp; fastcgi_temp_path tmp; uwsgi_temp_path tmp; scgi_temp_path tmp;
-    include sites/*.conf;
-}";
 
-struct Pair {
-    /// nginx's, then Tidegate's.
-    addresses: [SocketAddr; 2],
-    upstream: Echo,
-    _running: (Child, Proxy, TempDir),
+fn get(target: &str, (name, value): (&'static str, &str)) -> Sent {
+    Sent {
+        listener: 0,
+        from: "127.0.0.1",
+        method: "GET",
+        target: target.into(),
+        headers: vec![(name, value.into())],
+    }
 }
 
 impl Pair {
-    async fn start(site: &str) -> Self {
-        // Bound but not listening, this keeps the port from others until nginx has it.
-        let reserved = TcpSocket::new_v4().unwrap();
-        reserved.set_reuseaddr(true).unwrap();
-        reserved.bind(([127, 0, 0, 1], 0).into()).unwrap();
-        let address = reserved.local_addr().unwrap();
-
-        let upstream = Echo::start().await;
-        let site = site
-            .replace("ADDRESS", &address.to_string())
-            .replace("UPSTREAM", upstream.url.trim_start_matches("http://"));
-        let folder = folder_with(&[("nginx.conf", MAIN), ("sites/site.conf", &site)]);
-        let program = if Path::new("/usr/sbin/nginx").exists() { "/usr/sbin/nginx" } else { "nginx" };
-        let mut command = Command::new(program);
-        command.arg("-p").arg(folder.path()).args(["-e", "stderr", "-c", "nginx.conf"]).kill_on_drop(true);
-        let nginx = command.spawn().expect("nginx must be installed");
-        eventually("nginx listens", async || TcpStream::connect(address).await.is_ok()).await;
-
-        let (code, yaml, notes) = outcome(&mut tidegate(folder.path(), &["import-nginx", "nginx.conf"]));
-        assert_eq!(code, 0, "{notes}");
-        let proxy = Proxy::start(&yaml.replace(&format!("{address}\n"), "127.0.0.1:0\n")).await;
-        Self { addresses: [address, proxy.address], upstream, _running: (nginx, proxy, folder) }
-    }
-
     /// Sends one request to each, and returns their common status.
-    async fn status(&self, target: &str, (name, value): (&str, &str)) -> u16 {
-        let mut seen = Vec::new();
-        for address in self.addresses {
-            seen.push(essentials(&Call::new(address, "GET", target).header(name, value).await));
-        }
-        assert_eq!(seen[0], seen[1], "{target} with {name}: {value}");
-        seen[0].0
+    async fn status(&self, target: &str, header: (&'static str, &str)) -> u16 {
+        let [expected, got] = self.outcomes(&get(target, header)).await;
+        assert_eq!(got, expected, "{target} with {header:?}");
+        got.status
     }
-}
-
-/// The status, and what the upstream was sent or else what the client was told.
-fn essentials(reply: &Reply) -> (u16, String) {
-    let detail = match reply.status {
-        200 if reply.text().starts_with('{') => {
-            let seen = reply.json();
-            let [host, tier, api] = ["host", "x-tier", "x-api"].map(|name| &seen["headers"][name]);
-            // nginx's $host has no port, and the two listen on different ones.
-            format!("{} {:?} {tier} {api}", seen["target"], host[0].as_str().unwrap().split(':').next())
-        }
-        200 => reply.text().into(),
-        _ => reply.header("location").unwrap_or_default().into(),
-    };
-    (reply.status, detail)
 }
 
 #[tokio::test]
@@ -131,9 +81,74 @@ async fn both_pick_the_same_location() {
 }
 
 #[tokio::test]
+async fn a_respelled_path_goes_where_it_did_and_still_pays_the_limit() {
+    let pair = Pair::start(
+        r"limit_req_zone $remote_addr zone=z:1m rate=1r/m;
+        server { listen ADDRESS0;
+            location / { deny all; }
+            location = /health { proxy_pass http://UPSTREAM; }
+            location /app/ { proxy_pass http://UPSTREAM; }
+            location = /app/login { limit_req zone=z; proxy_pass http://UPSTREAM; }
+            location ~ \.php$ { deny all; } }",
+    )
+    .await;
+    for (path, status) in [
+        ("/health", 200),
+        ("/health/", 403),
+        ("/HEALTH", 403),
+        ("/health;a", 403),
+        ("/app/a;.php", 403),
+        ("/app", 301),
+        ("/app/login", 200),
+    ] {
+        assert_eq!(pair.status(path, ("x-other", "a")).await, status, "{path}");
+    }
+    for path in ["/app/LOGIN", "/app/login/", "/app/login;a"] {
+        assert_eq!(
+            pair.outcomes(&get(path, ("x-other", "a"))).await.map(|outcome| outcome.status),
+            [200, 503],
+            "{path}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn both_keep_one_count_for_a_zone_and_read_its_key_alike() {
+    let pair = Pair::start(
+        r#"limit_req_zone $http_api_key zone=z:1m rate=1r/m; underscores_in_headers on;
+        map $uri $unless_styles { ~\.css$ ""; default $http_api_key; }
+        limit_req_zone $unless_styles zone=pages:1m rate=1r/m;
+        server { listen ADDRESS0;
+            location /one { limit_req zone=z; proxy_pass http://UPSTREAM; }
+            location /three { limit_req zone=z burst=2 nodelay; proxy_pass http://UPSTREAM; }
+            location /other { limit_req zone=z burst=2 delay=1; proxy_pass http://UPSTREAM; }
+            location /pages/ { limit_req zone=pages; proxy_pass http://UPSTREAM; } }"#,
+    )
+    .await;
+    for (key, steps) in [
+        ("a", [("/three", 200), ("/one", 503), ("/three", 200), ("/three", 200), ("/three", 503)]),
+        ("b", [("/one", 200), ("/other", 200), ("/three", 200), ("/three", 503), ("/one", 503)]),
+        (
+            "c",
+            [
+                ("/pages/a.css", 200),
+                ("/pages/a", 200),
+                ("/pages/a.css", 200),
+                ("/pages/b", 503),
+                ("/one", 200),
+            ],
+        ),
+    ] {
+        for ((path, status), name) in steps.into_iter().zip(["api_key", "api-key"].into_iter().cycle()) {
+            assert_eq!(pair.status(path, (name, key)).await, status, "{path} with {name}: {key}");
+        }
+    }
+}
+
+#[tokio::test]
 async fn both_queue_a_burst() {
     let pair = Pair::start(SITE).await;
-    for address in pair.addresses {
+    for address in pair.addresses(0) {
         let started = Instant::now();
         let replies = join_all((0..4).map(|_| Call::new(address, "GET", "/queue/a").into_future())).await;
         assert!(replies.iter().all(|reply| reply.status == 200));
@@ -144,8 +159,9 @@ async fn both_queue_a_burst() {
 #[tokio::test]
 async fn both_cap_requests_in_flight() {
     let pair = Pair::start(SITE).await;
-    let held =
-        pair.addresses.map(|address| tokio::spawn(Call::new(address, "GET", "/slow/a?hold").into_future()));
+    let held = pair
+        .addresses(0)
+        .map(|address| tokio::spawn(Call::new(address, "GET", "/slow/a?hold").into_future()));
     pair.upstream.await_requests(2).await;
     assert_eq!(pair.status("/slow/a", ("x-other", "a")).await, 503);
     pair.upstream.release();

@@ -31,7 +31,7 @@ fn in_location(directives: &str) -> (Config, String) {
 fn a_plain_file_is_carried_over_whole_and_readably() {
     let conf = "\u{feff}worker_processes auto;\r\nevents {}\r\nhttp {\r\n  limit_req_zone $binary_remote_addr zone=ip:10m rate=10r/s; # a comment; {\r\n  server {
         listen 8080; limit_req zone=ip burst=20 nodelay; limit_req_status 429;
-        location / { proxy_pass 'http://127.0.0.1:3000'; proxy_set_header Host $host; } } }";
+        location / { proxy_pass 'http://127.0.0.1:3000'; proxy_set_header Host $http_host; } } }";
     let folder = folder_with(&[("nginx.conf", conf)]);
     let expected = "# Imported from nginx. Add `redis: URL` to share these limits between replicas.
 
@@ -49,9 +49,9 @@ limits:
 
 routes:
 - path: /
-  upstream: http://127.0.0.1:3000
   limits:
   - ip
+  upstream: http://127.0.0.1:3000
   max_body: 1MiB
 ";
     assert_eq!(
@@ -82,10 +82,6 @@ fn what_is_lost_is_named_with_its_line_and_without_its_arguments() {
         ("limit_req zone=a burst=1; limit_req zone=b burst=1;", "limit_req: a route has one queue"),
         ("limit_req zone=a; limit_req_status 444;", "limit_req_status: not carried over"),
         ("location /files/ { root /srv; }", "location: not carried over: it has no upstream"),
-        (
-            "limit_req zone=a; location /a/ { limit_req zone=a burst=5; proxy_pass http://a; }",
-            "limit_req: the zone has other settings",
-        ),
     ] {
         let notes = in_location(directives).1;
         assert!(
@@ -119,7 +115,7 @@ fn a_request_with_no_key_skips_a_limit_only_if_nginx_finds_the_key_empty() {
         ("$http_x_key:$arg_user", OnMissingKey::Ip),
         ("$server_name$http_x_key", OnMissingKey::Ip),
     ] {
-        let server = "server { location / { limit_req zone=z; proxy_pass http://a; } }";
+        let server = "server { server_name a; location / { limit_req zone=z; proxy_pass http://a; } }";
         let (config, notes) = import(&format!("limit_req_zone {key} zone=z:1m rate=1r/s; {server}"));
         assert_eq!(config.limits[0].on_missing_key, on_missing_key, "{key}");
         assert_eq!(
@@ -131,7 +127,7 @@ fn a_request_with_no_key_skips_a_limit_only_if_nginx_finds_the_key_empty() {
 }
 
 #[test]
-fn a_tls_site_keeps_its_certificate_but_not_the_port_that_only_redirected() {
+fn a_tls_site_keeps_its_certificate_and_the_port_that_redirects() {
     let identity = rcgen::generate_simple_self_signed(["a.test".into()]).unwrap();
     let conf = "server { listen 80; server_name a.test; return 301 https://$host$request_uri; }
         upstream pool { server a:1 weight=2; server b; server c:1 down; }
@@ -148,11 +144,11 @@ fn a_tls_site_keeps_its_certificate_but_not_the_port_that_only_redirected() {
 
     let listeners: Vec<_> =
         config.listen.iter().map(|listener| (listener.address.port(), listener.tls.len())).collect();
-    assert_eq!(listeners, [(443, 1), (443, 1)]);
+    assert_eq!(listeners, [(80, 0), (443, 1), (443, 1)]);
     let pool = &config.upstreams[0];
     assert_eq!((pool.servers.len(), pool.protocol, pool.timeout.as_secs()), (2, Protocol::Http2, 5));
-    assert_eq!(config.routes[0].max_body, Some(2 << 20));
-    assert_eq!(import.notes.len(), 2, "{:?}", import.notes);
+    assert_eq!(config.routes[1].max_body, Some(2 << 20));
+    assert_eq!(import.notes.len(), 1, "{:?}", import.notes);
 
     let notes = import_files(&files[..1]).unwrap_err().to_string();
     assert!(notes.contains("nginx.conf:3: listen: not carried over: cannot read"), "{notes}");
@@ -181,7 +177,7 @@ proptest! {
     fn a_damaged_file_gives_a_valid_import_or_a_syntax_error(at in 0..include_str!("site.conf").len(), cut in 0..9_usize, junk in "[ -~\né]{0,3}") {
         let site = include_str!("site.conf");
         let text = format!("{}{junk}{}", &site[..at], site.get(at + cut..).unwrap_or_default());
-        if let Err(error) = import_files(&[("nginx.conf", &text.replace("ADDRESS", "80"))]) {
+        if let Err(error) = import_files(&[("nginx.conf", &text.replace("ADDRESS0", "80"))]) {
             prop_assert!(error.to_string().contains("nginx.conf"), "{error:#}");
         }
     }

@@ -229,6 +229,17 @@ fn reading_no_request_is_a_failure_with_its_cause() {
 }
 
 #[test]
+fn a_port_comes_from_the_line_or_from_the_given_host() {
+    let yaml = "listen: [0.0.0.0:80, 0.0.0.0:81]\nlimits: {l: {rate: 1/h}}\nroutes: {when: {port: 81}, respond: {}, limits: l}";
+    let log = at([0, 0]) + "a.test:80 " + &at([0]) + "a.test:81 " + &at([0]);
+    for (host, judged) in [("", 1), (":81", 3), ("a.test:80", 1)] {
+        let config = Config::parse(yaml, Path::new("proxy.yaml")).unwrap().config;
+        let logs = vec![Log::new("log".into(), Cursor::new(log.clone())).unwrap()];
+        assert_eq!(replay(config, logs, host).unwrap().limits[0].requests, judged, "{host}");
+    }
+}
+
+#[test]
 fn what_a_log_cannot_tell_is_said() {
     let yaml = "limits: {slots: {concurrency: 1}}\nroutes: [{host: a.test, respond: {}}, {path: /a, respond: {}, limits: slots}]";
     let report = run(yaml, &[at([0]) + &line("203.0.113.7", 0, "/a", 200)]);
