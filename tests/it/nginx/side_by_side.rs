@@ -24,7 +24,7 @@ impl Pair {
     /// Sends one request to each, and returns their common status.
     async fn status(&self, target: &str, header: (&'static str, &str)) -> u16 {
         let [expected, got] = self.outcomes(&get(target, header)).await;
-        assert_eq!(got, expected, "{target} with {header:?}");
+        assert_eq!(got, expected, "{target} with {header:?}\n{}", self.notes);
         got.status
     }
 }
