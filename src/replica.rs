@@ -86,6 +86,7 @@ impl Replica {
                 config::AccessLog::Stdout => "cannot open access_log".into(),
             })?;
         }
+        self.metrics.set_expiries(&config.expiries);
         for limit in &config.limits {
             self.metrics.declare_limit(&limit.name);
         }

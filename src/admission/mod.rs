@@ -18,6 +18,8 @@ mod decision;
 mod header_filter;
 mod key;
 mod limit;
+#[cfg(feature = "server")]
+mod logged_headers;
 mod lookup;
 mod members;
 mod quota;

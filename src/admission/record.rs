@@ -4,11 +4,13 @@ use std::fmt::Display;
 use std::rc::Rc;
 use std::time::Instant;
 
-use http::StatusCode;
+use http::{HeaderName, StatusCode};
 
-use super::attributes::Attributes;
+use super::attributes::{Attributes, Head};
 use super::decision::{ClaimResult, Decision};
+use super::logged_headers::{self, MASK};
 use super::recorder::Recorder;
+use super::request_id::RequestId;
 use super::rulebook::Rulebook;
 use crate::clock::duration;
 use crate::limit::{self, Verdict};
@@ -17,6 +19,9 @@ use crate::telemetry::{Outcome, RefusedClient};
 
 /// nginx's status for a client that left before its answer.
 const CLIENT_LEFT: u16 = 499;
+
+const TRACEPARENT: HeaderName = HeaderName::from_static("traceparent");
+const X_REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
 
 /// It reports when dropped, so a request that is abandoned half-way is counted too.
 pub struct Record {
@@ -43,6 +48,32 @@ impl Record {
 
     pub fn route(&self) -> Option<usize> {
         self.route
+    }
+
+    /// Logs what finds the request in other logs, and the headers that `access_log` lists.
+    pub fn identify(&mut self, head: &Head, id: &RequestId) {
+        let Some(line) = &mut self.line else { return };
+        let rulebook = &self.recorder.rulebook;
+        let (redaction, request) = (&rulebook.redaction, rulebook.attributes(head, None));
+        let id = String::from_utf8_lossy(id.get());
+        line.text("request_id", if redaction.hides_header(&X_REQUEST_ID) { MASK } else { &id });
+        let traceparent = head.headers.get(TRACEPARENT).filter(|_| !redaction.hides_header(&TRACEPARENT));
+        if let Some(trace_id) = traceparent.and_then(|value| logged_headers::trace_id(value.to_str().ok()?)) {
+            line.text("trace_id", trace_id);
+        }
+        let names = rulebook.config().logged_headers.iter();
+        line.texts(
+            "headers",
+            names.filter_map(|name| Some((name.as_str(), logged_headers::value(redaction, &request, name)?))),
+        );
+    }
+
+    /// The lengths of the request's body and the response's, once the response has ended.
+    pub fn sized(&mut self, bytes_in: u64, bytes_out: u64) {
+        if let Some(line) = &mut self.line {
+            line.number("bytes_in", bytes_in);
+            line.number("bytes_out", bytes_out);
+        }
     }
 
     pub fn routed(&mut self, route: Option<usize>, request: &Attributes) {
@@ -85,7 +116,7 @@ impl Record {
     /// Call it at the response's head, and again if a gRPC status comes later.
     pub fn answered(&mut self, status: StatusCode) {
         if self.status.replace(status).is_none() {
-            self.recorder.sinks.meter.time(self.arrived.elapsed());
+            self.recorder.route_meter(self.route).time(self.arrived.elapsed());
         }
     }
 
@@ -195,7 +226,7 @@ impl Drop for Record {
         let (status, outcome) = match self.status {
             Some(status) => (status.as_u16(), self.outcome),
             None => {
-                sinks.meter.time(self.arrived.elapsed());
+                self.recorder.route_meter(self.route).time(self.arrived.elapsed());
                 (CLIENT_LEFT, Outcome::Error)
             }
         };

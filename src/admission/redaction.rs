@@ -5,6 +5,7 @@
 
 use std::borrow::Cow;
 
+use http::HeaderName;
 use memchr::memmem;
 use percent_encoding::percent_decode_str;
 use smallvec::SmallVec;
@@ -52,6 +53,27 @@ impl Redaction {
             keyed_paths: (!keyed.is_empty()).then(|| Router::ignoring_case(&keyed)).transpose()?,
             host_is_hidden: limits.iter().any(|limit| is_hidden_key(limit, &Attribute::Host)),
         })
+    }
+
+    pub fn hides_header(&self, name: &HeaderName) -> bool {
+        self.parts.iter().any(|part| matches!(part, Attribute::Header(hidden) if hidden == name))
+            || (self.host_is_hidden && matches!(name.as_str(), "host" | "x-forwarded-host" | "forwarded"))
+    }
+
+    /// Whether the host or the path of any address may be a hidden key.
+    pub fn hides_addresses(&self) -> bool {
+        self.host_is_hidden || self.keyed_paths.is_some()
+    }
+
+    /// Whether `text` holds one of the request's hidden keys, encoded or not.
+    pub fn holds_key(&self, request: &Attributes, text: &[u8]) -> bool {
+        let decoded = Cow::from(percent_encoding::percent_decode(text));
+        let holds = |text: &[u8], key: &[u8]| match key.len() {
+            DISTINCTIVE_BYTES.. => memmem::find(text, key).is_some(),
+            _ => text == key || text.split(|&byte| byte == b'/').any(|segment| segment == key),
+        };
+        let mut keys = self.parts.iter().flat_map(|part| request.read(part).unwrap_or_default());
+        keys.any(|key| holds(text, &key) || holds(&decoded, &key))
     }
 
     /// The host or, if that is a hidden key, as much of it as its route spells out.

@@ -50,7 +50,11 @@ pub fn run(args: Args) -> anyhow::Result<()> {
             args.file.path.display()
         );
     } else {
-        (args.file.load()?, Some(args.file.path))
+        let Loaded { config, warnings } = Config::load(&args.file.path)?;
+        // As diagnostics, so that they are in the file's `log_format`.
+        crate::telemetry::init_logs(config.log_format);
+        warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+        (config, Some(args.file.path))
     };
     crate::server::run(config, file, |_| ())
 }

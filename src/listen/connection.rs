@@ -83,7 +83,7 @@ impl Driver {
     }
 
     fn should_close(&self, state: ClientState) -> bool {
-        matches!(state, IdleTooLong | Stopped) || (state == Quiet && self.session.ticker.draining.get())
+        matches!(state, IdleTooLong | Stopped) || (state == Quiet && self.session.ticker.closes_idle.get())
     }
 
     /// False if the connection should close instead.

@@ -38,6 +38,17 @@ impl Listener {
         })
     }
 
+    /// Takes over a socket that is listening already.
+    pub fn adopt(socket: std::net::TcpListener) -> io::Result<Self> {
+        socket.set_nonblocking(true)?;
+        Ok(Self { socket: TcpListener::from_std(socket)?, last_warning: None })
+    }
+
+    /// Another handle on the same socket, which keeps it open.
+    pub fn duplicate(&self) -> io::Result<std::net::TcpListener> {
+        SockRef::from(&self.socket).try_clone().map(Into::into)
+    }
+
     pub fn address(&self) -> io::Result<SocketAddr> {
         self.socket.local_addr()
     }

@@ -11,7 +11,7 @@ use std::task::Poll;
 use std::time::Duration;
 
 use tokio::sync::Notify;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
 const TICK: Duration = Duration::from_secs(1);
 const TICK_WHILE_DRAINING: Duration = Duration::from_millis(200);
@@ -26,20 +26,25 @@ pub struct Ticker {
     fewest_awake: Cell<usize>,
     ticks: Cell<u64>,
     pub(super) draining: Cell<bool>,
+    pub(super) closes_idle: Cell<bool>,
     pub(super) stopped: Cell<bool>,
     connections: Notify,
 }
 
 impl Ticker {
-    /// Ticks on this thread's runtime until `drain` resolves, and faster from then on.
-    pub fn start(drain: impl Future<Output = ()> + 'static) -> Rc<Self> {
+    /// Ticks on this thread's runtime until `drain` resolves, and faster from then on. Its output
+    /// is how much longer idle connections stay open.
+    pub fn start(drain: impl Future<Output = Duration> + 'static) -> Rc<Self> {
         let ticker = Rc::<Self>::default();
         let ticking = ticker.clone();
         tokio::task::spawn_local(async move {
-            tokio::select! {
-                () = ticking.tick_every(TICK) => {}
-                () = drain => ticking.draining.set(true),
-            }
+            let idle_grace = tokio::select! {
+                () = ticking.tick_every(TICK) => return,
+                idle_grace = drain => idle_grace,
+            };
+            ticking.draining.set(true);
+            let _ = timeout(idle_grace, ticking.tick_every(TICK_WHILE_DRAINING)).await;
+            ticking.closes_idle.set(true);
             ticking.tick_every(TICK_WHILE_DRAINING).await;
         });
         ticker

@@ -34,6 +34,8 @@ pub async fn handle(
     let format = ReplyFormat::of(&request, arrival.grpc, &config.cors_origins);
     let head = Head::new(&request, arrival.host.as_ref(), arrival.address);
     let head = Head { tls: connection.tls, port: config.listen[connection.listener].address.port(), ..head };
+    let request_id = RequestId::new(head.headers, connection.peer, &config.clients);
+    record.identify(&head, &request_id);
 
     if config.listen[connection.listener].redirect_to_https
         && let Some(reply) = to_https::redirect(config, &head)
@@ -49,7 +51,7 @@ pub async fn handle(
     let values = TemplateValues::read(
         record.route().map_or(&[], |route| &config.routes[route].placeholders),
         &view.rulebook.attributes(&head, record.route()),
-        &RequestId::new(head.headers, connection.peer, &config.clients),
+        &request_id,
     );
     let (Routed { route, path }, mut decision) = match decided {
         Ok(decided) => decided,

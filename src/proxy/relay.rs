@@ -21,6 +21,7 @@ pub struct Relay {
     record: Record,
     reservation: Reservation,
     awaits: Awaits,
+    bytes_out: u64,
 }
 
 /// What a response has yet to deliver.
@@ -39,7 +40,7 @@ impl Relay {
         reservation: Reservation,
         awaits: Awaits,
     ) -> Box<Self> {
-        Box::new(Self { body, record, reservation, awaits })
+        Box::new(Self { body, record, reservation, bytes_out: 0, awaits })
     }
 
     fn end(&mut self, grpc_status: impl FnOnce() -> Option<StatusCode>) {
@@ -70,6 +71,7 @@ impl Body for Relay {
         match &mut frame {
             _ if this.awaits == Awaits::Nothing => {}
             Some(Ok(frame)) => {
+                this.bytes_out += frame.data_ref().map_or(0, Bytes::len) as u64;
                 if let Some(trailers) = frame.trailers_mut() {
                     trailers.retain(|name, _| !is_internal(name.as_str()));
                     this.end(|| grpc::http_status(trailers));
@@ -92,6 +94,7 @@ impl Body for Relay {
 
 impl Drop for Relay {
     fn drop(&mut self) {
+        self.record.sized(self.body.bytes_uploaded(), self.bytes_out);
         // hyper does not poll past the last byte of a body whose length it knows.
         let has_all_bytes = || self.body.size_hint().exact() == Some(0);
         match self.awaits {

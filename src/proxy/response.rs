@@ -34,7 +34,9 @@ pub fn finish(
         Answer::Own(reply) => {
             record.answered(reply.status());
             reservation.settle(view.rulebook.limits(), reply.status().as_u16());
-            (format.render(reply).map(|body| Body::from(body).holding(reservation)), true)
+            let response = format.render(reply);
+            record.sized(0, response.body().len() as u64);
+            (response.map(|body| Body::from(body).holding(reservation)), true)
         }
         Answer::Upstream(mut response, origin) => {
             if let Some(route) = route {

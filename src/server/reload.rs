@@ -160,6 +160,7 @@ fn keep_what_needs_a_restart(new: &mut Config, running: &Config) -> Vec<&'static
         deferred.push("admin");
     }
     deferred.extend(keep("redis", &mut new.redis, &running.redis));
+    deferred.extend(keep("log_format", &mut new.log_format, &running.log_format));
     deferred.extend(keep("workers", &mut new.workers, &running.workers));
     deferred.extend(keep("max_local_keys", &mut new.max_local_keys, &running.max_local_keys));
     deferred

@@ -10,8 +10,8 @@ use std::time::Duration;
 use tokio::net::TcpStream;
 use tokio::runtime::{Builder, LocalOptions, LocalRuntime};
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
+use tokio::sync::watch;
 use tokio::task::{spawn_blocking, spawn_local};
-use tokio_util::sync::CancellationToken;
 
 use crate::listen::{self, Accepted, OnRefusal, Ticker};
 use crate::proxy;
@@ -36,15 +36,16 @@ pub fn runtime() -> io::Result<LocalRuntime> {
 pub struct Workers {
     own: Worker,
     others: RefCell<Vec<(UnboundedSender<Handover>, JoinHandle<()>)>>,
-    draining: CancellationToken,
+    /// Once draining, how long idle connections stay open.
+    draining: watch::Sender<Option<Duration>>,
 }
 
 impl Workers {
     pub fn start(count: usize, replica: &Arc<Replica>) -> io::Result<Self> {
-        let draining = CancellationToken::new();
+        let draining = watch::Sender::new(None);
         let spawn = |number| {
             let (sender, inbox) = mpsc::unbounded_channel();
-            let (replica, draining) = (replica.clone(), draining.clone());
+            let (replica, draining) = (replica.clone(), draining.subscribe());
             let (report, started) = std::sync::mpsc::channel();
             let thread =
                 thread::Builder::new().name(format!("worker-{number}")).spawn(move || match runtime() {
@@ -59,7 +60,7 @@ impl Workers {
         };
         Ok(Self {
             others: RefCell::new((1..count).map(spawn).collect::<io::Result<_>>()?),
-            own: Worker::new(replica.clone(), draining.clone()),
+            own: Worker::new(replica.clone(), draining.subscribe()),
             draining,
         })
     }
@@ -80,9 +81,9 @@ impl Workers {
         &self.own.on_refusal
     }
 
-    /// Has each connection close once it has nothing in flight.
-    pub fn drain(&self) {
-        self.draining.cancel();
+    /// Has each connection close once it has nothing in flight. An idle one closes after `idle_grace`.
+    pub fn drain(&self, idle_grace: Duration) {
+        self.draining.send_replace(Some(idle_grace));
     }
 
     /// Drops the connections that remain.
@@ -103,11 +104,14 @@ struct Worker {
 }
 
 impl Worker {
-    fn new(replica: Arc<Replica>, draining: CancellationToken) -> Self {
+    fn new(replica: Arc<Replica>, mut draining: watch::Receiver<Option<Duration>>) -> Self {
         let proxy = proxy::Worker::new(&replica);
         let counter = proxy.clone();
         let on_refusal = Rc::new(move |status| counter.count_unrouted(status));
-        Self { proxy, on_refusal, ticker: Ticker::start(draining.cancelled_owned()) }
+        let drain = async move {
+            draining.wait_for(Option::is_some).await.ok().and_then(|grace| *grace).unwrap_or_default()
+        };
+        Self { proxy, on_refusal, ticker: Ticker::start(drain) }
     }
 
     async fn run(self, mut inbox: UnboundedReceiver<Handover>) {

@@ -59,6 +59,7 @@ pub struct RouteEvents {
     pub shadow_refused: Count,
     pub cut_by_upstream: Count,
     pub cut_by_client: Count,
+    pub(super) durations: Durations,
 }
 
 /// How many requests on a route ended one way, since the start.
@@ -99,7 +100,6 @@ pub(super) struct Cells {
     pub requests: ByLabel<RequestLabels, Count>,
     pub routes: ByLabel<Arc<str>, RouteEvents>,
     pub limits: ByLabel<Arc<str>, LimitMeter>,
-    pub durations: Mutex<Vec<Arc<Durations>>>,
 }
 
 impl Cells {

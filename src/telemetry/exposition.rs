@@ -57,20 +57,30 @@ impl Collector for Cells {
 
 impl Cells {
     fn encode_durations(&self, page: &mut DescriptorEncoder) -> fmt::Result {
-        let workers = self.durations.lock();
-        let buckets: [(f64, u64); BUCKETS.len()] = std::array::from_fn(|at| {
-            let bound = match BUCKETS[at] {
-                u64::MAX => f64::INFINITY,
-                micros => micros as f64 / 1e6,
-            };
-            (bound, workers.iter().map(|w| w.buckets[at].get()).sum())
-        });
-        let micros: u64 = workers.iter().map(|w| w.total_micros.get()).sum();
-        let count = buckets.iter().map(|(_, count)| count).sum();
         let name = "tidegate_request_duration_seconds";
         let help = "Time from a request's head to its response's head.";
-        let mut histogram = page.encode_descriptor(name, help, None, MetricType::Histogram)?;
-        histogram.encode_histogram::<NoLabelSet>(micros as f64 / 1e6, count, &buckets, None)
+        let mut family = page.encode_descriptor(name, help, None, MetricType::Histogram)?;
+        // A copy, so that a worker that meets a new route does not wait for the page.
+        let routes = self.routes.lock().clone();
+        for (route, workers) in routes {
+            let buckets: [(f64, u64); BUCKETS.len()] = std::array::from_fn(|at| {
+                let bound = match BUCKETS[at] {
+                    u64::MAX => f64::INFINITY,
+                    micros => micros as f64 / 1e6,
+                };
+                (bound, workers.iter().map(|w| w.durations.buckets[at].get()).sum())
+            });
+            let micros: u64 = workers.iter().map(|w| w.durations.total_micros.get()).sum();
+            let count = buckets.iter().map(|(_, count)| count).sum();
+            let labels = [("route", &*route)];
+            family.encode_family(&labels)?.encode_histogram::<NoLabelSet>(
+                micros as f64 / 1e6,
+                count,
+                &buckets,
+                None,
+            )?;
+        }
+        Ok(())
     }
 }
 

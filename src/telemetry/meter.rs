@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::cells::{BUCKETS, ByLabel, Cells, Count, Durations, LimitMeter, RouteEvents};
+use super::cells::{BUCKETS, ByLabel, Cells, Count, LimitMeter, RouteEvents};
 use super::outcome::Outcome;
 
 /// The `route` label of a request that matched none.
@@ -22,6 +22,14 @@ pub struct RouteMeter {
 }
 
 impl RouteMeter {
+    /// Records how long a request took to answer.
+    pub fn time(&self, duration: Duration) {
+        let micros = duration.as_secs() * 1_000_000 + u64::from(duration.subsec_micros());
+        let bucket = BUCKETS.iter().take_while(|&&bound| bound < micros).count();
+        self.events.durations.buckets[bucket].increment();
+        self.events.durations.total_micros.add(micros);
+    }
+
     pub fn count(&self, status: u16, outcome: Outcome) {
         let mut statuses = self.statuses.borrow_mut();
         if let Some((.., cell)) = statuses.iter().find(|row| (row.0, row.1) == (status, outcome)) {
@@ -38,14 +46,11 @@ pub struct Meter {
     all: Arc<Cells>,
     routes: RefCell<HashMap<Arc<str>, Rc<RouteMeter>>>,
     limits: RefCell<HashMap<Arc<str>, Arc<LimitMeter>>>,
-    durations: Arc<Durations>,
 }
 
 impl Meter {
     pub(super) fn new(all: Arc<Cells>) -> Self {
-        let durations = Arc::<Durations>::default();
-        all.durations.lock().push(durations.clone());
-        Self { all, routes: RefCell::default(), limits: RefCell::default(), durations }
+        Self { all, routes: RefCell::default(), limits: RefCell::default() }
     }
 
     pub fn route(&self, name: &str) -> Rc<RouteMeter> {
@@ -65,14 +70,6 @@ impl Meter {
         let mut limits = self.limits.borrow_mut();
         let meter = limits.entry(name.into()).or_insert_with(|| add_cell(&self.all.limits, name.into()));
         meter.clone()
-    }
-
-    /// Records how long a request took to answer.
-    pub fn time(&self, duration: Duration) {
-        let micros = duration.as_secs() * 1_000_000 + u64::from(duration.subsec_micros());
-        let bucket = BUCKETS.iter().take_while(|&&bound| bound < micros).count();
-        self.durations.buckets[bucket].increment();
-        self.durations.total_micros.add(micros);
     }
 }
 

@@ -1,7 +1,9 @@
 //! The process's counters, summed over its workers when someone asks.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use parking_lot::Mutex;
 use prometheus_client::encoding::text;
 use prometheus_client::metrics::counter::Counter;
@@ -19,6 +21,7 @@ pub struct Metrics {
     reloads_ok: Counter,
     reloads_failed: Counter,
     last_reload_ok: Gauge,
+    expiries: Family<[(&'static str, String); 1], Gauge>,
     reload_error: Mutex<Option<String>>,
     needs_restart: Mutex<Vec<&'static str>>,
 }
@@ -39,8 +42,12 @@ impl Default for Metrics {
             "0 while the file on disk is not the configuration being served",
             last_reload_ok.clone(),
         );
+        let expiries = Family::default();
+        let help = "When a certificate expires, in Unix time";
+        registry.register("tidegate_certificate_expiry_timestamp_seconds", help, expiries.clone());
         Self {
             cells,
+            expiries,
             registry: Mutex::new(registry),
             reloads_ok: reloads_with("ok"),
             reloads_failed: reloads_with("error"),
@@ -67,6 +74,13 @@ impl Metrics {
     /// Shows a limit at zero, so that its first refusal is an increase that an alert can see.
     pub fn declare_limit(&self, name: &str) {
         self.cells.limits.lock().entry(name.into()).or_default();
+    }
+
+    pub fn set_expiries(&self, certificates: &[(PathBuf, Timestamp)]) {
+        self.expiries.clear();
+        for (file, expiry) in certificates {
+            self.expiries.get_or_create(&[("cert", file.display().to_string())]).set(expiry.as_second());
+        }
     }
 
     /// Counts a reload, and keeps the reason if it failed.
@@ -129,15 +143,15 @@ mod tests {
                 meter.route("a \"b\"").count(429, Outcome::Limited);
                 meter.limit("l").refused.increment();
             }
-            meter.time(Duration::from_millis(3));
+            meter.route("r").time(Duration::from_millis(3));
         }
         let page = metrics.encode();
         for line in [
             r#"tidegate_requests_total{route="a \"b\"",status="429",outcome="limited"} 4"#,
             r#"tidegate_limit_decisions_total{limit="l",decision="refused"} 4"#,
-            r#"tidegate_request_duration_seconds_bucket{le="0.0025"} 0"#,
-            r#"tidegate_request_duration_seconds_bucket{le="0.005"} 2"#,
-            r#"tidegate_request_duration_seconds_bucket{le="+Inf"} 2"#,
+            r#"tidegate_request_duration_seconds_bucket{route="r",le="0.0025"} 0"#,
+            r#"tidegate_request_duration_seconds_bucket{route="r",le="0.005"} 2"#,
+            r#"tidegate_request_duration_seconds_bucket{route="r",le="+Inf"} 2"#,
             r#"tidegate_config_reloads_total{result="error"} 0"#,
         ] {
             assert!(page.lines().any(|shown| shown == line), "{line}\n{page}");

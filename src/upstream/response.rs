@@ -33,6 +33,11 @@ impl ResponseBody {
         Box::new(Self { source, upload, carrier: Some((connection, pool)), upgrade: None, pass: None })
     }
 
+    /// How much of the request's body has been read from the client.
+    pub fn bytes_uploaded(&self) -> u64 {
+        self.upload.received()
+    }
+
     /// The server that answered, as configured and as resolved. `None` once a tunnel has begun.
     pub fn server(&self) -> Option<(&Server, Option<IpAddr>)> {
         self.carrier

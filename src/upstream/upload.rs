@@ -108,6 +108,10 @@ impl Upload {
         progress.heard_at.filter(|_| progress.awaits_client_since.is_none())
     }
 
+    pub fn received(&self) -> u64 {
+        self.0.as_ref().map_or(0, |shared| shared.borrow().received)
+    }
+
     /// `error`, unless the client's body is what really went wrong.
     pub fn blame(&self, error: Error) -> Error {
         let fault = self.0.as_ref().and_then(|it| it.borrow_mut().fault.take());

@@ -6,6 +6,8 @@ use std::time::Duration;
 
 use http::HeaderName;
 use ipnet::IpNet;
+use jiff::Timestamp;
+use strum::{EnumIter, IntoStaticStr};
 
 use super::attribute::Attribute;
 use super::condition::Guard;
@@ -47,6 +49,11 @@ pub struct Config {
     pub preserve_header_case: bool,
     pub shutdown: Shutdown,
     pub access_log: Option<AccessLog>,
+    /// The request headers that the access log holds.
+    pub logged_headers: Vec<HeaderName>,
+    pub log_format: LogFormat,
+    /// Each certificate of ours by its file, and when it expires.
+    pub expiries: Vec<(PathBuf, Timestamp)>,
     /// The file itself and every file it names as input. A change to any of them reloads.
     pub sources: Vec<PathBuf>,
 }
@@ -113,4 +120,11 @@ pub struct Shutdown {
 pub enum AccessLog {
     Stdout,
     File(PathBuf),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, EnumIter, IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+pub enum LogFormat {
+    Text,
+    Json,
 }

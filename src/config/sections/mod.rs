@@ -6,6 +6,7 @@ mod condition;
 mod contradiction;
 mod files;
 mod limit;
+mod logs;
 mod members;
 mod names;
 mod network;

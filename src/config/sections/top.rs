@@ -11,6 +11,7 @@ use strum::{EnumIter, IntoStaticStr};
 use super::condition::{AccessFields, describe_access};
 use super::files::Files;
 use super::limit::{self, LimitFields, Limits};
+use super::logs::{self, AccessLogFields};
 use super::network::{self, AdminFields, ListenerFields, network, origin};
 use super::nginx_variables;
 use super::prose::{counted, joined};
@@ -20,7 +21,7 @@ use super::upstream::{self, UpstreamFields, Upstreams};
 use super::vocabulary::Vocabulary;
 use crate::config::declare::*;
 use crate::config::model::{
-    AccessLog, Clients, Config, DEFAULT_ADMIN, DEFAULT_LISTEN, DEFAULT_MAX_LOCAL_KEYS, MAX_COUNT,
+    Clients, Config, DEFAULT_ADMIN, DEFAULT_LISTEN, DEFAULT_MAX_LOCAL_KEYS, LogFormat, MAX_COUNT,
     RateLimitHeaders, Shutdown, Span, parse_header_name,
 };
 
@@ -52,7 +53,8 @@ section!(TopFields {
     preserve_header_case: bool = flag(), "Keeps HTTP/1 field names as they were written.";
     shutdown: ShutdownFields = ShutdownFields::mapping().or_value(ShutdownFields::of(&Node::unwritten(""), None)),
         "How to stop.";
-    access_log: Option<Node> = text().or_off(), "off, stdout or a file.";
+    access_log: AccessLogFields = AccessLogFields::bare_or_mapping().or("off"), "One JSON line for each request.";
+    log_format: LogFormat = choice(LogFormat::Text), "How diagnostics are written.";
 });
 
 section!(ShutdownFields {
@@ -95,7 +97,7 @@ pub fn read(root: &Node, origin: &Path, warnings: &mut Vec<ConfigError>) -> Resu
         return Err(node.error("the IETF headers carry a limit's name, so it must be ASCII; rename it"));
     }
 
-    let shutdown = top.shutdown.get()?;
+    let (shutdown, access_log) = (top.shutdown.get()?, top.access_log.get()?);
     let mut config = Config {
         listen,
         admin,
@@ -115,7 +117,10 @@ pub fn read(root: &Node, origin: &Path, warnings: &mut Vec<ConfigError>) -> Resu
         idle_timeout: top.idle_timeout.get()?,
         preserve_header_case: top.preserve_header_case.get()?,
         shutdown: Shutdown { delay: shutdown.delay.get()?, timeout: shutdown.timeout.get()? },
-        access_log: top.access_log.get()?.map(|node| access_log(&node, &files)).transpose()?,
+        access_log: logs::destination(&access_log, &files)?,
+        logged_headers: access_log.headers.get()?,
+        log_format: top.log_format.get()?,
+        expiries: files.expiries(warnings),
         sources: files.into_sources(),
     };
     vocabulary.finish(&mut config, warnings)?;
@@ -143,16 +148,6 @@ fn rate_limit_headers(top: &TopFields) -> Result<RateLimitHeaders> {
     }
     let has = |style| styles.contains(&style) || styles.contains(&Style::Both);
     Ok(RateLimitHeaders { x_ratelimit: has(Style::XRatelimit), ietf: has(Style::Ietf) })
-}
-
-fn access_log(node: &Node, files: &Files) -> Result<AccessLog> {
-    match node.text()? {
-        word if word.eq_ignore_ascii_case("stdout") => Ok(AccessLog::Stdout),
-        word if node.flag().is_ok() || word.eq_ignore_ascii_case("stderr") => {
-            Err(node.error("write off, stdout or the path of a file"))
-        }
-        _ => files.path(node).map(AccessLog::File),
-    }
 }
 
 /// What `tidegate check` prints. It holds no password, token, client key or header value.
@@ -192,11 +187,7 @@ fn describe_process(f: &mut Formatter<'_>, config: &Config) -> fmt::Result {
     if let Some(workers) = config.workers {
         writeln!(f, "Runs {}.", counted(workers, "worker"))?;
     }
-    match &config.access_log {
-        Some(AccessLog::Stdout) => writeln!(f, "Logs each request to stdout.")?,
-        Some(AccessLog::File(path)) => writeln!(f, "Logs each request to {}.", path.display())?,
-        None => {}
-    }
+    logs::describe(f, config)?;
     writeln!(
         f,
         "On shutdown, serves for {} more, then drains for up to {}.",

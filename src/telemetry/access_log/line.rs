@@ -3,6 +3,7 @@
 //! The request's head leaves for the upstream before its status is known. Writing each fact when
 //! it is at hand spares copying them all to serialize at the end.
 
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::time::Duration;
 
@@ -65,6 +66,15 @@ impl Line {
             self.hex(client);
         }
         self.0.push(b'}');
+    }
+
+    /// An object of texts by name, unless there are none.
+    pub fn texts<'a>(&mut self, name: &str, entries: impl Iterator<Item = (&'a str, impl AsRef<str>)>) {
+        let object = BTreeMap::from_iter(entries.map(|(key, text)| (key, text.as_ref().to_owned())));
+        if !object.is_empty() {
+            self.name(name);
+            let _ = serde_json::to_writer(&mut self.0, &object);
+        }
     }
 
     pub(super) fn thousandths(&mut self, fraction: u32) {

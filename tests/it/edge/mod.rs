@@ -11,6 +11,7 @@ mod http2_limits;
 mod refusals;
 mod reload;
 mod repairs;
+mod restart;
 mod shutdown;
 mod sign_in;
 mod tls;

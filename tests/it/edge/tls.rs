@@ -121,3 +121,28 @@ async fn a_new_redis_authority_says_that_it_needs_a_restart() {
     fs::write(proxy.path("ca.crt"), authority("new.test")).unwrap();
     eventually("it says so", async || proxy.log().contains("`redis.ca_file` needs a restart")).await;
 }
+
+#[tokio::test]
+async fn a_certificates_expiry_is_a_metric_and_near_its_end_a_warning() {
+    let expiring_in = |folder: &Path, days: u64| {
+        let mut terms = rcgen::CertificateParams::new(["a.test".into()]).unwrap();
+        let expiry = jiff::Timestamp::now().as_second() as u64 + days * 86_400;
+        terms.not_after = rcgen::date_time_ymd(1970, 1, 1) + std::time::Duration::from_secs(expiry);
+        let key = rcgen::KeyPair::generate().unwrap();
+        fs::write(folder.join("a.pem"), terms.self_signed(&key).unwrap().pem() + &key.serialize_pem())
+            .unwrap();
+        expiry as f64
+    };
+    let yaml = "listen: {address: 127.0.0.1:0, tls: {cert: a.pem, key: a.pem}}\nroutes: {respond: {}}";
+    let metric = async |proxy: &Proxy| {
+        proxy.metric("tidegate_certificate_expiry_timestamp_seconds", &[("cert", "a.pem")]).await
+    };
+    let folder = TempDir::new().unwrap();
+    let expiry = expiring_in(folder.path(), 15);
+    let proxy = Proxy::start_in(folder, yaml).await;
+    assert_eq!((metric(&proxy).await, proxy.log().contains("renew")), (expiry, false));
+
+    let expiry = expiring_in(&proxy.path(""), 13);
+    proxy.reload(yaml).await;
+    assert_eq!((metric(&proxy).await, proxy.log().contains("this certificate expires at")), (expiry, true));
+}

@@ -6,6 +6,7 @@ mod explain;
 mod forwarding;
 mod identity;
 mod library;
+mod log_fields;
 mod policies;
 mod properties;
 mod recipes;
