@@ -7,7 +7,7 @@ It needs the same programs as side_by_side.py.
 import sys
 from collections.abc import Callable
 
-from drills import accuracy, continuity, memory, pressure, timings
+from drills import accuracy, continuity, memory, pressure, restarts, timings
 from harness.command_line import parser
 from harness.process import Failure
 from harness.rig import Rig
@@ -18,6 +18,7 @@ DRILLS: dict[str, tuple[Callable[[Rig, int], None], int, str]] = {
     "pressure": (pressure.one_hostile_address, 4, "seconds for each flood"),
     "reloads": (continuity.reloads, 100, "reloads"),
     "rolling-restart": (continuity.rolling_restart, 3, "replicas"),
+    "replace-binary": (restarts.replace_binary, 20, "restarts"),
     "soak": (continuity.soak, 20, "minutes"),
     "slow-reader": (memory.slow_reader, 2048, "MiB each way"),
     "idle": (memory.idle_connections, 10_000, "connections"),

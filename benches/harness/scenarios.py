@@ -64,6 +64,13 @@ ALGORITHMS = {
 
 _PLAN = {"name": "paid", "keys": [f"key-{n}" for n in range(50)], "rate": "90000000/min"}
 _DEGRADED = {"respond": {"status": 503, "body": "busy"}}
+_TEMPLATES = {
+    "x-client": "{ip}",
+    "x-request-id": "{request_id}",
+    "x-original-uri": "{target}",
+    "x-origin": "{scheme}://{host}",
+    "x-caller": "{header:x-api-key}",
+}
 FEATURES = {
     "max_wait": Scenario(limit={"algorithm": "token_bucket", "max_wait": "100ms"}),
     "warmup": Scenario(limit={"algorithm": "leaky_bucket", "warmup": "1s"}),
@@ -79,6 +86,7 @@ FEATURES = {
     "ietf_headers": Scenario(top={"rate_limit_headers": ["x-ratelimit", "ietf"]}),
     "max_connections": Scenario(top={"max_connections": 9000, "max_connections_per_ip": 9000}),
     "access_log": Scenario(top={"access_log": "access.log"}),
+    "templates": Scenario(route={"request_headers": {"set": _TEMPLATES}}),
     "dashboard": Scenario(dashboard_open=True),
 }
 
