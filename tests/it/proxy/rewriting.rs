@@ -21,7 +21,7 @@ async fn a_case_sensitive_route_takes_only_its_own_spelling() {
         ("health", "/health //health /%68ealth /x/../health"),
         ("php", "/x.php /a;.php /x%2Ephp"),
         ("a", "/a /ab /a/ /a.php/"),
-        ("any", "/ANY/ /any%2fx"),
+        ("any", "/ANY/ /Any%2fx"),
         ("docs", "/Docs/1/X /Docs/a/X/ //%44ocs;v/a/X/y"),
         ("loose", "/docs/1/X /Docs/1/x"),
         ("q", "/Qa3"),
