@@ -1,9 +1,9 @@
 -- Runs a batch of limiter steps atomically: the twin of src/limit/algorithm.
 --
--- ARGV[1] is the batch and the reply is what each step saw; src/limit/redis/wire describes both.
+-- The last argument is the batch and the reply is what each step saw; src/limit/redis/wire describes both.
 -- This only decides and writes. Waits and remaining counts are derived from the reply, in Rust.
 
-local JUDGE, TAKE, CONFIRM = 1, 3, 4
+local JUDGE, TAKE, CONFIRM, REFUND = 1, 3, 4, 5
 local MISSING, NOT_TAKEN = '\0', '\255'
 local KEEP, DELETE = 1, 2
 
@@ -11,11 +11,25 @@ local redis_now = require('clock')
 local encode, decode = require('state')
 local read_terms = require('terms')
 
-local batch = ARGV[1]
+local batch, keys = ARGV[#ARGV], #ARGV > 1 and ARGV or KEYS
 local call_number, state_count, position = struct.unpack('<dHH', batch)
-local is_empty, reply_key = position > #batch, call_number > 0 and KEYS[state_count + 1]
+local is_empty, reply_key = position > #batch, call_number > 0 and keys[state_count + 1]
+
 -- States stay packed between steps. MGET reads a key of another type as missing, and SET replaces it.
-local stored = redis.call('MGET', unpack(KEYS, 1, reply_key and state_count + 1 or state_count))
+local stored
+if keys == KEYS then
+  stored = redis.call('MGET', unpack(keys, 1, reply_key and state_count + 1 or state_count))
+else
+  -- Keys from several slots of a Cluster come as arguments. Each has to be here, before anything is written.
+  stored = {}
+  for index = 1, #keys - 1 do
+    local read = redis.pcall('MGET', keys[index])
+    if read.err then
+      return redis.error_reply('TRYAGAIN ' .. read.err)
+    end
+    stored[index] = read[1]
+  end
+end
 
 -- A call runs once. A replica that missed its reply asks again with the same number and no steps.
 local last_reply = stored[state_count + 1]
@@ -26,7 +40,7 @@ end
 -- The state that the current step works on.
 local state = {
   born = 0, at = 0, expires = 0, used = 0, ends = 0, tail = '', skew = 0, held = 0, held_until = 0,
-  banned_until = 0, set = false, ticket = 0,
+  banned_until = 0, set = false, ticket = 0, may_lack_expiry = false,
 }
 -- For each state that changed: KEEP, DELETE or its new expiry; and its sorted set, if it has one.
 local expiries, sets = {}, {}
@@ -61,8 +75,7 @@ local function save(index, terms, now)
   end
   if earliest <= redis_now then
     state.expires, expiries[index] = 0, DELETE
-  -- A sorted set may be new, with no expiry to keep.
-  elseif earliest <= expires and expires <= latest and not state.set then
+  elseif earliest <= expires and expires <= latest and not (state.set and state.may_lack_expiry) then
     expiries[index] = expiries[index] or KEEP
   else
     if last_expiry < earliest or latest < last_expiry then
@@ -79,7 +92,7 @@ end
 -- Returns the state that it judged, and whether they fit.
 local function check(index, terms, permits, charge)
   local found, now, is_changed = load(index, terms)
-  local spent, room = terms.advance(state, terms, now), terms.capacity - permits
+  local spent, room = terms.advance(state, terms, now, permits), terms.capacity - permits
   if state.set then
     found = encode(state, terms.shape, terms.digest(state, terms, permits))
   end
@@ -112,12 +125,13 @@ while position <= #batch do
   local step, terms_at, first, count, set, amount
   step, terms_at, first, count, set, amount, state.ticket, position = struct.unpack('<BHHHHdd', batch, position)
   local terms = terms_at_position[terms_at] or read_terms(batch, terms_at, redis_now)
-  terms_at_position[terms_at], state.set = terms, set > 0 and KEYS[set]
+  terms_at_position[terms_at], state.set = terms, set > 0 and keys[set]
 
   if step > CONFIRM then
     updates = updates or require('update')
     local _, now = load(first, terms)
-    local written_at, spent = state.at, terms.advance(state, terms, now)
+    -- Only a refund can do without the exact count.
+    local written_at, spent = state.at, terms.advance(state, terms, now, step == REFUND and 0 or math.huge)
     updates[step - CONFIRM](state, terms, now, spent, amount, struct.unpack('<dddd', batch, position))
     save(first, terms, now)
     local left = state.set and encode(state, terms.shape, terms.digest(state, terms, amount)) or stored[first]
@@ -157,11 +171,11 @@ end
 for index = 1, state_count do
   local expiry = expiries[index]
   if expiry == KEEP then
-    redis.call('SET', KEYS[index], stored[index], 'KEEPTTL')
+    redis.call('SET', keys[index], stored[index], 'KEEPTTL')
   elseif expiry == DELETE then
-    redis.call('DEL', KEYS[index])
+    redis.call('DEL', keys[index])
   elseif expiry then
-    redis.call('SET', KEYS[index], stored[index], 'PXAT', expiry)
+    redis.call('SET', keys[index], stored[index], 'PXAT', expiry)
     if sets[index] then
       redis.call('PEXPIREAT', sets[index], expiry)
     end

@@ -54,9 +54,22 @@ impl Limiter {
     }
 
     /// Lets checks gather into a batch for as long as `activity` keeps growing, up to a millisecond. It
-    /// counts other work of the thread that started the limiter, which more checks tend to follow.
+    /// counts other work of the thread that calls it, which more checks tend to follow.
     pub fn gather_during(&self, activity: fn() -> u64) {
         self.places.fleet.iter().for_each(|fleet| fleet.gather_during(activity));
+    }
+
+    /// Lets the current thread, which has a runtime of its own, talk to Redis for itself. It has to call
+    /// [`remove_thread`](Self::remove_thread) before it ends.
+    pub fn add_thread(&self) {
+        self.places.fleet.iter().for_each(Fleet::add_thread);
+    }
+
+    /// Lets the current thread's calls to Redis end. From now on the limiter's first thread makes them all.
+    pub async fn remove_thread(&self) {
+        if let Some(fleet) = &self.places.fleet {
+            fleet.remove_thread().await;
+        }
     }
 
     /// Waits for the first connection to succeed or fail. It fails only for a mistake that waiting

@@ -51,7 +51,11 @@ impl Workers {
                 thread::Builder::new().name(format!("worker-{number}")).spawn(move || match runtime() {
                     Ok(runtime) => {
                         drop(report);
-                        runtime.block_on(async { Worker::new(replica, draining).run(inbox).await });
+                        runtime.block_on(async {
+                            replica.limiter.add_thread();
+                            Worker::new(replica.clone(), draining).run(inbox).await;
+                            replica.limiter.remove_thread().await;
+                        });
                         runtime.shutdown_background();
                     }
                     Err(error) => drop(report.send(error)),

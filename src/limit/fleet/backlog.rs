@@ -7,6 +7,7 @@
 
 use std::collections::VecDeque;
 use std::collections::hash_map::Entry;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use foldhash::HashMap;
@@ -22,6 +23,7 @@ use crate::limit::caller::Source;
 pub const BATCH: usize = 256;
 /// An address may add a check while it has fewer waiting than there is room left of this.
 const MAX_WAITING: usize = 32_768;
+/// The threads divide this among them, down to a batch for each.
 const MAX_SENT_FOR_ONE_ADDRESS: usize = 4 * BATCH;
 /// An address with no more than this waiting is not the cause of a backlog.
 const FEW: usize = 32;
@@ -34,6 +36,8 @@ const MAX_UPDATES: usize = 100_000;
 pub struct Backlog {
     waiting: Mutex<Waiting>,
     wake: Notify,
+    /// How many calls are out.
+    pub calls_out: AtomicUsize,
 }
 
 #[derive(Default)]
@@ -66,9 +70,8 @@ impl Backlog {
         }
     }
 
-    /// Adds a check that may wait for `patience`, or keeps its deadline if there is none. An optional
-    /// one is taken only if it will delay nobody.
-    pub fn push_check(&self, mut job: Job, patience: Option<Duration>, is_optional: bool) {
+    /// Adds a check that may wait for `patience`. An optional one is taken only if it will delay nobody.
+    pub fn push_check(&self, mut job: Job, patience: Duration, is_optional: bool) {
         let weight = job.op.weight();
         let Some(waiter) = job.then.waiter() else { return };
         let waiting = &mut *self.waiting.lock();
@@ -81,9 +84,7 @@ impl Backlog {
         if !has_room {
             return waiter.answer(Err(Unanswered::Busy));
         }
-        if let Some(patience) = patience {
-            waiter.deadline = waiting.clock + patience;
-        }
+        waiter.deadline = waiting.clock + patience;
         if queued == 0 {
             waiting.rotation.push_back(waiter.source);
         }
@@ -108,6 +109,10 @@ impl Backlog {
         waiting.updates.len() + waiting.check_weight
     }
 
+    pub fn is_idle(&self) -> bool {
+        self.len() == 0 && self.calls_out.load(Relaxed) == 0
+    }
+
     pub fn updates(&self) -> usize {
         self.waiting.lock().updates.len()
     }
@@ -124,7 +129,7 @@ impl Backlog {
 
     /// Takes the next batch. A check with less than `needed` left would come back too late, so in a long
     /// queue it makes way for the fresher ones behind it.
-    pub fn next_batch(&self, needed: Duration) -> Vec<Job> {
+    pub fn next_batch(&self, needed: Duration, threads: usize) -> Vec<Job> {
         let waiting = &mut *self.waiting.lock();
         let mut batch = Vec::with_capacity(BATCH.min(waiting.updates.len() + waiting.check_weight));
         let (mut weight, mut blocked) = (0, 0);
@@ -138,7 +143,7 @@ impl Backlog {
             && let Entry::Occupied(mut entry) = waiting.queues.entry(source)
         {
             let queue = entry.get_mut();
-            let most_sent = if source.is_some() { MAX_SENT_FOR_ONE_ADDRESS } else { usize::MAX };
+            let most_sent = source.map_or(usize::MAX, |_| BATCH.max(MAX_SENT_FOR_ONE_ADDRESS / threads));
             blocked = if queue.sent < most_sent { 0 } else { blocked + 1 };
             let (sent_before, waiting_before) = (queue.sent, queue.waiting);
             while queue.sent < most_sent.min(sent_before + TURN)

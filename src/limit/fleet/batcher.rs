@@ -1,4 +1,4 @@
-//! Sends one shard's jobs in batches, and sees each call through to a known result.
+//! Sends one thread's jobs for one shard in batches, and sees each call through to a known result.
 //!
 //! While the worker is busy jobs gather, and the next call takes them all. There is no timer for that,
 //! so on an idle worker a request waits one round trip. A few calls may be out at once. If those are
@@ -17,7 +17,6 @@ use tokio::time::{Instant, sleep};
 
 use super::backlog::{BATCH, Backlog};
 use super::job::{Job, Then, Trip, Unanswered};
-use super::remote::Shard;
 use super::replies::Replies;
 use super::store::{Call, CallId, Failure, Observed, Store};
 use crate::clock::{duration, micros};
@@ -32,6 +31,7 @@ pub type Activity = Arc<OnceLock<fn() -> u64>>;
 
 pub struct Batcher {
     replies: Arc<Replies>,
+    thread: usize,
     shard: usize,
     timeout: Duration,
     /// The calls that are out, in order.
@@ -59,10 +59,11 @@ enum Reply {
 }
 
 impl Batcher {
-    pub fn new(replies: Arc<Replies>, shard: usize) -> Self {
+    pub fn new(replies: Arc<Replies>, thread: usize, shard: usize) -> Self {
         Self {
             timeout: replies.remote.store.timeout(),
             replies,
+            thread,
             shard,
             out: VecDeque::new(),
             in_doubt: VecDeque::new(),
@@ -75,7 +76,7 @@ impl Batcher {
 
     pub async fn run(mut self, activity: Activity) {
         let remote = self.replies.remote.clone();
-        let (store, backlog) = (&*remote.store, &remote.shards[self.shard].backlog);
+        let (store, backlog) = (&*remote.store, &remote.threads.backlogs(self.thread)[self.shard]);
         let tick_length = (self.timeout / TICKS_IN_TIMEOUT).max(Duration::from_millis(1));
         let (mut calls, mut gathering) = (FuturesOrdered::new(), pin!(gather(backlog, &activity).fuse()));
         let mut tick = pin!(sleep(Duration::ZERO));
@@ -103,14 +104,12 @@ impl Batcher {
                 }
                 () = &mut gathering => {}
             }
-            let shard = self.shard();
-            shard.calls_out.store(self.out.len(), Relaxed);
-            shard.is_in_doubt.store(self.is_in_doubt(), Relaxed);
+            backlog.calls_out.store(self.out.len(), Relaxed);
         }
     }
 
-    fn shard(&self) -> &Shard {
-        &self.replies.remote.shards[self.shard]
+    fn backlog(&self) -> &Backlog {
+        &self.replies.remote.threads.backlogs(self.thread)[self.shard]
     }
 
     fn is_in_doubt(&self) -> bool {
@@ -124,7 +123,7 @@ impl Batcher {
     /// The next call to make, and whether it only asks for a lost reply.
     fn next_call(&mut self, tick_length: Duration) -> Option<(Call, bool)> {
         let remote = &self.replies.remote;
-        let backlog = &remote.shards[self.shard].backlog;
+        let backlog = &remote.threads.backlogs(self.thread)[self.shard];
         let is_up = remote.store.is_up(self.shard);
         if !is_up || self.is_in_doubt() {
             backlog.turn_away(Duration::MAX, Unanswered::Away);
@@ -136,7 +135,8 @@ impl Batcher {
         let reply_place = Some(self.reply_places.trailing_ones()).filter(|&place| place < u64::BITS)?;
         // Half of the time that a round trip leaves over is kept as a margin.
         let needed = (self.timeout + duration(remote.round_trip.load(Relaxed))) / 2;
-        let jobs = backlog.next_batch(needed.min(self.timeout.saturating_sub(2 * tick_length)));
+        let jobs = backlog
+            .next_batch(needed.min(self.timeout.saturating_sub(2 * tick_length)), remote.threads.count());
         if jobs.is_empty() {
             return None;
         }
@@ -149,16 +149,16 @@ impl Batcher {
         self.last_number += 1;
         self.has_sent_in_this_tick = true;
         let id = Some(CallId { number: self.last_number, reply_place });
-        Some((Call { shard: self.shard, id, sent: remote.clock.now(), ops }, false))
+        Some((Call { thread: self.thread, shard: self.shard, id, sent: remote.clock.now(), ops }, false))
     }
 
     /// Tells the requests whose time is up that the store is busy. Their checks are still seen through.
     fn on_tick(&mut self, elapsed: Duration) {
         self.has_sent_in_this_tick = false;
         self.silence += elapsed;
-        let now = self.shard().backlog.advance(elapsed);
+        let now = self.backlog().advance(elapsed);
         // After this much silence the store is about to be found away, and `on_store_failure` will apply.
-        if (self.timeout * 17 / 20..self.timeout * 2).contains(&self.silence) {
+        if (self.timeout * 17 / 20..self.timeout * 23 / 20).contains(&self.silence) {
             return;
         }
         let is_up = self.replies.remote.is_up(self.shard);
@@ -167,7 +167,7 @@ impl Batcher {
 
     /// Gives `why` as the answer to the checks whose deadline is no later than `moment`, sent or not.
     fn turn_away(&mut self, moment: Duration, why: Unanswered) {
-        self.shard().backlog.turn_away(moment, why);
+        self.backlog().turn_away(moment, why);
         let waiters = self.out.iter_mut().flat_map(|out| &mut out.thens).filter_map(Then::waiter);
         waiters.filter(|waiter| waiter.deadline <= moment).for_each(|waiter| waiter.answer(Err(why)));
     }
@@ -175,17 +175,16 @@ impl Batcher {
     fn conclude(&mut self, call: Call, reply: Reply) {
         let Some(Out { mut thens, is_recovery }) = self.out.pop_front() else { return };
         let (replies, remote) = (&*self.replies, &*self.replies.remote);
-        let shard = &remote.shards[self.shard];
+        let (shard, backlog) =
+            (&remote.shards[self.shard], &remote.threads.backlogs(self.thread)[self.shard]);
         self.silence = Duration::ZERO;
         if !is_recovery {
             let checks = thens.iter_mut().zip(&call.ops);
-            shard
-                .backlog
-                .conclude(checks.filter_map(|(then, op)| Some((then.waiter()?.source, op.weight()))));
+            backlog.conclude(checks.filter_map(|(then, op)| Some((then.waiter()?.source, op.weight()))));
         }
         if matches!(reply, Reply::Whole(Err(Failure::InDoubt))) {
             // The flag goes up first, so that no request finds the shard up again in between.
-            shard.is_in_doubt.store(true, Relaxed);
+            shard.doubts.fetch_or(1 << self.thread, Relaxed);
             thens.iter_mut().filter_map(Then::waiter).for_each(|waiter| waiter.answer(Err(Unanswered::Away)));
             self.in_doubt.push_back((call, thens));
             return self.turn_away(Duration::MAX, Unanswered::Away);
@@ -199,7 +198,7 @@ impl Batcher {
             remote.round_trip.store((received - call.sent).max(1), Relaxed);
             shard.up_until.store(received, Relaxed);
         }
-        let trip = Trip { sent: call.sent, received };
+        let trip = Trip { sent: call.sent, received, waited_until: backlog.advance(Duration::ZERO) };
         let jobs = call.ops.into_iter().zip(thens).map(|(op, then)| Job { op, then });
         match reply {
             Reply::Whole(Ok(observed)) => {
@@ -214,10 +213,13 @@ impl Batcher {
         }
         // After an outage, what did not run has to go before any check.
         if self.out.is_empty() && (is_recovery || !remote.store.is_up(self.shard)) {
-            shard.backlog.resume();
+            backlog.resume();
         }
-        if shard.backlog.len() > 0 {
-            shard.backlog.wake();
+        if is_recovery && !self.is_in_doubt() {
+            shard.doubts.fetch_and(!(1 << self.thread), Relaxed);
+        }
+        if backlog.len() > 0 {
+            backlog.wake();
         }
     }
 }

@@ -54,6 +54,8 @@ pub struct Pending(oneshot::Receiver<Answer>);
 pub struct Trip {
     pub sent: Micros,
     pub received: Micros,
+    /// The time on the clock of the backlog that it came from.
+    pub waited_until: Duration,
 }
 
 impl Job {

@@ -15,7 +15,7 @@ use crate::limit::charge::{Charge, Place, Ticket};
 use crate::limit::rule::{Claim, Rule, Shape, StateId};
 
 /// A budget of this size or less is never held.
-const SMALL_BUDGET: u64 = 200;
+pub const SMALL_BUDGET: u64 = 200;
 /// A key is not judged busy on fewer requests than this.
 const MIN_REQUESTS: u64 = 16;
 /// A lease costs two steps in the store, so it has to save several.

@@ -85,7 +85,7 @@ impl Progress {
 /// Queues a few batches of looks, so that checks hardly wait behind them. Returns false at the end.
 fn search(remote: &Remote, since: Micros, cursor: &mut Cursor, now: Micros) -> bool {
     let live_shards = || (0..remote.shards.len()).filter(|&shard| remote.is_up(shard));
-    let queued = || live_shards().map(|shard| remote.shards[shard].backlog.updates()).sum::<usize>();
+    let queued = || live_shards().map(|shard| remote.updates(shard)).sum::<usize>();
     (0..STEPS).take_while(|_| live_shards().next().is_some() && queued() < 2 * BATCH).all(|_| {
         remote.cache.scan(cursor, STEP, |id, entry| {
             let claim = Claim { rule: &entry.value.rule, client: entry.value.rule.client_of(id), cost: 1 };

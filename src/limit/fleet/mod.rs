@@ -21,15 +21,18 @@ mod replies;
 mod reports;
 mod slots;
 pub(super) mod store;
+pub(super) mod threads;
 mod upkeep;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
+use backlog::Backlog;
 use batcher::{Activity, Batcher};
 pub(super) use cached::Recall;
 use job::{Job, Then, Waiter};
@@ -56,7 +59,7 @@ pub(super) struct Fleet {
     outage: Arc<Outage>,
     activity: Activity,
     /// Dropping this ends the tasks.
-    _tasks: JoinSet<()>,
+    tasks: Mutex<JoinSet<()>>,
 }
 
 /// How to ask the store about some claims.
@@ -78,11 +81,33 @@ impl Fleet {
         let replies = Arc::new(Replies::new(remote.clone()));
         let (outage, activity) = (Arc::new(Outage::new(remote.clone())), Activity::default());
         let mut tasks = JoinSet::new();
-        for shard in 0..remote.shards.len() {
-            tasks.spawn(Batcher::new(replies.clone(), shard).run(activity.clone()));
-        }
         tasks.spawn(upkeep::run(replies.clone(), outage.clone()));
-        Self { remote, replies, outage, activity, _tasks: tasks }
+        let fleet = Self { remote, replies, outage, activity, tasks: Mutex::new(tasks) };
+        fleet.start_batchers(0);
+        fleet
+    }
+
+    fn start_batchers(&self, thread: usize) {
+        for shard in 0..self.remote.shards.len() {
+            self.tasks
+                .lock()
+                .spawn(Batcher::new(self.replies.clone(), thread, shard).run(self.activity.clone()));
+        }
+    }
+
+    pub fn add_thread(&self) {
+        self.remote.threads.add(self.remote.shards.len()).into_iter().for_each(|it| self.start_batchers(it));
+    }
+
+    /// Waits a bounded time for the current thread's calls to end.
+    pub async fn remove_thread(&self) {
+        let (threads, deadline) = (&self.remote.threads, Instant::now() + 2 * self.remote.store.timeout());
+        threads.keep_only_first();
+        let backlogs = threads.own_backlogs();
+        while backlogs.iter().any(|backlog| !backlog.is_idle()) && Instant::now() < deadline {
+            backlogs.iter().for_each(Backlog::wake);
+            sleep(Duration::from_millis(2)).await;
+        }
     }
 
     pub fn gather_during(&self, activity: fn() -> u64) {
@@ -113,7 +138,8 @@ impl Fleet {
     #[inline]
     pub fn recall(&self, claim: Claim<'_>, now: Micros, charge: bool, is_final: bool) -> Recall {
         if claim.rule.shape == Shape::Slots {
-            return Recall::Unknown;
+            let spare = charge.then(|| self.replies.slots.take_spare(claim, now)).flatten();
+            return spare.map_or(Recall::Unknown, |(reading, charge)| Recall::Leased(reading, Some(charge)));
         }
         // A lease comes out of the first half of a budget, but what running requests use is charged beside it.
         let is_past_half = || self.replies.reports.used(claim) > claim.rule.capacity / 2;
@@ -163,8 +189,15 @@ impl Fleet {
             op.ticket = self.remote.new_ticket();
         }
         let patience = self.remote.store.timeout().saturating_sub(check.waited);
-        let job = Job { op, then: Then::Answer(waiter) };
-        self.remote.shards[shard].backlog.push_check(job, Some(patience), check.is_optional);
+        // A check has to follow the end of that client's last request, and what it owes from an outage.
+        let (threads, is_repaying) = (&self.remote.threads, self.outage.has_debtors());
+        let in_order = op
+            .claims
+            .iter()
+            .find(|claim| is_repaying || claim.rule.settles_late() || claim.rule.is_charged_as_used());
+        let backlog =
+            &threads.backlogs(in_order.map_or(threads.current(), |claim| threads.of(claim.client)))[shard];
+        backlog.push_check(Job { op, then: Then::Answer(waiter) }, patience, check.is_optional);
         pending
     }
 

@@ -144,7 +144,7 @@ impl Outage {
         for _ in 0..debtors.len().min(4 * BATCH) {
             let Some(debtor) = debtors.pop_front() else { break };
             let shard = self.remote.store.shard_of(debtor.client);
-            if self.remote.is_up(shard) && self.remote.shards[shard].backlog.updates() < 4 * BATCH {
+            if self.remote.is_up(shard) && self.remote.updates(shard) < 4 * BATCH {
                 self.repay(debtor.borrow());
             } else {
                 debtors.push_back(debtor);

@@ -1,12 +1,13 @@
-//! The store as this replica reaches it: a backlog of jobs for each shard, and a cache of its answers.
+//! The store as this replica reaches it: backlogs of jobs for each shard, and a cache of its answers.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::Relaxed};
 
 use super::backlog::Backlog;
 use super::cached::Cached;
 use super::job::{Job, Then};
 use super::store::{Action, Op, Store};
+use super::threads::Threads;
 use crate::clock::{Clock, Micros};
 use crate::config::MAX_LOG_COST;
 use crate::fingerprint::Fingerprint;
@@ -19,6 +20,7 @@ pub struct Remote {
     pub clock: Clock,
     pub store: Arc<dyn Store>,
     pub shards: Box<[Shard]>,
+    pub threads: Threads,
     pub cache: Table<Cached>,
     /// Of the last call, or 0 before the first.
     pub round_trip: AtomicI64,
@@ -27,10 +29,9 @@ pub struct Remote {
 
 #[derive(Default)]
 pub struct Shard {
-    pub backlog: Backlog,
-    pub calls_out: AtomicUsize,
-    /// Some call may or may not have run. Until that is known, the shard counts as away.
-    pub is_in_doubt: AtomicBool,
+    /// A bit for each thread with a call that may or may not have run. Until that is known, the shard
+    /// counts as away.
+    pub doubts: AtomicU64,
     /// The last moment at which the shard is known to have been up, which is when an outage began.
     pub up_until: AtomicI64,
 }
@@ -40,6 +41,7 @@ impl Remote {
         Self {
             clock,
             shards: (0..store.shards()).map(|_| Shard::default()).collect(),
+            threads: Threads::new(store.shards()),
             store,
             cache: Table::new(max_keys),
             round_trip: AtomicI64::new(0),
@@ -48,11 +50,21 @@ impl Remote {
     }
 
     pub fn is_up(&self, shard: usize) -> bool {
-        self.store.is_up(shard) && !self.shards[shard].is_in_doubt.load(Relaxed)
+        self.store.is_up(shard) && self.shards[shard].doubts.load(Relaxed) == 0
     }
 
     pub fn shard(&self, client: Fingerprint) -> &Shard {
         &self.shards[self.store.shard_of(client)]
+    }
+
+    /// Where a client's updates go, and the checks that must not overtake them.
+    pub fn backlog_of(&self, client: Fingerprint) -> &Backlog {
+        &self.threads.backlogs(self.threads.of(client))[self.store.shard_of(client)]
+    }
+
+    /// How many updates wait for a shard.
+    pub fn updates(&self, shard: usize) -> usize {
+        self.threads.on_shard(shard).map(Backlog::updates).sum()
     }
 
     pub fn new_ticket(&self) -> Ticket {
@@ -76,7 +88,7 @@ impl Remote {
 
     /// Queues an update, and returns the backlog that has to be woken if it is urgent.
     pub fn push(&self, action: Action, claim: Claim<'_>, ticket: Ticket, then: Then) -> &Backlog {
-        let backlog = &self.shard(claim.client).backlog;
+        let backlog = self.backlog_of(claim.client);
         backlog.push_update(Job { op: Op::one(action, claim, ticket), then });
         backlog
     }
@@ -110,13 +122,15 @@ impl Remote {
     /// Has every job sent that is waiting. Returns whether a shard that is up has work to finish.
     pub fn flush(&self) -> bool {
         let mut has_work = false;
-        for (index, shard) in self.shards.iter().enumerate().filter(|&(index, _)| self.store.is_up(index)) {
-            shard.backlog.resume();
-            let is_waiting = shard.backlog.len() > 0 || !self.is_up(index);
-            if is_waiting {
-                shard.backlog.wake();
+        for shard in (0..self.shards.len()).filter(|&shard| self.store.is_up(shard)) {
+            let is_in_doubt = !self.is_up(shard);
+            for backlog in self.threads.on_shard(shard) {
+                backlog.resume();
+                if is_in_doubt || backlog.len() > 0 {
+                    backlog.wake();
+                }
+                has_work |= is_in_doubt || !backlog.is_idle();
             }
-            has_work |= is_waiting || shard.calls_out.load(Relaxed) > 0;
         }
         has_work
     }

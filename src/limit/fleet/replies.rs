@@ -54,21 +54,20 @@ impl Replies {
                 self.open_lease(claim, block.map(|(block, receipt)| Lease::new(block, receipt, trip)));
             }),
             Then::Answer(waiter) => {
-                let (mut taken, mut is_lost) = (Taken::new(), false);
-                for (claim, observed) in observed {
+                let (mut taken, mut lost) = (Taken::new(), None);
+                for (index, (claim, observed)) in observed.enumerate() {
                     match self.read(&op, claim, observed, trip, compare) {
                         Ok((reading, charge)) => taken.push((reading, charge.map(|(charge, _)| charge))),
-                        Err(Lost) => is_lost = true,
+                        Err(Lost) => lost = Some(index),
                     }
                 }
-                if !is_lost {
-                    return waiter.answer(Ok(taken));
-                }
+                let Some(lost) = lost else { return waiter.answer(Ok(taken)) };
                 // The check goes again, behind what was put back and given back.
                 drop(taken);
-                let backlog = &self.remote.shard(op.claims[0].client).backlog;
+                let backlog = self.remote.backlog_of(op.claims[lost].client);
                 let ticket = self.remote.new_ticket();
-                backlog.push_check(Job { op: Op { ticket, ..op }, then }, None, false);
+                let patience = waiter.deadline.saturating_sub(trip.waited_until);
+                backlog.push_check(Job { op: Op { ticket, ..op }, then }, patience, false);
             }
         }
     }
@@ -81,7 +80,7 @@ impl Replies {
             Then::OpenLease => self.open_lease(claim, None),
             _ => {
                 if job.must_run() {
-                    self.remote.shard(claim.client).backlog.postpone(job);
+                    self.remote.backlog_of(claim.client).postpone(job);
                 }
             }
         }
@@ -100,7 +99,10 @@ impl Replies {
         // Slots come and go unannounced, so they are not cached.
         if rule.shape == Shape::Slots {
             let (reading, receipt) = observed.replay(claim, purpose);
-            return Ok((reading, receipt.map(|receipt| (self.slots.hold(claim, op.ticket, now), receipt))));
+            return Ok((
+                reading,
+                receipt.map(|receipt| (self.slots.hold(claim, op.ticket, reading, trip), receipt)),
+            ));
         }
         let is_take = matches!(op.action, Action::Take { .. });
         let is_use = matches!(op.action, Action::Add { until: None });

@@ -110,7 +110,7 @@ impl Reports {
         // At half a block, so that a paced stream has the other half to use while the reply is on its way.
         if client.unsent.cost * 2 >= self.block(claim.rule) {
             self.send(client);
-            self.remote.shard(claim.client).backlog.wake();
+            self.remote.backlog_of(claim.client).wake();
         }
     }
 

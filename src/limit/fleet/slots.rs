@@ -1,18 +1,23 @@
 //! Fleet-wide concurrency slots. The store lets each lapse unless its replica keeps renewing it,
 //! which is how a killed replica's slots come free, and how an empty store learns of them again.
+//!
+//! A slot is a lease too. Under a large limit that is half free, a slot that a request has finished with
+//! stays here for a moment as a *spare*, and the client's next request takes it without asking.
 
+use std::collections::VecDeque;
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
 
-use super::job::Then;
+use super::job::{Then, Trip};
+use super::lease::SMALL_BUDGET;
 use super::remote::Remote;
 use super::store::Action;
 use crate::clock::Micros;
 use crate::config::OnStoreFailure;
-use crate::limit::algorithm::{Counter, Purpose, Receipt, State, Terms, Usage};
+use crate::limit::algorithm::{Counter, LEASE_LIFE, Purpose, Receipt, State, Terms, Usage};
 use crate::limit::charge::{Charge, Place, Ticket};
 use crate::limit::reading::Reading;
 use crate::limit::rule::{Claim, OwnedClaim, SLOT_LIFE, StateId};
@@ -29,12 +34,16 @@ struct Held {
     slots: HashMap<(Ticket, StateId), Slot>,
     clients: HashMap<StateId, Client>,
     next_round: Micros,
+    /// The slots that may become spares, each with the end of that, earliest first.
+    reusable: VecDeque<(Micros, Ticket, StateId)>,
 }
 
 struct Slot {
     claim: OwnedClaim,
     /// `None` until the store has been told of a slot that was taken while it was away.
     renewed_at: Option<Micros>,
+    /// What the store read when it granted the slot, and until when the slot may be used again.
+    reuse: Option<(Reading, Micros)>,
 }
 
 /// The slots that one client has on this replica.
@@ -43,6 +52,7 @@ struct Client {
     in_flight: u64,
     /// How many it had when the store went away.
     at_outage: Option<u64>,
+    spare: Vec<Ticket>,
 }
 
 impl Slots {
@@ -51,10 +61,38 @@ impl Slots {
     }
 
     /// For a slot that the store has just granted.
-    pub fn hold(self: &Arc<Self>, claim: Claim<'_>, ticket: Ticket, now: Micros) -> Charge {
-        let held = &mut *self.held.lock();
+    pub fn hold(self: &Arc<Self>, claim: Claim<'_>, ticket: Ticket, reading: Reading, trip: Trip) -> Charge {
+        let (held, capacity, until) = (&mut *self.held.lock(), claim.rule.capacity, trip.sent + LEASE_LIFE);
         held.clients.entry(claim.state_id()).or_default().at_outage = None;
-        self.insert(held, claim, ticket, Some(now))
+        let reuse =
+            (capacity > SMALL_BUDGET && reading.remaining >= capacity / 2).then_some((reading, until));
+        held.reusable.extend(reuse.map(|_| (until, ticket, claim.state_id())));
+        self.insert(held, ticket, Slot { claim: claim.to_owned(), renewed_at: Some(trip.received), reuse })
+    }
+
+    pub fn take_spare(self: &Arc<Self>, claim: Claim<'_>, now: Micros) -> Option<(Reading, Charge)> {
+        let held = &mut *(claim.rule.capacity > SMALL_BUDGET).then(|| self.held.lock())?;
+        let client = held.clients.get_mut(&claim.state_id())?;
+        let ticket = *client.spare.last()?;
+        let slot = held.slots.get(&(ticket, claim.state_id()))?;
+        let is_alike = slot.claim.cost == claim.cost && slot.claim.rule.capacity == claim.rule.capacity;
+        let (reading, _) = slot.reuse.filter(|&(_, until)| now < until && is_alike)?;
+        client.spare.pop();
+        client.in_flight += claim.cost;
+        Some((reading, Charge::new(self.clone(), claim.to_owned(), Receipt::default(), ticket)))
+    }
+
+    /// Frees the spares whose time is up.
+    pub fn release_spare(&self, now: Micros) {
+        let held = &mut *self.held.lock();
+        while let Some((_, ticket, id)) = held.reusable.pop_front_if(|(until, ..)| *until <= now) {
+            held.slots.entry((ticket, id)).and_modify(|slot| slot.reuse = None);
+            let Some(client) = held.clients.get_mut(&id) else { continue };
+            if let Some(position) = client.spare.iter().position(|&spare| spare == ticket) {
+                client.spare.remove(position);
+                self.remove(held, ticket, id);
+            }
+        }
     }
 
     /// With `share`, a replica has an equal part of the slots, or twice what it was using if that is more.
@@ -80,19 +118,25 @@ impl Slots {
         }
         state.charge(&terms, claim.cost, 0, &mut reading);
         held.clients.entry(claim.state_id()).or_default().at_outage = Some(at_outage);
-        (reading, Some(self.insert(held, claim, self.remote.new_ticket(), None)))
+        let slot = Slot { claim: claim.to_owned(), renewed_at: None, reuse: None };
+        (reading, Some(self.insert(held, self.remote.new_ticket(), slot)))
     }
 
-    fn insert(
-        self: &Arc<Self>,
-        held: &mut Held,
-        claim: Claim<'_>,
-        ticket: Ticket,
-        at: Option<Micros>,
-    ) -> Charge {
-        held.clients.entry(claim.state_id()).or_default().in_flight += claim.cost;
-        held.slots.insert((ticket, claim.state_id()), Slot { claim: claim.to_owned(), renewed_at: at });
-        Charge::new(self.clone(), claim.to_owned(), Receipt::default(), ticket)
+    fn insert(self: &Arc<Self>, held: &mut Held, ticket: Ticket, slot: Slot) -> Charge {
+        let (claim, id) = (slot.claim.clone(), slot.claim.borrow().state_id());
+        held.clients.entry(id).or_default().in_flight += claim.cost;
+        held.slots.insert((ticket, id), slot);
+        Charge::new(self.clone(), claim, Receipt::default(), ticket)
+    }
+
+    fn remove(&self, held: &mut Held, ticket: Ticket, id: StateId) {
+        held.slots.remove(&(ticket, id)).into_iter().for_each(|slot| self.release(&slot, ticket));
+        if let Entry::Occupied(client) = held.clients.entry(id)
+            && client.get().in_flight == 0
+            && client.get().spare.is_empty()
+        {
+            client.remove();
+        }
     }
 
     /// Renews the slots that are due, or `all` after the store may have lost them.
@@ -129,14 +173,14 @@ impl Slots {
 
 impl Place for Slots {
     fn settle(&self, claim: Claim<'_>, _: Receipt, ticket: Ticket, _: u64) {
-        let held = &mut *self.held.lock();
-        let Some(slot) = held.slots.remove(&(ticket, claim.state_id())) else { return };
-        if let Entry::Occupied(mut client) = held.clients.entry(claim.state_id()) {
-            client.get_mut().in_flight -= claim.cost;
-            if client.get().in_flight == 0 {
-                client.remove();
-            }
+        let (held, id) = (&mut *self.held.lock(), claim.state_id());
+        let (Some(slot), Some(client)) = (held.slots.get(&(ticket, id)), held.clients.get_mut(&id)) else {
+            return;
+        };
+        client.in_flight -= claim.cost;
+        match slot.reuse {
+            Some(_) => client.spare.push(ticket),
+            None => self.remove(held, ticket, id),
         }
-        self.release(&slot, ticket);
     }
 }

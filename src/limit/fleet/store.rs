@@ -12,6 +12,9 @@ use crate::limit::charge::Ticket;
 use crate::limit::reading::Reading;
 use crate::limit::rule::{Claim, OwnedClaim, Shape};
 
+/// How many threads can have a connection of their own.
+pub const MAX_THREADS: usize = 64;
+
 pub trait Store: Send + Sync {
     /// Only keys of one shard can be in one call.
     fn shards(&self) -> usize;
@@ -29,7 +32,8 @@ pub trait Store: Send + Sync {
     /// Grows when the store is found to have lost all of a shard's data.
     fn data_losses(&self) -> u64;
 
-    /// Returns what each claim of each op observed. Calls run in the order in which they are first polled.
+    /// Returns what each claim of each op observed. One thread's calls on a shard run in the order
+    /// in which they are first polled.
     fn run<'a>(&'a self, call: &'a Call) -> BoxFuture<'a, Result<Vec<Observed>, Failure>>;
 
     /// Asks again for a reply that was lost. `None` means that the call has not run, and never will.
@@ -37,6 +41,7 @@ pub trait Store: Send + Sync {
 }
 
 pub struct Call {
+    pub thread: usize,
     pub shard: usize,
     /// Without one, the reply cannot be recovered.
     pub id: Option<CallId>,
@@ -47,7 +52,7 @@ pub struct Call {
 
 #[derive(Clone, Copy)]
 pub struct CallId {
-    /// Grows with each call on a shard, from 1.
+    /// Grows with each of a thread's calls on a shard, from 1.
     pub number: u64,
     /// Where the store keeps the reply. No other call uses this place until the reply is known.
     pub reply_place: u32,

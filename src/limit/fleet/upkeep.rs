@@ -29,12 +29,13 @@ pub async fn run(replies: Arc<Replies>, outage: Arc<Outage>) {
                 is_back = true;
             }
             // A store that is asked nothing may have been silent for a while before its probe notices.
-            if shard.calls_out.load(Relaxed) == 0 {
+            if remote.threads.on_shard(index).all(|backlog| backlog.calls_out.load(Relaxed) == 0) {
                 shard.up_until.fetch_max(now - OUTAGE_START_ERROR, Relaxed);
             }
         }
         replies.close_leases(now);
         replies.reports.send_due(now);
+        replies.slots.release_spare(now);
         outage.repay_some();
         let lost_everything = replies.losses.upkeep(remote, now);
         replies.slots.renew(now, is_back || lost_everything);

@@ -1,9 +1,11 @@
 //! Runs a script on the server that holds a shard, at most once.
 //!
-//! A shard is a group of keys that one script may use together. A single server is one shard. On a
-//! Cluster, or a service that shards behind one address, each hash tag is one.
+//! A shard is a group of keys that one script may use together. A single server is one shard, and on
+//! a service that shards behind one address each hash tag is one. On a Cluster it is all the hash tags of one
+//! server, since calls for a single tag would seldom carry more than one check.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -13,7 +15,7 @@ use tokio::sync::Mutex;
 use tokio::task::coop::unconstrained;
 use tokio::time::{Instant, sleep};
 
-use super::connection::Connection;
+use super::connections::Connections;
 use super::endpoint::{Endpoint, Kind};
 use super::error::{CallError, Failure, SetupError, StoreError};
 use super::layout::{Layout, TAGS};
@@ -22,7 +24,9 @@ use super::notes::{self, HEARTBEAT_TOPIC, NOTES, ReplicaId};
 use super::probe::Probe;
 use super::script::Script;
 use super::topology::Topology;
+use crate::clock::{Clock, Micros, SECOND};
 use crate::config;
+use crate::limit::fleet::store::MAX_THREADS;
 
 /// The most shards that there can be.
 pub const SHARDS: usize = TAGS.len();
@@ -33,6 +37,8 @@ const LOOK_EVERY: Duration = Duration::from_millis(2);
 const START_ROUND_TRIPS: u32 = 20;
 const SHORTEST_START_WAIT: Duration = Duration::from_secs(5);
 const LONGEST_START_WAIT: Duration = Duration::from_secs(30);
+/// After a script was refused the keys of several hash tags, each tag is a shard for this long.
+const APART_FOR: Micros = 10 * SECOND;
 
 pub struct Redis {
     /// For the caller to record how long its checks take.
@@ -41,8 +47,11 @@ pub struct Redis {
     layout: Arc<Layout>,
     probe: Arc<Probe>,
     topology: Arc<Topology>,
-    /// A call holds its shard's turn until it is sent, so that calls which wait keep their order.
-    turns: [Mutex<()>; SHARDS],
+    /// A call holds the turn of its thread and shard until it is sent, so that calls which wait keep their order.
+    turns: Box<[[Mutex<()>; SHARDS]]>,
+    clock: Clock,
+    /// Until when each hash tag is a shard, or 0.
+    apart_until: AtomicI64,
 }
 
 /// Where a Cluster has told a call to go.
@@ -63,7 +72,9 @@ impl Redis {
             endpoint,
             layout,
             probe,
-            turns: Default::default(),
+            turns: (0..MAX_THREADS).map(|_| Default::default()).collect(),
+            clock: Clock::system(),
+            apart_until: AtomicI64::new(0),
         }))
     }
 
@@ -85,9 +96,24 @@ impl Redis {
         self.endpoint.timeout()
     }
 
-    /// This changes once, from 0 to `tag`, if the probe finds that a service is sharded.
+    /// A shard is known by its lowest hash tag. The answer changes as slots move.
     pub fn shard_of_tag(&self, tag: usize) -> usize {
-        if self.probe.is_sharded() { tag } else { 0 }
+        let is_apart = || matches!(self.apart_until.load(Relaxed), until @ 1.. if self.clock.now() < until);
+        match self.endpoint.kind {
+            Kind::Cluster if !is_apart() => self.topology.first_tag_beside(tag),
+            _ if self.probe.is_sharded() => tag,
+            _ => 0,
+        }
+    }
+
+    /// Whether a script that has the keys of several hash tags must hide them from the server.
+    pub(super) fn is_cluster(&self) -> bool {
+        matches!(self.endpoint.kind, Kind::Cluster)
+    }
+
+    /// For when a slot is moving, or the server keeps each script to one slot.
+    pub(super) fn keep_tags_apart(&self) {
+        self.apart_until.store(self.clock.now() + APART_FOR, Relaxed);
     }
 
     /// A shard counts as up while its first connection opens.
@@ -135,11 +161,24 @@ impl Redis {
         keys: &[Bytes],
         arguments: &[Bytes],
     ) -> Result<Value, Failure> {
+        self.eval_on(0, shard, script, keys, arguments).await
+    }
+
+    /// The same on the connection of the `thread` that calls this.
+    pub(super) async fn eval_on(
+        &self,
+        thread: usize,
+        shard: usize,
+        script: &Script,
+        keys: &[Bytes],
+        arguments: &[Bytes],
+    ) -> Result<Value, Failure> {
         let (deadline, mut redirect) = (Instant::now() + self.timeout(), None::<Redirect>);
         loop {
             // tokio could otherwise make this call yield before it has taken its place in the line.
-            let turn = unconstrained(self.turns[shard].lock()).await;
-            let (node, connection) = self.connection(shard, redirect.as_ref(), deadline).await?;
+            let turn = unconstrained(self.turns[thread][shard].lock()).await;
+            let (node, connections) = self.connections(shard, redirect.as_ref(), deadline).await?;
+            let connection = connections.of(thread, &self.endpoint, &node.server);
             let reply =
                 connection.eval(script, keys, arguments, redirect.as_ref().is_some_and(|to| to.asking));
             drop(turn);
@@ -152,10 +191,10 @@ impl Redis {
                 Err(CallError::Rejected(_) | CallError::Setup(_)) if script.sha == NOTES.sha => {
                     return Err(Failure::NotReady);
                 }
-                Err(error) => return Err(self.fail(shard, &node, &connection, &error)),
+                Err(error) => return Err(self.fail(shard, &node, &connections, &error)),
             };
-            if !matches!(self.endpoint.kind, Kind::Cluster) {
-                return Err(self.fail(shard, &node, &connection, &SetupError::IsCluster.into()));
+            if !self.is_cluster() {
+                return Err(self.fail(shard, &node, &connections, &SetupError::IsCluster.into()));
             }
             if !asking {
                 self.topology.refresh_soon();
@@ -172,18 +211,18 @@ impl Redis {
     }
 
     /// Waits only for a server's first connection, and only until `deadline`.
-    async fn connection(
+    async fn connections(
         &self,
         shard: usize,
         redirect: Option<&Redirect>,
         deadline: Instant,
-    ) -> Result<(Arc<Node>, Arc<Connection>), Failure> {
+    ) -> Result<(Arc<Node>, Arc<Connections>), Failure> {
         loop {
             let node = redirect.map(|to| to.node.clone()).or_else(|| self.topology.node(shard));
             if let Some(node) = &node
-                && let Some(connection) = node.connection()
+                && let Some(connections) = node.connections()
             {
-                return Ok((node.clone(), connection));
+                return Ok((node.clone(), connections));
             }
             if !self.is_up(shard) || node.is_some_and(|node| node.is_away()) || Instant::now() >= deadline {
                 return Err(self.not_run(shard));
@@ -192,8 +231,8 @@ impl Redis {
         }
     }
 
-    fn fail(&self, shard: usize, node: &Node, connection: &Arc<Connection>, error: &CallError) -> Failure {
-        node.fail(connection, error);
+    fn fail(&self, shard: usize, node: &Node, connections: &Arc<Connections>, error: &CallError) -> Failure {
+        node.fail(connections, error);
         self.topology.refresh_soon();
         if matches!(error, CallError::Broken(_)) { Failure::InDoubt } else { self.not_run(shard) }
     }

@@ -39,7 +39,7 @@ impl Lua {
         let server = server::Redis::start();
         let endpoint = Endpoint::new(&config::Redis::at(server.url())).unwrap();
         let connection = endpoint.connect(&endpoint.seeds[0]).await.unwrap();
-        let script = Script::new(&LIMIT_SOURCE.replace("require('clock')", "tonumber(ARGV[2])"));
+        let script = Script::new(&LIMIT_SOURCE.replace("require('clock')", "tonumber(KEYS[#KEYS])"));
         Self { server, connection, script }
     }
 
@@ -50,9 +50,9 @@ impl Lua {
     /// Sends `ops` under `number`, and reads the reply as that to `expected`.
     async fn call(&self, number: u64, ops: &[Op], expected: &[Op], now: Micros) -> Option<Vec<Observed>> {
         let numbered = (number > 0).then(|| (number, "t:reply".into()));
-        let request = wire::encode(&Layout::new("t:"), numbered, ops, now, || now);
-        let arguments = [request.batch, now.to_string().into()];
-        let reply = self.connection.eval(&self.script, &request.keys, &arguments, false).await.unwrap();
+        let mut request = wire::encode(&Layout::new("t:"), numbered, ops, now, || now);
+        request.keys.push(now.to_string().into());
+        let reply = self.connection.eval(&self.script, &request.keys, &[request.batch], false).await.unwrap();
         wire::decode(reply.as_bytes().unwrap(), number, expected).unwrap()
     }
 

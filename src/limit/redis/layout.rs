@@ -30,8 +30,8 @@ impl Layout {
     }
 
     /// Where a replica's calls on a shard leave their replies.
-    pub fn reply_key(&self, tag: usize, replica: u64, place: u32) -> String {
-        format!("{}reply:{{{}}}:{replica:016x}:{place}", self.root, TAGS[tag])
+    pub fn reply_key(&self, tag: usize, replica: u64, thread: usize, place: u32) -> String {
+        format!("{}reply:{{{}}}:{replica:016x}:{thread}:{place}", self.root, TAGS[tag])
     }
 
     pub fn probe_key(&self, tag: usize) -> String {

@@ -6,6 +6,7 @@
 
 mod client;
 mod connection;
+mod connections;
 #[cfg(test)]
 mod differential;
 mod endpoint;

@@ -13,6 +13,7 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
 use super::connection::Connection;
+use super::connections::Connections;
 use super::endpoint::Endpoint;
 use super::error::CallError;
 use super::probe::{Eviction, Probe};
@@ -28,7 +29,7 @@ pub struct Node {
     pub status: Status,
     /// The lowest hash tag that this server holds, if it holds any.
     pub first_tag: Mutex<Option<usize>>,
-    connection: ArcSwapOption<Connection>,
+    connections: ArcSwapOption<Connections>,
     /// Redis's clock less this machine's, in microseconds.
     clock_offset: AtomicI64,
     is_evicting: AtomicBool,
@@ -52,7 +53,7 @@ impl Node {
             server,
             status: Status::default(),
             first_tag: Mutex::new(first_tag),
-            connection: ArcSwapOption::empty(),
+            connections: ArcSwapOption::empty(),
             clock_offset: AtomicI64::new(0),
             is_evicting: AtomicBool::new(false),
         });
@@ -60,16 +61,16 @@ impl Node {
         node
     }
 
-    /// The connection, unless it has ended, which is then reported.
-    pub fn connection(&self) -> Option<Arc<Connection>> {
-        let connection = self.connection.load_full()?;
-        let Some(error) = connection.failure() else { return Some(connection) };
-        self.fail(&connection, &error);
+    /// The connections, unless the first has ended, which is then reported.
+    pub fn connections(&self) -> Option<Arc<Connections>> {
+        let connections = self.connections.load_full()?;
+        let Some(error) = connections.first.failure() else { return Some(connections) };
+        self.fail(&connections, &error);
         None
     }
 
     pub fn is_up(&self) -> bool {
-        self.connection.load().is_some()
+        self.connections.load().is_some()
     }
 
     /// A node whose first connection is still opening is neither up nor away.
@@ -86,10 +87,10 @@ impl Node {
         jiff::Timestamp::now().as_microsecond() + self.clock_offset.load(Relaxed)
     }
 
-    /// Drops `connection`, unless it has been replaced already.
-    pub fn fail(&self, connection: &Arc<Connection>, error: &CallError) {
-        let previous = self.connection.compare_and_swap(connection, None);
-        if previous.as_ref().is_some_and(|previous| Arc::ptr_eq(previous, connection)) {
+    /// Drops `connections`, unless they have been replaced already.
+    pub fn fail(&self, connections: &Arc<Connections>, error: &CallError) {
+        let previous = self.connections.compare_and_swap(connections, None);
+        if previous.as_ref().is_some_and(|previous| Arc::ptr_eq(previous, connections)) {
             self.report(error);
         }
     }
@@ -105,7 +106,7 @@ impl Supervisor {
     async fn run(mut self, node: Weak<Node>) {
         let (mut pause, mut probed) = (WATCH_EVERY, Instant::now());
         while let Some(node) = node.upgrade() {
-            let rest = match node.connection() {
+            let rest = match node.connections() {
                 None => {
                     if let Err(error) = self.connect(&node).await {
                         node.report(&error);
@@ -115,11 +116,12 @@ impl Supervisor {
                     pause = LONGEST_PAUSE.min(pause * 2);
                     WATCH_EVERY.max(pause / 2)
                 }
-                Some(connection) if probed.elapsed() >= PROBE_EVERY => {
+                Some(connections) if probed.elapsed() >= PROBE_EVERY => {
+                    connections.keep_alive();
                     probed = Instant::now();
-                    match self.examine(&node, &connection).await {
+                    match self.examine(&node, &connections.first).await {
                         Ok(()) => pause = WATCH_EVERY,
-                        Err(error) => node.fail(&connection, &error),
+                        Err(error) => node.fail(&connections, &error),
                     }
                     WATCH_EVERY
                 }
@@ -136,7 +138,7 @@ impl Supervisor {
         if node.status.succeed() {
             tracing::info!(server = %node.server, "Redis is up, and limits are shared");
         }
-        node.connection.store(Some(Arc::new(connection)));
+        node.connections.store(Some(Arc::new(Connections::new(connection))));
         Ok(())
     }
 

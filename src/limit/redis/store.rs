@@ -2,13 +2,15 @@
 
 use std::time::Duration;
 
+use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use tokio::time::Instant;
 
 use super::client::{Redis, SHARDS};
+use super::wire::Request;
 use super::{error, layout, script, wire};
 use crate::fingerprint::Fingerprint;
-use crate::limit::fleet::store::{Call, Failure, Observed, Op, Store};
+use crate::limit::fleet::store::{Call, CallId, Failure, Observed, Op, Store};
 
 impl Store for Redis {
     fn shards(&self) -> usize {
@@ -52,10 +54,29 @@ impl Store for Redis {
 impl Redis {
     /// Sends `ops` under the call's number, and reads the reply as the call's.
     async fn send(&self, call: &Call, ops: &[Op]) -> Result<Option<Vec<Observed>>, Failure> {
-        let reply_key = |place| self.layout().reply_key(call.shard, self.replica_id().0, place);
-        let number = call.id.map(|id| (id.number, reply_key(id.reply_place)));
-        let request = wire::encode(self.layout(), number, ops, call.sent, || self.now(call.shard));
-        let reply = self.eval(call.shard, &script::LIMIT, &request.keys, &[request.batch]).await;
+        let tags = || ops.iter().flat_map(|op| &op.claims).map(|claim| layout::tag_of(claim.client));
+        let reply_key = |id: CallId| {
+            self.layout().reply_key(call.shard, self.replica_id().0, call.thread, id.reply_place)
+        };
+        let number = call.id.map(|id| (id.number, reply_key(id)));
+        // A call without a number is one that went apart, so it goes where its own keys are.
+        let shard = tags().next().filter(|_| number.is_none()).unwrap_or(call.shard);
+        let shown_key = number.as_ref().filter(|_| self.is_cluster() && tags().any(|tag| tag != shard));
+        let shown_key = shown_key.map(|(_, reply_key)| Bytes::from(reply_key.clone()));
+        let Request { mut keys, batch } =
+            wire::encode(self.layout(), number, ops, call.sent, || self.now(shard));
+        let reply = match shown_key {
+            None => self.eval_on(call.thread, shard, &script::LIMIT, &keys, &[batch]).await,
+            // A Cluster refuses declared keys that cross slots, but lets a script use any that are on its server.
+            Some(shown_key) => {
+                keys.push(batch);
+                let reply = self.eval_on(call.thread, shard, &script::LIMIT, &[shown_key], &keys).await;
+                if matches!(reply, Err(error::Failure::KeysApart)) {
+                    self.keep_tags_apart();
+                }
+                reply
+            }
+        };
         let reply = reply.map_err(|failure| match failure {
             error::Failure::Away => Failure::Away,
             error::Failure::NotReady => Failure::NotReady,

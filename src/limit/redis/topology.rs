@@ -3,6 +3,7 @@
 //! Sentinel or the Cluster is asked again every second, because a demoted primary can keep its sockets open.
 
 use std::collections::HashMap;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -31,6 +32,8 @@ pub struct Topology {
     probe: Arc<Probe>,
     /// One for each shard of a Cluster, and otherwise one for them all.
     owners: Vec<ArcSwapOption<Node>>,
+    /// For each hash tag, the lowest that is on the same server.
+    first_tags: [AtomicUsize; TAGS.len()],
     /// Each with the time that it was last needed.
     nodes: Mutex<HashMap<Server, (Arc<Node>, Instant)>>,
     stale: Arc<Notify>,
@@ -49,6 +52,7 @@ impl Topology {
         let owners = if matches!(endpoint.kind, Kind::Cluster) { TAGS.len() } else { 1 };
         let topology = Arc::new(Self {
             owners: (0..owners).map(|_| ArcSwapOption::empty()).collect(),
+            first_tags: std::array::from_fn(AtomicUsize::new),
             endpoint: endpoint.clone(),
             probe,
             nodes: Mutex::default(),
@@ -66,6 +70,10 @@ impl Topology {
 
     pub fn node(&self, shard: usize) -> Option<Arc<Node>> {
         self.owner(shard).load_full()
+    }
+
+    pub fn first_tag_beside(&self, tag: usize) -> usize {
+        self.first_tags[tag].load(Relaxed)
     }
 
     fn owner(&self, shard: usize) -> &ArcSwapOption<Node> {
@@ -119,6 +127,7 @@ impl Topology {
     fn assign(&self, servers: &[Option<Server>]) {
         for (tag, (owner, server)) in self.owners.iter().zip(servers).enumerate() {
             owner.store(server.clone().map(|server| self.node_at(server, Some(tag))));
+            self.first_tags[tag].store(servers.iter().position(|it| it == server).unwrap_or(tag), Relaxed);
         }
         self.nodes.lock().retain(|server, (node, needed)| {
             *node.first_tag.lock() = servers.iter().position(|owner| owner.as_ref() == Some(server));

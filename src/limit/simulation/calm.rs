@@ -132,3 +132,21 @@ async fn a_distant_store_decides_every_request_also_across_shards() {
     assert!(records.iter().all(|record| record.is_admitted() || record.readings[0].refuses()));
     assert!(!records.iter().flat_map(|record| &record.readings).any(|reading| reading.fell_back));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_roomy_concurrency_limit_uses_its_slots_again_and_frees_them_within_a_second() {
+    let mut fleet = fleet(&Budget::Concurrency(400));
+    fleet.add_threads();
+    fleet.usual.work = millis(5);
+    fleet.send(3000, millis(2000), 3).await;
+    assert_eq!(admitted(&fleet.records().await), 6000);
+    assert!(fleet.server().steps < 1500);
+    sleep(millis(1000)).await;
+    assert_eq!(fleet.stored(&fleet.usual.claims[0]).used(&fleet.rule()), 0);
+
+    fleet.send(3000, millis(200), 3).await;
+    fleet.records().await;
+    fleet.usual.work = millis(5000);
+    fleet.send(1000, millis(1500), 1).await;
+    assert_eq!(admitted(&fleet.records().await), 400);
+}

@@ -11,7 +11,7 @@ use parking_lot::{Mutex, MutexGuard};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::store::{Connection, Server};
+use super::store::{Connection, Server, THREADS};
 use crate::clock::{Clock, MILLISECOND, Micros, SECOND};
 use crate::config::{Budget, Period, Policy};
 use crate::fingerprint::Fingerprint;
@@ -20,6 +20,7 @@ use crate::limit::algorithm::State;
 use crate::limit::algorithm::tests::{START, rate};
 use crate::limit::caller::Caller;
 use crate::limit::decision::Outcome;
+use crate::limit::fleet::threads;
 use crate::limit::limiter::Limiter;
 use crate::limit::reading::Reading;
 use crate::limit::rule::{OwnedClaim, Rule, Shape};
@@ -113,6 +114,11 @@ impl Fleet {
         Self { replicas, random, usual, server, clock, requests: JoinSet::new() }
     }
 
+    /// Gives each replica several threads, whose calls can overtake each other.
+    pub fn add_threads(&self) {
+        self.replicas.iter().for_each(|(limiter, _)| (1..THREADS).for_each(|_| limiter.add_thread()));
+    }
+
     pub fn server(&self) -> MutexGuard<'_, Server> {
         self.server.lock()
     }
@@ -130,7 +136,9 @@ impl Fleet {
 
     pub fn start(&mut self, replica: usize, request: Request) {
         let ((limiter, connection), clock) = (self.replicas[replica].clone(), self.clock.clone());
+        let thread = self.requests.len() % THREADS;
         self.requests.spawn(async move {
+            threads::pretend_to_be(thread);
             let Request { claims, address, patience, work, amount } = request;
             let claims = Vec::from_iter(claims.iter().map(OwnedClaim::borrow));
             let (asked, arrived) = (clock.now(), Instant::now());

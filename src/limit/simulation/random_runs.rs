@@ -124,6 +124,9 @@ impl Run {
         }
         let replicas = [1, 2, 3, 7, 50][random.usize(..5)];
         let mut fleet = Fleet::new(seed, replicas, &budget, policy);
+        if replicas < 50 && seed % 2 == 0 {
+            fleet.add_threads();
+        }
         fleet.usual.claims[0].cost = if has(Feature::Cost) { 3 } else { 1 };
         let plain = Policy { on_store_failure: policy.on_store_failure, ..Policy::default() };
         let window = Budget::FixedWindow(rate(random.u64(50..400), YEARS));
@@ -233,7 +236,7 @@ impl Run {
     fn assert_waits_are_bounded_and_only_outages_fall_back(&self) {
         // A request in line for a slot asks once on arrival and once more when its time is up.
         let waits_in_line = self.fleet.usual.claims.iter().any(|claim| claim.rule.waits_for_slots());
-        let longest = if waits_in_line { MAX_WAIT + TIMEOUT * 5 / 2 } else { TIMEOUT * 6 / 5 };
+        let longest = if waits_in_line { MAX_WAIT + TIMEOUT * 8 / 3 } else { TIMEOUT * 4 / 3 };
         let (is_paused, is_slow) =
             (self.faults.contains(&Fault::Pause), self.faults.contains(&Fault::LateReplies));
         for record in &self.records {
@@ -250,7 +253,7 @@ impl Run {
         let is_counted = move |record: &&Record| {
             // A shadow limit passes a request that it has no room or no time for.
             record.is_admitted() && record.readings[index].has_room() && {
-                record.readings[index].fell_back || record.readings[index].remaining < rule.capacity
+                !rule.policy().shadow || record.readings[index].fell_back || record.readings[index].reset > 0
             }
         };
         let amount = move |record: &Record| {

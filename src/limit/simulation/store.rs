@@ -16,6 +16,7 @@ use crate::limit::fleet::model::Model;
 use crate::limit::fleet::store::{Call, Failure, Observed, Op, Store};
 
 pub const TIMEOUT: Duration = Duration::from_millis(250);
+pub const THREADS: usize = 3;
 const SHARDS: usize = 3;
 /// What one step takes in the store.
 const STEP: Micros = 10;
@@ -47,18 +48,18 @@ pub struct Server {
     pub windows: BTreeSet<(Micros, Micros)>,
     pub replicas: u64,
     pub clock: Clock,
-    /// For each replica, shard and place, the last call's number and its reply.
-    replies: HashMap<(usize, usize, u32), (u64, Reply)>,
+    /// For each replica, thread, shard and place, the last call's number and its reply.
+    replies: HashMap<([usize; 3], u32), (u64, Reply)>,
     data_losses: u64,
     busy_until: Micros,
     random: Rng,
 }
 
-/// One replica's connection. Like TCP, it keeps calls and replies in order.
+/// One replica's connection. Like TCP, it keeps each thread's calls and replies in order.
 pub struct Connection {
     server: Arc<Mutex<Server>>,
     replica: usize,
-    outbound: tokio::sync::Mutex<()>,
+    outbound: [tokio::sync::Mutex<()>; THREADS],
     status: Mutex<Status>,
 }
 
@@ -105,7 +106,7 @@ impl Server {
     }
 
     fn run(&mut self, replica: usize, call: &Call, ops: &[Op]) -> Reply {
-        let place = call.id.map(|id| ((replica, call.shard, id.reply_place), id.number));
+        let place = call.id.map(|id| (([replica, call.thread, call.shard], id.reply_place), id.number));
         if let Some((place, number)) = place
             && let Some((last, reply)) = self.replies.get(&place).filter(|(last, _)| *last >= number)
         {
@@ -142,7 +143,7 @@ impl Connection {
             return Err(Failure::Away);
         }
         let (sent, way_there) = (Instant::now(), Duration::from_millis(self.server.lock().random.u64(..3)));
-        let in_order = tokio::task::coop::unconstrained(self.outbound.lock()).await;
+        let in_order = tokio::task::coop::unconstrained(self.outbound[call.thread].lock()).await;
         sleep_until(sent + way_there).await;
         let arrival = self.arrive(call, ops);
         drop(in_order);

@@ -3,5 +3,5 @@
 mod batch;
 mod reply;
 
-pub use batch::encode;
+pub use batch::{Request, encode};
 pub use reply::decode;
