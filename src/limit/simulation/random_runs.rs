@@ -124,7 +124,7 @@ impl Run {
         }
         let replicas = [1, 2, 3, 7, 50][random.usize(..5)];
         let mut fleet = Fleet::new(seed, replicas, &budget, policy);
-        if replicas < 50 && seed % 2 == 0 {
+        if replicas < 50 && seed.is_multiple_of(2) {
             fleet.add_threads();
         }
         fleet.usual.claims[0].cost = if has(Feature::Cost) { 3 } else { 1 };
