@@ -25,7 +25,7 @@ async fn a_case_sensitive_route_takes_only_its_own_spelling() {
         ("docs", "/Docs/1/X /Docs/a/X/ //%44ocs;v/a/X/y"),
         ("loose", "/docs/1/X /Docs/1/x"),
         ("q", "/Qa3"),
-        ("rest", "/health/ /Health /health;x /x.PHP /A /any /qa3"),
+        ("rest", "/health/ /Health /health;x /x.PHP /A /Any /qa3"),
     ] {
         for path in paths.split(' ') {
             assert_eq!(site.get(path).await.text(), name, "{path}");
