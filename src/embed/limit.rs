@@ -39,7 +39,7 @@ pub struct Admitted {
     pub remaining: u64,
     /// Until its whole budget is back.
     pub reset: Duration,
-    _charges: Charges,
+    pub(super) charges: Charges,
 }
 
 /// Why nothing was spent.
@@ -83,7 +83,7 @@ impl Limit {
             Outcome::Admitted => Ok(Admitted {
                 remaining: reading.remaining,
                 reset: duration(reading.reset),
-                _charges: decision.charges,
+                charges: decision.charges,
             }),
             Outcome::Refused => Err(Denied::Limited { retry_after: duration(reading.wait) }),
             Outcome::Unavailable => Err(Denied::StoreUnavailable),

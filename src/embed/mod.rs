@@ -21,10 +21,12 @@
 //! # }
 //! ```
 //!
-//! [`LimitLayer`] puts a limit in front of any tower HTTP service.
+//! [`LimitLayer`] puts a limit in front of any tower HTTP service, and [`MeasuredLimit`] counts a cost that
+//! is known only afterwards.
 
 mod layer;
 mod limit;
+mod measured;
 mod store;
 
 pub use crate::body::Body;
@@ -32,6 +34,7 @@ pub use crate::config::{Budget, InvalidRedis, OnStoreFailure, Period, Policy, Ra
 pub use crate::limit::SetupError;
 pub use layer::{LimitLayer, LimitService};
 pub use limit::{Admitted, Denied, Key, Limit};
+pub use measured::{MeasuredLimit, Reservation};
 pub use store::{InvalidLimit, OpenError, Store};
 
 #[cfg(doctest)]

@@ -1,10 +1,11 @@
 //! Where limits keep their counts.
 
 use super::limit::Limit;
+use super::measured::MeasuredLimit;
 use crate::admission::CompiledLimit;
 use crate::clock::Clock;
 use crate::config::{
-    Budget, DEFAULT_MAX_LOCAL_KEYS, InvalidRedis, MAX_SPAN, Policy, Redis, Span, check_name,
+    Budget, Charging, DEFAULT_MAX_LOCAL_KEYS, InvalidRedis, MAX_SPAN, Policy, Redis, Span, check_name,
 };
 use crate::limit::{Limiter, SetupError};
 
@@ -56,10 +57,36 @@ impl Store {
     /// The same with a queue, a ban or another answer to a failing Redis. As in a configuration
     /// file, an option that would have no effect is an error.
     pub fn limit_with(&self, name: &str, budget: Budget, policy: Policy) -> Result<Limit, InvalidLimit> {
+        self.limit_charging(name, budget, policy, Charging::UpFront)
+    }
+
+    /// A limit that gives each key `budget`, for costs that are reserved first and settled later.
+    pub fn measured_limit(&self, name: &str, budget: Budget) -> Result<MeasuredLimit, InvalidLimit> {
+        self.measured_limit_with(name, budget, Policy::default())
+    }
+
+    /// The same with a [`Policy`], as in [`limit_with`](Self::limit_with).
+    pub fn measured_limit_with(
+        &self,
+        name: &str,
+        budget: Budget,
+        policy: Policy,
+    ) -> Result<MeasuredLimit, InvalidLimit> {
+        budget.check_measurable().map_err(|why| InvalidLimit(format!("a measured limit {why}")))?;
+        self.limit_charging(name, budget, policy, Charging::Reserved).map(MeasuredLimit)
+    }
+
+    fn limit_charging(
+        &self,
+        name: &str,
+        budget: Budget,
+        policy: Policy,
+        charging: Charging,
+    ) -> Result<Limit, InvalidLimit> {
         check_name(name).map_err(InvalidLimit)?;
         budget.check_bounds().map_err(|why| InvalidLimit(why.to_string()))?;
         check_policy(&policy, &budget).map_err(InvalidLimit)?;
-        Ok(Limit::new(self.0.clone(), CompiledLimit::standalone(name, budget, policy)))
+        Ok(Limit::new(self.0.clone(), CompiledLimit::standalone(name, budget, Policy { charging, ..policy })))
     }
 
     /// Returns permits held in advance to Redis. Without it they are lost until their window ends.
@@ -74,6 +101,9 @@ fn check_policy(policy: &Policy, budget: &Budget) -> Result<(), String> {
     }
     if policy.refundable {
         return Err("`refundable` is for the proxy; the library cannot settle such a charge".into());
+    }
+    if policy.charging != Charging::default() {
+        return Err("`charging` is for the proxy; use `measured_limit`".into());
     }
     match policy.ineffective_options(budget).iter().find(|option| option.is_set) {
         Some(option) => Err(format!("`{}` has no effect {}", option.key, option.because)),

@@ -6,6 +6,7 @@
 mod calm;
 mod fleet;
 mod losses;
+mod measures;
 mod outages;
 mod pressure;
 mod random_runs;
