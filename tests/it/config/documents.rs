@@ -78,12 +78,17 @@ fn every_command_and_flag_is_in_the_manual() {
 #[tokio::test]
 async fn the_table_of_metrics_has_the_names_and_labels_that_are_served() {
     let (redis, upstream) = (Redis::start(), Echo::start().await);
-    let proxy = Proxy::start(&format!(
-        "redis: {}\nlimits: {{l: {{rate: 1/s}}}}\nroutes: {{upstream: '{}', limits: l}}",
+    let issued = rcgen::generate_simple_self_signed(["a.test".into()]).unwrap();
+    let folder = tempfile::TempDir::new().unwrap();
+    std::fs::write(folder.path().join("a.pem"), issued.cert.pem() + &issued.signing_key.serialize_pem())
+        .unwrap();
+    let listen = "listen: ['127.0.0.1:0', {address: '127.0.0.1:0', tls: {cert: a.pem, key: a.pem}}]";
+    let yaml = format!(
+        "{listen}\nredis: {}\nlimits: {{l: {{rate: 1/s}}}}\nroutes: {{upstream: '{}', limits: l}}",
         redis.url(),
         upstream.url
-    ))
-    .await;
+    );
+    let proxy = Proxy::start_in(folder, &yaml).await;
     assert_eq!(proxy.get("/").await.status, 200);
 
     let words = |pattern: &Regex, text: &str| -> BTreeSet<String> {
