@@ -44,7 +44,7 @@ install_missing() {
     if [[ -d /run/systemd/system ]]; then
         for package in "${missing[@]}"; do
             case $package in
-            redis-server | valkey-server | nginx | prometheus) as_root systemctl disable "$package" ;;
+            redis-server | valkey-server | nginx | caddy | prometheus) as_root systemctl disable "$package" ;;
             esac
         done
     fi

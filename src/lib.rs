@@ -14,6 +14,8 @@ pub mod server;
 
 #[cfg(feature = "server")]
 pub mod admin;
+#[cfg(feature = "server")]
+pub mod decide;
 pub mod embed;
 #[cfg(feature = "server")]
 pub mod import;
@@ -24,6 +26,8 @@ pub mod replay;
 pub mod proxy;
 
 mod body;
+#[cfg(feature = "server")]
+mod latest;
 #[cfg(feature = "server")]
 pub mod replica;
 

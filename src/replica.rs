@@ -1,12 +1,13 @@
 //! One running Tidegate: what its workers and its admin port share, and what a reload replaces.
 
 use std::collections::HashMap;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use anyhow::Context;
 use tokio::sync::watch;
 
-use crate::admission::Rulebook;
+use crate::admission::{Rulebook, Sinks};
 use crate::config::{self, Config};
 use crate::limit::Limiter;
 use crate::telemetry::access_log::AccessLog;
@@ -64,6 +65,15 @@ impl Replica {
 
     pub fn snapshot(&self) -> Arc<Snapshot> {
         self.snapshots.borrow().clone()
+    }
+
+    /// New ends of the telemetry, for the calling worker.
+    pub fn sinks(&self) -> Rc<Sinks> {
+        Rc::new(Sinks {
+            meter: self.metrics.meter(),
+            refusals: self.most_refused.table(),
+            log: self.access_log.buffer(),
+        })
     }
 
     /// The current snapshot, and each later one.

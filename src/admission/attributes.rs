@@ -13,6 +13,7 @@ use percent_encoding::percent_decode;
 use smallvec::SmallVec;
 
 use super::client_address::{AddressText, subnet_text};
+use super::entries::{self, Entry};
 use super::rejection::{Rejection, Source};
 use crate::canonical::{authorization, host, login, path};
 use crate::config::{Attribute, Clients, Config, Route};
@@ -63,6 +64,10 @@ pub struct Attributes<'a> {
     pub(super) route_index: Option<usize>,
     /// For a request that is known only from a log: which attributes the log lacks.
     pub is_unlogged: Option<&'a (dyn Fn(&Attribute) -> bool + Sync)>,
+    /// Another proxy asks about it, so we will see neither its body nor its response.
+    pub is_question: bool,
+    /// For one of Envoy's descriptors, which has no other attribute.
+    pub entries: &'a [Entry],
     clients: &'a Clients,
     address_text: OnceCell<AddressText>,
 }
@@ -70,7 +75,16 @@ pub struct Attributes<'a> {
 impl<'a> Attributes<'a> {
     pub(super) fn new(head: &'a Head<'a>, route_index: Option<usize>, config: &'a Config) -> Self {
         let (route, clients) = (route_index.map(|at| &config.routes[at]), &config.clients);
-        Self { head, route, route_index, is_unlogged: None, clients, address_text: OnceCell::new() }
+        Self {
+            head,
+            route,
+            route_index,
+            is_unlogged: None,
+            is_question: false,
+            entries: &[],
+            clients,
+            address_text: OnceCell::new(),
+        }
     }
 
     pub(super) fn address_text(&self) -> &[u8] {
@@ -87,6 +101,11 @@ impl<'a> Attributes<'a> {
         let ambiguous = || Rejection::AmbiguousKey(part.clone());
         let value = match part {
             Attribute::Global => return Ok(Values::from_buf([Value::default()])),
+            // Envoy has chosen to send it, so even an empty one counts.
+            Attribute::Entry(name) => {
+                return Ok(entries::value(self.entries, name).map(Value::from).into_iter().collect());
+            }
+            Attribute::Entries => entries::names(self.entries).into(),
             Attribute::Ip => self.address_text().into(),
             Attribute::Header(name) if name == AUTHORIZATION => {
                 let forms: Option<Values> = lines(name).map(authorization::matched).collect();

@@ -27,18 +27,15 @@ pub fn address_header(clients: &Clients) -> &HeaderName {
 }
 
 pub fn client_address(clients: &Clients, peer: IpAddr, headers: &HeaderMap) -> IpAddr {
-    try_client_address(clients, peer, headers).unwrap_or_else(|unreadable| unreadable.last_trusted)
+    if !clients.trusts(peer.to_canonical()) {
+        return peer.to_canonical();
+    }
+    address_behind(clients, peer, headers).unwrap_or_else(|unreadable| unreadable.last_trusted)
 }
 
-pub fn try_client_address(
-    clients: &Clients,
-    peer: IpAddr,
-    headers: &HeaderMap,
-) -> Result<IpAddr, Unreadable> {
+/// The client that a trusted `peer` names.
+pub fn address_behind(clients: &Clients, peer: IpAddr, headers: &HeaderMap) -> Result<IpAddr, Unreadable> {
     let mut address = peer.to_canonical();
-    if !clients.trusts(address) {
-        return Ok(address);
-    }
     let name = address_header(clients);
     let parse = match name.as_str() {
         "forwarded" => forwarded_for,

@@ -57,7 +57,7 @@ impl<'a> Decision<'a> {
     }
 
     /// Of several claims on one limit, the one nearest to refusal speaks for that limit.
-    fn new(limits: &'a [CompiledLimit], mut claims: Claims, answer: limit::Decision) -> Self {
+    pub fn new(limits: &'a [CompiledLimit], mut claims: Claims, answer: limit::Decision) -> Self {
         let limit::Decision { outcome, mut readings, charges } = answer;
         let reservation = Reservation::new(charges, &claims);
         let tightness = |reading: &Reading| {

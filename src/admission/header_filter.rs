@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use http::header::{AUTHORIZATION, COOKIE, HOST};
 use http::{HeaderMap, HeaderName, HeaderValue};
 
-use super::client_address::{Unreadable, address_header, try_client_address};
+use super::client_address::{Unreadable, address_behind, address_header};
 use crate::config::{Attribute, Clients, Config};
 use crate::grpc::is_grpc;
 use crate::hop_by_hop;
@@ -21,6 +21,8 @@ const FORWARDING: [&str; 6] =
 
 pub struct HeaderFilter {
     clients: Clients,
+    /// A decider has checked its peer already.
+    trusts_every_peer: bool,
     /// The fields that say where a request came from, believed only from a trusted proxy.
     forwarding: Vec<HeaderName>,
     /// Those, the fields that keys and conditions read, and the fields that a route edits.
@@ -60,7 +62,20 @@ impl HeaderFilter {
         let standard = [AUTHORIZATION, COOKIE, HOST];
         let head_only = protected.iter().chain(&standard);
         let head_only = head_only.map(|name| cgi_name(name.as_str()).collect()).collect();
-        Self { clients: config.clients.clone(), forwarding, protected, head_only, has_warned: false.into() }
+        Self {
+            clients: config.clients.clone(),
+            trusts_every_peer: false,
+            forwarding,
+            protected,
+            head_only,
+            has_warned: false.into(),
+        }
+    }
+
+    /// The proxy that asks writes `X-Forwarded-For` itself, and passes on a client's word in any other field.
+    pub fn for_questions(config: &Config) -> Self {
+        let clients = Clients { client_ip_header: None, client_ip_skip: 0, ..config.clients.clone() };
+        Self { clients, trusts_every_peer: true, ..Self::new(config) }
     }
 
     /// Some servers merge trailers into the head, where they would pass for fields that we checked.
@@ -69,7 +84,7 @@ impl HeaderFilter {
     }
 
     pub fn apply(&self, headers: &mut HeaderMap, peer: IpAddr) -> Arrival {
-        let peer_is_trusted = self.clients.trusts(peer);
+        let peer_is_trusted = self.trusts_every_peer || self.clients.trusts(peer);
         let mut arrival = Arrival {
             address: peer,
             address_unreadable: false,
@@ -96,7 +111,7 @@ impl HeaderFilter {
         });
         arrival.upgrade = upgrade.filter(|protocols| !hop_by_hop::tokens(protocols).any(carries_http));
         if arrival.forwarded {
-            match try_client_address(&self.clients, peer, headers) {
+            match address_behind(&self.clients, peer, headers) {
                 Ok(address) => arrival.address = address,
                 Err(Unreadable { last_trusted }) => {
                     (arrival.address, arrival.address_unreadable) = (last_trusted, true);

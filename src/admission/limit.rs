@@ -103,6 +103,8 @@ impl CompiledLimit {
             name: name.into(),
             key: Vec::new(),
             guard: Guard::default(),
+            domain: None,
+            replaces: Vec::new(),
             budget,
             policy,
             on_missing_key: OnMissingKey::default(),
@@ -140,7 +142,7 @@ impl CompiledLimit {
         identify: impl FnOnce(&mut SmallVec<[Identity; 1]>) -> Result<(), Rejection>,
     ) -> Treatment {
         let applies = request.passes(&self.config.guard);
-        if applies == Ok(false) {
+        if applies == Ok(false) || (request.is_question && self.config.needs_body_or_response()) {
             return Treatment::Inapplicable;
         }
         let (mut identities, address) = (SmallVec::new(), Some(request.head.address));

@@ -1,6 +1,6 @@
 //! Decides whether a request may pass.
 //!
-//! A request can come in by the proxy, the tower layer, `explain` or `replay`, and they must not
+//! A request can come in by the proxy, a decider, the tower layer, `explain` or `replay`, and they must not
 //! disagree. So all of them call this module, which knows no socket, body or upstream. Its steps
 //! run one way:
 //!
@@ -15,6 +15,8 @@ mod attributes;
 mod client_address;
 mod condition;
 mod decision;
+mod domains;
+mod entries;
 mod header_filter;
 mod key;
 mod limit;
@@ -41,6 +43,8 @@ mod template;
 pub use attributes::{Attributes, Head, Value, Values};
 pub use client_address::{X_FORWARDED_FOR, address_header, client_address};
 pub use decision::{Action, ClaimResult, Decision};
+pub use domains::Match;
+pub use entries::Entry;
 pub use header_filter::{Arrival, HeaderFilter};
 pub use limit::{Claim, Claims, Client, CompiledLimit, Plan, Treatment};
 pub use lookup::LookupError;

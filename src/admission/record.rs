@@ -1,6 +1,7 @@
 //! What the operator learns of a request: its metrics and its line in the access log.
 
 use std::fmt::Display;
+use std::net::IpAddr;
 use std::rc::Rc;
 use std::time::Instant;
 
@@ -8,11 +9,13 @@ use http::{HeaderName, StatusCode};
 
 use super::attributes::{Attributes, Head};
 use super::decision::{ClaimResult, Decision};
+use super::limit::{Claim, CompiledLimit};
 use super::logged_headers::{self, MASK};
 use super::recorder::Recorder;
 use super::request_id::RequestId;
 use super::rulebook::Rulebook;
 use crate::clock::duration;
+use crate::config::MAX_NAME_LENGTH;
 use crate::limit::{self, Verdict};
 use crate::telemetry::access_log::Line;
 use crate::telemetry::{Outcome, RefusedClient};
@@ -22,6 +25,9 @@ const CLIENT_LEFT: u16 = 499;
 
 const TRACEPARENT: HeaderName = HeaderName::from_static("traceparent");
 const X_REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
+
+/// Gives the key behind a claim as text, if it may be shown.
+type VisibleKey<'a> = dyn Fn(&CompiledLimit, &Claim) -> Option<String> + 'a;
 
 /// It reports when dropped, so a request that is abandoned half-way is counted too.
 pub struct Record {
@@ -89,15 +95,28 @@ impl Record {
         }
     }
 
+    /// In place of [`routed`](Self::routed) for one of Envoy's calls, which tells of no request.
+    pub fn asked(&mut self, address: IpAddr, domain: &[u8]) {
+        if let Some(line) = &mut self.line {
+            line.address("ip", address);
+            line.text("domain", &String::from_utf8_lossy(&domain[..domain.len().min(MAX_NAME_LENGTH)]));
+        }
+    }
+
     pub fn decided(&mut self, decision: &Decision, request: &Attributes) {
+        self.decided_with(decision, &|limit, claim| limit.visible_key(request, claim.client));
+    }
+
+    /// The same where the claims have several sources, as each descriptor of a call is one.
+    pub fn decided_with(&mut self, decision: &Decision, visible_key: &VisibleKey) {
         self.outcome = match decision.outcome() {
             limit::Outcome::Admitted => Outcome::Forwarded,
             limit::Outcome::Refused => Outcome::Limited,
             limit::Outcome::Unavailable | limit::Outcome::Busy => Outcome::Error,
         };
-        self.count(decision, request);
+        self.count(decision, visible_key);
         if let Some(line) = &mut self.line {
-            log(line, decision, request);
+            log(line, decision, visible_key);
         }
     }
 
@@ -139,7 +158,7 @@ impl Record {
         }
     }
 
-    fn count(&self, decision: &Decision, request: &Attributes) {
+    fn count(&self, decision: &Decision, visible_key: &VisibleKey) {
         let admitted = decision.outcome() == limit::Outcome::Admitted;
         let (mut delayed, mut shadow_refused) = (false, false);
         for result in decision.results() {
@@ -155,12 +174,12 @@ impl Record {
                 }
                 Verdict::Refused if decision.outcome() == limit::Outcome::Refused => {
                     meter.refused.increment();
-                    self.count_refused_client(result, request);
+                    self.count_refused_client(result, visible_key);
                 }
                 Verdict::ShadowRefused => {
                     meter.shadow_refused.increment();
                     shadow_refused |= admitted;
-                    self.count_refused_client(result, request);
+                    self.count_refused_client(result, visible_key);
                 }
                 // Something else stopped the request, and this limit was not charged.
                 _ => {}
@@ -175,12 +194,12 @@ impl Record {
         }
     }
 
-    fn count_refused_client(&self, ClaimResult { limit, claim, .. }: ClaimResult, request: &Attributes) {
+    fn count_refused_client(&self, ClaimResult { limit, claim, .. }: ClaimResult, visible_key: &VisibleKey) {
         let name = limit.config.name.as_str();
         self.recorder.sinks.refusals.count(self.arrived, name, claim.client, || RefusedClient {
             limit: name.into(),
             client: claim.client,
-            key: limit.visible_key(request, claim.client),
+            key: visible_key(limit, claim),
             plan: limit.plans[claim.plan].name.clone(),
             shadow: limit.config.policy.shadow,
             refusals: 1,
@@ -189,7 +208,7 @@ impl Record {
 }
 
 /// Logs the client under every limit, and the verdict of the limit that mattered most.
-fn log(line: &mut Line, decision: &Decision, request: &Attributes) {
+fn log(line: &mut Line, decision: &Decision, visible_key: &VisibleKey) {
     let tightest = decision.tightest();
     let with = |verdict| decision.results().find(|result| result.reading.verdict == verdict);
     let notable = tightest
@@ -211,7 +230,7 @@ fn log(line: &mut Line, decision: &Decision, request: &Attributes) {
     line.word("decision", verdict);
     line.fingerprint("client", claim.client);
     if limit.config.reveal_keys
-        && let Some(key) = limit.visible_key(request, claim.client)
+        && let Some(key) = visible_key(limit, claim)
     {
         line.text("key", &key);
     }

@@ -44,15 +44,33 @@ impl Responder {
         let detail = match decision.outcome() {
             Outcome::Unavailable => "the rate limit store is not answering",
             Outcome::Busy => "too many rate limit checks are waiting",
-            Outcome::Admitted | Outcome::Refused => return self.refusal(decision, values, reply),
+            Outcome::Admitted | Outcome::Refused => {
+                return self.refusal(decision, decision.on_limit(), values, reply);
+            }
         };
         reply.problem(StatusCode::SERVICE_UNAVAILABLE, detail).retry_after(SECOND)
     }
 
-    fn refusal(&self, decision: &Decision, values: &TemplateValues, reply: Reply) -> Reply {
+    /// The same for a proxy that would take any success for an admission, such as an `on_limit` of 200.
+    pub fn turn_away_plainly(&self, decision: &Decision, values: &TemplateValues) -> Reply {
+        let reply = self.turn_away_with(decision, values, Reply::default());
+        if reply.status().is_success() {
+            self.refusal(decision, None, values, Reply::default())
+        } else {
+            reply
+        }
+    }
+
+    fn refusal(
+        &self,
+        decision: &Decision,
+        on_limit: Option<&Target>,
+        values: &TemplateValues,
+        reply: Reply,
+    ) -> Reply {
         let refusals: SmallVec<[_; 2]> = decision.refusals().collect();
         let wait = refusals.iter().map(|refusal| refusal.reading.wait).max().unwrap_or_default();
-        let body = match (decision.on_limit(), &refusals[..]) {
+        let body = match (on_limit, &refusals[..]) {
             (Some(Target::Respond(respond)), _) => return reply.substitute(respond, values, wait),
             (_, [only]) => self.texts(only).refusal.clone(),
             (_, several) => refusal_body(several.iter().map(|each| each.limit.config.name.as_str())),

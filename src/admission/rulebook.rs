@@ -8,6 +8,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::attributes::{Attributes, Head};
+use super::domains::Domains;
 use super::header_filter::HeaderFilter;
 use super::limit::{Claims, CompiledLimit, Treatment};
 use super::redaction::Redaction;
@@ -24,6 +25,7 @@ pub struct Rulebook {
     limits: Vec<CompiledLimit>,
     /// For each route that has limits with conditions, those that a request might meet.
     shortlists: Vec<Option<Arc<Shortlist>>>,
+    pub domains: Domains,
     pub header_filter: HeaderFilter,
     pub(super) redaction: Redaction,
 }
@@ -44,6 +46,7 @@ impl Rulebook {
             router: Router::new(&config.routes)?,
             respellings: Respellings::new(&config.routes)?,
             redaction: Redaction::new(&limits, &config.routes)?,
+            domains: Domains::new(&limits)?,
             limits,
             shortlists: shortlists(&config)?,
             header_filter: HeaderFilter::new(&config),

@@ -26,7 +26,10 @@ pub struct Args {
     /// The address that the connection comes from
     #[arg(long, default_value = "203.0.113.1")]
     ip: IpAddr,
-    /// A URL, or a path alone
+    /// Explain one of Envoy's descriptors in this domain
+    #[arg(long, conflicts_with_all = ["method", "headers", "ip"])]
+    domain: Option<String>,
+    /// A URL, or a path alone; with --domain, a descriptor such as user=ann,path=/cart
     url: String,
 }
 
@@ -36,6 +39,9 @@ fn method(text: &str) -> Result<Method, http::method::InvalidMethod> {
 
 pub fn run(args: Args) -> anyhow::Result<()> {
     let rulebook = Rulebook::new(args.file.load()?)?;
+    if let Some(domain) = &args.domain {
+        return super::print(super::explain_descriptor::explain(&rulebook, domain, &args.url)?);
+    }
     let (mut request, peer) = (request(&args)?, args.ip.to_canonical());
     let sent: Vec<_> = request.headers().keys().cloned().collect();
     let arrival = rulebook.header_filter.apply(request.headers_mut(), peer);
@@ -94,6 +100,9 @@ impl Display for Explanation<'_> {
         let mut request = self.rulebook.attributes(&self.head, None);
         let routed = match self.rulebook.route(&mut request) {
             Ok(routed) => routed,
+            Err(Rejection::NoRoute) if self.rulebook.config().listen.iter().all(|it| it.decide.is_some()) => {
+                return row(f, "Result", "allowed, as no route matches and every listener decides");
+            }
             Err(why) => return rejected(f, &why),
         };
         let config = self.rulebook.config();
@@ -202,6 +211,7 @@ fn why_route(route: &Route, resolved: &str) -> String {
 fn destination(config: &Config, target: &Target, path: &str) -> String {
     match target {
         Target::Upstream(at) => format!("sent to {} as {path}", config.upstreams[*at].name),
+        Target::Asker => "left to the proxy that asks".into(),
         Target::Respond(respond) => format!("answered here with {}", respond.status),
     }
 }

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-pub(super) type Result<T, E = ConfigError> = std::result::Result<T, E>;
+pub(crate) type Result<T, E = ConfigError> = std::result::Result<T, E>;
 
 /// Reads `proxy.yaml:3: limits.login.rat: unknown key; did you mean `rate`?`. Holds no secret.
 #[derive(Debug)]
@@ -37,7 +37,7 @@ impl ConfigError {
         Self { file: PathBuf::new(), line, key: String::new(), message: message.into() }
     }
 
-    pub(super) fn in_file(self, file: &Path) -> Self {
+    pub(crate) fn in_file(self, file: &Path) -> Self {
         Self { file: file.into(), ..self }
     }
 }

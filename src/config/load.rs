@@ -26,9 +26,7 @@ pub struct Loaded {
 
 impl Config {
     pub fn load(file: &Path) -> Result<Loaded> {
-        let text = text_file(file, MAX_FILE_MIB)
-            .map_err(|why| ConfigError::new(None, format!("cannot be read: {why}")).in_file(file))?;
-        Self::parse(&text, file)
+        Self::parse(&text_of(file)?, file)
     }
 
     /// Reads `text` as if it were the file `origin`: errors name it and relative paths start
@@ -43,12 +41,23 @@ impl Config {
     }
 }
 
+fn text_of(file: &Path) -> Result<String> {
+    text_file(file, MAX_FILE_MIB)
+        .map_err(|why| ConfigError::new(None, format!("cannot be read: {why}")).in_file(file))
+}
+
+/// Another program's file, for an importer. In it `${NAME}` is plain text.
+pub(crate) fn foreign_yaml(file: &Path) -> Result<yaml::Node> {
+    yaml::parse(&text_of(file)?.replace('$', "$$"))
+}
+
 /// Lets an editor complete and check the file. Rules that span keys are left to [`Config::parse`].
 pub fn json_schema() -> Value {
     let mut schema = TopFields::mapping().schema();
     schema["$schema"] = "http://json-schema.org/draft-07/schema#".into();
     schema["title"] = "Tidegate proxy.yaml".into();
-    schema["required"] = json!(["routes"]);
+    // Only a file whose listeners all decide can do without routes.
+    schema["anyOf"] = json!([{"required": ["routes"]}, {"required": ["listen"]}]);
     schema["patternProperties"] = json!({"^x-": {}});
     schema
 }

@@ -16,7 +16,7 @@ pub use tls::{Trust, crypto_provider, read_pem, tls_problem};
 
 // The reader of the file.
 #[cfg(feature = "server")]
-mod declare;
+pub(crate) mod declare;
 #[cfg(feature = "server")]
 mod error;
 #[cfg(feature = "server")]
@@ -30,6 +30,8 @@ mod yaml;
 
 #[cfg(feature = "server")]
 pub use error::ConfigError;
+#[cfg(feature = "server")]
+pub(crate) use load::foreign_yaml;
 #[cfg(feature = "server")]
 pub use load::{Loaded, SHIPPED, json_schema};
 #[cfg(feature = "server")]

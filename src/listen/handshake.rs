@@ -38,7 +38,7 @@ pub struct Accepted<S = TcpStream> {
     pub(super) file: OpenFile,
     pub(super) address: IpAddr,
     /// Its listener's place in `listen`.
-    pub(super) listener: usize,
+    pub listener: usize,
     pub(super) registration: Registration,
 }
 

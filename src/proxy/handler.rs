@@ -67,6 +67,12 @@ pub async fn handle(
         (Action::TurnAway, _) => {
             turn_away(&mut request, &format, |reply| view.responder.turn_away_with(&decision, &values, reply))
         }
+        // A reload has taken this listener away, or made it decide, and it serves on for now.
+        (Action::Admit, Target::Asker) => {
+            let why = "this route has no upstream";
+            record.failed(&why);
+            Answer::Own(Reply::default().problem(http::StatusCode::BAD_GATEWAY, why))
+        }
         (Action::Admit, Target::Respond(respond)) => {
             record.responded();
             Answer::Own(Reply::default().configured(respond, &values))

@@ -106,7 +106,7 @@ impl<'a> Interpreter<'a> {
             Attribute::Bearer | Attribute::BasicUser => tells_of("authorization"),
             Attribute::Cookie(_) => tells_of("cookie"),
             Attribute::Port => listener.is_some(),
-            Attribute::Scheme => false,
+            Attribute::Scheme | Attribute::Entry(_) | Attribute::Entries => false,
         };
         let is_unlogged = |part: &Attribute| !is_logged(part);
         let logged_route =

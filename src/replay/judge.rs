@@ -1,7 +1,5 @@
 //! Puts each event to the real limiter, and keeps the score by limit.
 
-use std::time::Duration;
-
 use http::{HeaderMap, Method};
 use jiff::Timestamp;
 
@@ -10,7 +8,7 @@ use super::event::Event;
 use super::report::{LimitReport, RefusedClient, Report};
 use crate::admission::{Claim, ClaimResult, Decision, Head, Rulebook};
 use crate::clock::{Clock, Micros, micros};
-use crate::config::{Attribute, Budget, Limit, Period};
+use crate::config::{Attribute, Limit};
 use crate::limit::{Limiter, Outcome, Verdict};
 
 /// Clients tracked at once, over all limits.
@@ -41,7 +39,7 @@ impl<'a> Judge<'a> {
         let clients_per_limit = (MAX_CLIENTS / config.limits.len().max(1)).max(1024);
         let score = |limit: &Limit| Score {
             report: LimitReport::blank(limit),
-            demand: Demand::new(micros(window(&limit.budget)), clients_per_limit),
+            demand: Demand::new(micros(limit.budget.window()), clients_per_limit),
             refusals: Refusals::default(),
         };
         Self {
@@ -126,19 +124,6 @@ impl Score {
         }
         let most_refused = self.refusals.most(MOST_REFUSED);
         LimitReport { client_rates, clients_refused, most_refused, ..self.report }
-    }
-}
-
-/// The span over which a client's rate compares with the limit's number.
-fn window(budget: &Budget) -> Duration {
-    match budget {
-        Budget::Calendar { period, .. } => Duration::from_hours(match period {
-            Period::Hour => 1,
-            Period::Day => 24,
-            Period::Week => 7 * 24,
-            Period::Month => 30 * 24,
-        }),
-        _ => budget.rate().map_or(Duration::ZERO, |rate| rate.window),
     }
 }
 

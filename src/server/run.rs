@@ -84,7 +84,7 @@ async fn serve(
     // Trouble with Redis is no outage, and the limiter has logged its cause.
     let _ = replica.limiter.ready().await;
 
-    let workers = Rc::new(Workers::start(worker_count, &replica)?);
+    let workers = Rc::new(Workers::start(worker_count, &replica, &ready)?);
     files::count_those_open();
     let mut accepting = JoinSet::new();
     for (index, mut listener) in listeners.into_iter().enumerate() {

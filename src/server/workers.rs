@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::io;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
@@ -14,8 +15,8 @@ use tokio::sync::watch;
 use tokio::task::{spawn_blocking, spawn_local};
 
 use crate::listen::{self, Accepted, OnRefusal, Ticker};
-use crate::proxy;
 use crate::replica::Replica;
+use crate::{decide, proxy};
 
 /// A connection between two runtimes, registered with neither.
 type Handover = Accepted<std::net::TcpStream>;
@@ -41,11 +42,11 @@ pub struct Workers {
 }
 
 impl Workers {
-    pub fn start(count: usize, replica: &Arc<Replica>) -> io::Result<Self> {
+    pub fn start(count: usize, replica: &Arc<Replica>, ready: &Arc<AtomicBool>) -> io::Result<Self> {
         let draining = watch::Sender::new(None);
         let spawn = |number| {
             let (sender, inbox) = mpsc::unbounded_channel();
-            let (replica, draining) = (replica.clone(), draining.subscribe());
+            let (replica, ready, draining) = (replica.clone(), ready.clone(), draining.subscribe());
             let (report, started) = std::sync::mpsc::channel();
             let thread =
                 thread::Builder::new().name(format!("worker-{number}")).spawn(move || match runtime() {
@@ -53,7 +54,7 @@ impl Workers {
                         drop(report);
                         runtime.block_on(async {
                             replica.limiter.add_thread();
-                            Worker::new(replica.clone(), draining).run(inbox).await;
+                            Worker::new(replica.clone(), ready, draining).run(inbox).await;
                             replica.limiter.remove_thread().await;
                         });
                         runtime.shutdown_background();
@@ -64,7 +65,7 @@ impl Workers {
         };
         Ok(Self {
             others: RefCell::new((1..count).map(spawn).collect::<io::Result<_>>()?),
-            own: Worker::new(replica.clone(), draining.subscribe()),
+            own: Worker::new(replica.clone(), ready.clone(), draining.subscribe()),
             draining,
         })
     }
@@ -103,19 +104,25 @@ impl Workers {
 
 struct Worker {
     proxy: proxy::Worker,
+    decider: Rc<decide::Worker>,
     ticker: Rc<Ticker>,
     on_refusal: OnRefusal,
 }
 
 impl Worker {
-    fn new(replica: Arc<Replica>, mut draining: watch::Receiver<Option<Duration>>) -> Self {
+    fn new(
+        replica: Arc<Replica>,
+        ready: Arc<AtomicBool>,
+        mut draining: watch::Receiver<Option<Duration>>,
+    ) -> Self {
         let proxy = proxy::Worker::new(&replica);
         let counter = proxy.clone();
         let on_refusal = Rc::new(move |status| counter.count_unrouted(status));
         let drain = async move {
             draining.wait_for(Option::is_some).await.ok().and_then(|grace| *grace).unwrap_or_default()
         };
-        Self { proxy, on_refusal, ticker: Ticker::start(drain) }
+        let decider = Rc::new(decide::Worker::new(replica, ready));
+        Self { proxy, decider, on_refusal, ticker: Ticker::start(drain) }
     }
 
     async fn run(self, mut inbox: UnboundedReceiver<Handover>) {
@@ -128,9 +135,13 @@ impl Worker {
     }
 
     fn serve(&self, accepted: Accepted) {
-        let proxy = self.proxy.clone();
+        let (proxy, decider) = (self.proxy.clone(), self.decider.clone());
         let (ticker, on_refusal) = (self.ticker.clone(), self.on_refusal.clone());
-        let connection = listen::serve(accepted, ticker, on_refusal, move |peer| proxy.service(peer));
-        spawn_local(connection);
+        match decider.dialect(accepted.listener) {
+            None => spawn_local(listen::serve(accepted, ticker, on_refusal, move |peer| proxy.service(peer))),
+            Some(dialect) => spawn_local(listen::serve(accepted, ticker, on_refusal, move |peer| {
+                decider.service(dialect, peer)
+            })),
+        };
     }
 }

@@ -4,8 +4,10 @@ mod support;
 
 mod admin;
 mod config;
+mod decide;
 mod deploy;
 mod edge;
+mod import_circles;
 mod limiter;
 mod nginx;
 mod proxy;

@@ -3,6 +3,6 @@
 mod fields;
 mod types;
 
-pub(super) use self::{fields::*, types::*};
-pub(super) use super::error::{ConfigError, Result};
-pub(super) use super::yaml::Node;
+pub(crate) use self::{fields::*, types::*};
+pub(crate) use super::error::{ConfigError, Result};
+pub(crate) use super::yaml::Node;

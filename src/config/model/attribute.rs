@@ -34,6 +34,8 @@ pub enum Attribute {
     Subnet,
     Scheme,
     Port,
+    Entry(String),
+    Entries,
     Global,
 }
 
@@ -53,6 +55,8 @@ impl Attribute {
             QueryString,
             Scheme,
             Port,
+            Entry(name()),
+            Entries,
             Global,
         ])
     }
@@ -75,6 +79,7 @@ impl Attribute {
                 Some(Self::Segment(number.ok_or("needs a number from 1, like segment:2")?))
             }
             (_, Some("")) => None,
+            (Some(Self::Entry(_)), Some(name)) => Some(Self::Entry(name.into())),
             (Some(Self::Query(_)), Some(name)) => Some(Self::Query(name.into())),
             (Some(Self::Cookie(_)), Some(name)) if !name.contains([' ', ';', '=', ',']) => {
                 Some(Self::Cookie(name.into()))
@@ -86,7 +91,7 @@ impl Attribute {
     fn name(&self) -> Option<&str> {
         match self {
             Self::Header(name) => Some(name.as_str()),
-            Self::Query(name) | Self::Cookie(name) => Some(name),
+            Self::Query(name) | Self::Cookie(name) | Self::Entry(name) => Some(name),
             _ => None,
         }
     }
@@ -100,6 +105,8 @@ impl Attribute {
             Self::Query(name) => format!("{name} query parameter"),
             Self::Cookie(name) => format!("{name} cookie"),
             Self::Segment(number) => format!("path segment {number}"),
+            Self::Entry(name) => format!("{name} entry"),
+            Self::Entries => "list of entries".into(),
             Self::BasicUser => "Basic user name".into(),
             Self::Subnet => "client subnet".into(),
             plain => plain.to_string(),
@@ -139,6 +146,11 @@ impl Attribute {
             Self::Header(name) if name.as_str().contains('_') => name.as_str().replace('_', "-").parse().ok(),
             _ => None,
         }
+    }
+
+    /// Whether it is read from one of Envoy's descriptors, and not from a request.
+    pub fn is_in_descriptor(&self) -> bool {
+        matches!(self, Self::Entry(_) | Self::Entries)
     }
 
     pub fn is_address(&self) -> bool {

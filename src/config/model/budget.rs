@@ -64,6 +64,19 @@ impl Budget {
         }
     }
 
+    /// The span that its number is for, with 30 days to a month. Zero for concurrency.
+    pub fn window(&self) -> Duration {
+        match self {
+            Self::Calendar { period, .. } => Duration::from_hours(match period {
+                Period::Hour => 1,
+                Period::Day => 24,
+                Period::Week => 7 * 24,
+                Period::Month => 30 * 24,
+            }),
+            _ => self.rate().map_or(Duration::ZERO, |rate| rate.window),
+        }
+    }
+
     /// `None` for a budget with no window of a fixed length.
     pub fn rate(&self) -> Option<Rate> {
         match *self {

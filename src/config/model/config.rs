@@ -11,6 +11,7 @@ use strum::{EnumIter, IntoStaticStr};
 
 use super::attribute::Attribute;
 use super::condition::Guard;
+use super::decider::Dialect;
 use super::limit::Limit;
 use super::redis::Redis;
 use super::route::Route;
@@ -64,6 +65,8 @@ pub struct Listener {
     /// Empty for clear text. The first is served when SNI matches none.
     pub tls: Vec<Certificate>,
     pub proxy_protocol: bool,
+    /// It answers another proxy's questions, and forwards nothing.
+    pub decide: Option<Dialect>,
     pub redirect_to_https: bool,
 }
 

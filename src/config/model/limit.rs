@@ -20,6 +20,10 @@ pub struct Limit {
     pub key: Vec<Attribute>,
     /// Which requests it applies to.
     pub guard: Guard,
+    /// It counts Envoy's descriptors in this domain, and no route's requests.
+    pub domain: Option<String>,
+    /// The limits, by index, that are left out of a call that this one applies to.
+    pub replaces: Vec<usize>,
     pub budget: Budget,
     pub policy: Policy,
     pub on_missing_key: OnMissingKey,
@@ -32,6 +36,11 @@ pub struct Limit {
 }
 
 impl Limit {
+    /// Whether a request's head is too little to enforce it, as it is all that a decider sees.
+    pub fn needs_body_or_response(&self) -> bool {
+        matches!(self.budget, Budget::Concurrency(_)) || !self.count_status.is_empty()
+    }
+
     /// Those of its own conditions, and of its plans'.
     pub fn tests(&self) -> impl Iterator<Item = &Test> {
         self.guard.tests().chain(self.overrides.iter().flat_map(|plan| plan.guard.tests()))

@@ -9,6 +9,7 @@ mod budget;
 mod condition;
 mod condition_prose;
 mod config;
+mod decider;
 mod limit;
 mod name;
 mod networks;
@@ -22,7 +23,9 @@ mod span;
 mod template;
 mod upstream;
 
-pub use self::{attribute::*, bounds::*, budget::*, condition::*, config::*, limit::*, policy::*};
+pub use self::{
+    attribute::*, bounds::*, budget::*, condition::*, config::*, decider::*, limit::*, policy::*,
+};
 pub use self::{
     networks::*, redis::*, rewrite::*, route::*, secret::*, segment::*, span::*, template::*, upstream::*,
 };

@@ -72,6 +72,8 @@ pub enum Target {
     /// An index into [`Config::upstreams`](super::Config::upstreams).
     Upstream(usize),
     Respond(Respond),
+    /// Every listener decides, and the proxy that asked has an upstream of its own.
+    Asker,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -9,6 +9,7 @@ use http::StatusCode;
 
 use super::budget::{self, AmountFields, BudgetFields, allowance};
 use super::condition::{GuardFields, forgeable};
+use super::deciders;
 use super::files::Files;
 use super::members::{self, MemberFields};
 use super::names::{Names, name};
@@ -29,6 +30,8 @@ section!(LimitFields {
     ..guard: GuardFields;
     key: Vec<Attribute> = text().list().read_by(key).or(Attribute::Ip),
         format!("What tells clients apart: {}.", Attribute::forms().join(", "));
+    domain: Option<String> = name().optional(), "Counts Envoy's descriptors in this domain, or with * in all.";
+    replaces: Vec<Node> = text().list(), "Limits that are left out of an Envoy call that this one applies to.";
     max_wait: Option<Duration> = duration_or_off().optional(), "How long a request may queue for its turn.";
     on_missing_key: OnMissingKey = choice(OnMissingKey::default()), "When a part of the key is absent.";
     all_routes: bool = flag(), "Applies to every route.";
@@ -67,9 +70,20 @@ impl Limits {
         let names = Names::of("limits", definitions.iter().map(|fields| &fields.node))?;
         let mut limits = Self { names, all: Vec::new(), on_all_routes: Vec::new() };
         for fields in definitions {
-            limits.all.push(limit(fields, upstreams, files, vocabulary)?);
+            let limit = limit(fields, upstreams, files, vocabulary)?;
+            deciders::check_limit(&limit, &fields.node)?;
             if fields.all_routes.get()? {
                 limits.on_all_routes.push(limits.names.refer(fields.node.key(), &fields.node)?);
+            } else if limit.domain.is_some() {
+                limits.names.refer(fields.node.key(), &fields.node)?;
+            }
+            limits.all.push(limit);
+        }
+        for (at, fields) in definitions.iter().enumerate() {
+            for node in fields.replaces.get()? {
+                let other = limits.names.refer(node.text()?, &node)?;
+                deciders::check_replaced(&limits.all[at], &limits.all[other], &node)?;
+                limits.all[at].replaces.push(other);
             }
         }
         Ok(limits)
@@ -88,10 +102,12 @@ fn limit(
         forbid(&[&fields.on_missing_key], "as every request has this key; remove it, or set `key`")?;
     }
     let budget = budget::read(&fields.budget, &fields.budget.amounts)?;
+    let domain = fields.domain.get()?;
     Ok(Limit {
+        replaces: Vec::new(),
         name: fields.node.key().into(),
         policy: policy(fields, &budget)?,
-        on_missing_key: fields.on_missing_key.get()?,
+        on_missing_key: if domain.is_some() { OnMissingKey::Skip } else { fields.on_missing_key.get()? },
         overrides: plans(fields, &key[0], files, vocabulary)?,
         guard: fields.guard.read(files, vocabulary)?,
         exempt: fields
@@ -101,13 +117,14 @@ fn limit(
         count_status: fields.count_status.get()?,
         on_limit: fields.on_limit.read(|target| upstreams.target(&target, StatusCode::TOO_MANY_REQUESTS))?,
         reveal_keys: fields.reveal_keys.get()?,
+        domain,
         key,
         budget,
     })
 }
 
 fn policy(fields: &LimitFields, budget: &Budget) -> Result<Policy> {
-    let queues = matches!(budget, Budget::LeakyBucket { .. });
+    let queues = matches!(budget, Budget::LeakyBucket { .. }) && fields.domain.written.is_none();
     let policy = Policy {
         scope: fields.scope.get()?,
         on_store_failure: fields.on_store_failure.get()?,
@@ -193,6 +210,7 @@ pub fn describe(f: &mut Formatter<'_>, config: &Config, limit: &Limit) -> fmt::R
         _ => format!("Each {} gets", joined(limit.key.iter().map(Attribute::noun), " and ")),
     };
     writeln!(f, "  {}: {}\n    {whom} {}.", limit.name, limit.budget, allowance(&limit.budget))?;
+    deciders::describe_limit(f, config, limit)?;
     let mut say = |sentence: &str| writeln!(f, "    {sentence}.");
     if !limit.guard.is_empty() {
         say(&format!("It applies {}", limit.guard))?;
@@ -215,7 +233,7 @@ pub fn describe(f: &mut Formatter<'_>, config: &Config, limit: &Limit) -> fmt::R
     if let Some(forgeable) = members::forgeable(&limit.exempt, &limit.key[0]) {
         say(&format!("That exemption rests on {forgeable}"))?;
     }
-    if limit.key.iter().any(Attribute::may_be_missing) {
+    if limit.domain.is_none() && limit.key.iter().any(Attribute::may_be_missing) {
         say(match limit.on_missing_key {
             OnMissingKey::Ip => "A request without that key is counted by its address",
             OnMissingKey::Reject => "A request without that key is rejected with 401",
@@ -252,6 +270,9 @@ pub fn describe(f: &mut Formatter<'_>, config: &Config, limit: &Limit) -> fmt::R
             "While Redis is away, each replica admits its share of what the client had left, by where that client's requests went",
         ),
         (_, OnStoreFailure::Allow) => say("While Redis is away, every request is allowed"),
+        (_, OnStoreFailure::Deny) if limit.domain.is_some() => {
+            say("While Redis is away, every call is over the limit")
+        }
         (_, OnStoreFailure::Deny) => say("While Redis is away, every request gets 503"),
     }
 }

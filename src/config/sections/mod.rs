@@ -4,6 +4,7 @@
 mod budget;
 mod condition;
 mod contradiction;
+mod deciders;
 mod files;
 mod limit;
 mod logs;

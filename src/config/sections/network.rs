@@ -8,13 +8,14 @@ use url::Url;
 
 use super::files::Files;
 use crate::config::declare::*;
-use crate::config::model::{Admin, Clients, DEFAULT_ADMIN, DEFAULT_LISTEN, Listener, Secret};
+use crate::config::model::{Admin, Clients, DEFAULT_ADMIN, DEFAULT_LISTEN, Dialect, Listener, Secret};
 
 section!(ListenerFields {
     address: SocketAddr = text().read_by(address).or(DEFAULT_LISTEN), "IP:PORT.";
     tls: Option<Vec<CertificateFields>> = CertificateFields::mapping().one_or_more().or_off(),
         "Certificates, chosen by SNI.";
     proxy_protocol: bool = flag(), "Expect a PROXY protocol header from trusted proxies.";
+    decide: Option<Dialect> = choice(Dialect::Nginx).optional(), "Answers another proxy's questions, and forwards nothing.";
     redirect_to_https: bool = flag(), "Answers every request with a 308 to its https:// address.";
 });
 
@@ -66,7 +67,17 @@ pub fn listeners(list: &[ListenerFields], clients: &Clients, files: &mut Files) 
         if !tls.is_empty() {
             forbid(&[&fields.redirect_to_https], "with `tls`; put it on the clear-text listener")?;
         }
-        Ok(Listener { address, tls, proxy_protocol, redirect_to_https: fields.redirect_to_https.get()? })
+        let decide = fields.decide.get()?;
+        if decide.is_some() {
+            forbid(&[&fields.redirect_to_https], "with `decide`; remove one")?;
+        }
+        Ok(Listener {
+            address,
+            tls,
+            decide,
+            proxy_protocol,
+            redirect_to_https: fields.redirect_to_https.get()?,
+        })
     });
     listeners.collect()
 }

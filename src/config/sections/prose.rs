@@ -8,6 +8,7 @@ use crate::config::model::{Config, Target};
 pub fn fate(config: &Config, target: &Target) -> String {
     match target {
         Target::Upstream(index) => format!("goes to {}", config.upstreams[*index].name),
+        Target::Asker => "is left to the proxy that asks".into(),
         Target::Respond(respond) => format!("is answered {}", respond.status.as_u16()),
     }
 }

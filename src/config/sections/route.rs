@@ -39,13 +39,15 @@ section!(RouteFields {
 
 pub fn routes(
     nodes: &[Node],
+    forwards: bool,
     limits: &mut Limits,
     upstreams: &mut Upstreams,
     files: &mut Files,
     vocabulary: &mut Vocabulary,
 ) -> Result<Vec<Route>> {
     let mapping = RouteFields::mapping();
-    let routes = nodes.iter().map(|node| route(&mapping.read(node)?, limits, upstreams, files, vocabulary));
+    let routes =
+        nodes.iter().map(|node| route(&mapping.read(node)?, forwards, limits, upstreams, files, vocabulary));
     let mut routes: Vec<_> = routes.collect::<Result<_>>()?;
     refuse_ties(&routes, nodes)?;
     name_uniquely(&mut routes, nodes)?;
@@ -55,12 +57,29 @@ pub fn routes(
 
 fn route(
     fields: &RouteFields,
+    forwards: bool,
     limits: &mut Limits,
     upstreams: &mut Upstreams,
     files: &mut Files,
     vocabulary: &mut Vocabulary,
 ) -> Result<Route> {
-    let (pattern, target) = (&fields.pattern, upstreams.target(&fields.target, StatusCode::OK)?);
+    let pattern = &fields.pattern;
+    let target = if forwards || TargetFields::names().iter().any(|key| fields.node.get(key).is_some()) {
+        upstreams.target(&fields.target, StatusCode::OK)?
+    } else {
+        forbid(
+            &[
+                &pattern.strip_prefix,
+                &pattern.rewrite,
+                &fields.rewrite_location,
+                &fields.request_headers,
+                &fields.response_headers,
+                &fields.max_body,
+            ],
+            "where every listener has `decide`; set it in the proxy that asks",
+        )?;
+        Target::Asker
+    };
     if let Some(node) = fields.request_headers.written.as_ref().and_then(|edits| edits.get("add_on_success"))
     {
         return Err(node.error("a request has no status; use `add`"));

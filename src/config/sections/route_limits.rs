@@ -27,6 +27,8 @@ pub fn read(fields: &RouteLimitFields, limits: &mut Limits) -> Result<Vec<RouteL
             _ => return Err(node.error("this limit is listed twice; use `cost` to charge more")),
         }
     }
+    // Only Envoy's descriptors meet a limit with a domain.
+    indices.retain(|&index| limits.all[index].domain.is_none());
     indices.extend(limits.on_all_routes.iter().filter(|index| !listed.contains(index)));
 
     if indices.iter().filter(|&&index| limits.all[index].guard.when.is_none()).count() > MAX_LIMITS_PER_ROUTE

@@ -9,6 +9,7 @@ use ipnet::IpNet;
 use strum::{EnumIter, IntoStaticStr};
 
 use super::condition::{AccessFields, describe_access};
+use super::deciders;
 use super::files::Files;
 use super::limit::{self, LimitFields, Limits};
 use super::logs::{self, AccessLogFields};
@@ -84,7 +85,12 @@ pub fn read(root: &Node, origin: &Path, warnings: &mut Vec<ConfigError>) -> Resu
     let definitions = top.limits.get()?;
     let mut vocabulary = Vocabulary::default();
     let mut limits = Limits::read(&definitions, &mut upstreams, &mut files, &mut vocabulary)?;
-    let routes = route::routes(&top.routes.get()?, &mut limits, &mut upstreams, &mut files, &mut vocabulary)?;
+    let forwards = deciders::forwards(&listen);
+    let routes = match top.routes.written {
+        None if !forwards => deciders::unwritten_routes(!limits.on_all_routes.is_empty())?,
+        _ => top.routes.get()?,
+    };
+    let routes = route::routes(&routes, forwards, &mut limits, &mut upstreams, &mut files, &mut vocabulary)?;
     warnings.extend(limits.names.unused("no route uses this limit; list it in a route's `limits`"));
     warnings.extend(upstreams.names.unused("no route uses this upstream"));
 
@@ -124,6 +130,7 @@ pub fn read(root: &Node, origin: &Path, warnings: &mut Vec<ConfigError>) -> Resu
         sources: files.into_sources(),
     };
     vocabulary.finish(&mut config, warnings)?;
+    deciders::check_reach(&config, root, warnings)?;
     Ok(config)
 }
 
@@ -163,7 +170,9 @@ impl Display for Description<'_> {
             writeln!(f, "\nLimits")?;
         }
         config.limits.iter().try_for_each(|limit| limit::describe(f, config, limit))?;
-        writeln!(f, "\nRoutes")?;
+        if !config.routes.is_empty() {
+            writeln!(f, "\nRoutes")?;
+        }
         config.routes.iter().try_for_each(|route| route::describe(f, config, route))?;
         if !config.upstreams.is_empty() {
             writeln!(f, "\nUpstreams")?;
@@ -175,9 +184,10 @@ impl Display for Description<'_> {
 fn describe_process(f: &mut Formatter<'_>, config: &Config) -> fmt::Result {
     for listener in &config.listen {
         let scheme = if listener.tls.is_empty() { "http" } else { "https" };
+        let purpose = deciders::purpose(listener);
         let behind = if listener.proxy_protocol { ", behind the PROXY protocol" } else { "" };
         let only = if listener.redirect_to_https { ", and redirects to HTTPS" } else { "" };
-        writeln!(f, "Listens on {scheme}://{}{behind}{only}.", listener.address)?;
+        writeln!(f, "Listens on {scheme}://{}{behind}{purpose}{only}.", listener.address)?;
     }
     if let Some(admin) = &config.admin {
         let guard = if admin.token.is_some() { ", with a token" } else { "" };

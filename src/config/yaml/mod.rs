@@ -14,5 +14,5 @@ mod scalars;
 mod tree;
 mod variables;
 
-pub(super) use node::Node;
+pub(crate) use node::Node;
 pub(super) use tree::parse;
