@@ -7,10 +7,13 @@ pub struct Args {
     /// nginx.conf, or a file that belongs inside its http block
     #[arg(value_name = "NGINX_CONF")]
     file: PathBuf,
+    /// The server that takes over the locations which nginx served from disk
+    #[arg(long, value_name = "URL")]
+    files: Option<String>,
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
-    let import = crate::import::nginx::import(&args.file)?;
+    let import = crate::import::nginx::import(&args.file, args.files.as_deref())?;
     import.notes.iter().for_each(super::diagnose);
     if import.closed_routes > 0 {
         super::diagnose(format_args!(

@@ -30,12 +30,14 @@ impl Action {
         Self::status(501)
     }
 
+    /// The start of an action that sends `target` to an upstream.
+    pub fn forwarding(target: &Target) -> Result<Self, String> {
+        if *target == Target::as_sent() { Ok(Self::default()) } else { Self::rewriting(target) }
+    }
+
     /// The start of an action that turns a request's path and query into `target`.
     pub fn rewriting(target: &Target) -> Result<Self, String> {
         let mut action = Self::default();
-        if *target == Target::as_sent() {
-            return Ok(action);
-        }
         let mark = if target.query.pieces().is_empty() { "" } else { "?" };
         let mut rewrite = String::new();
         for piece in target.path.clone().then(mark).then(target.query.clone()).pieces() {

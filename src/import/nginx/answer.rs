@@ -60,8 +60,6 @@ pub fn redirect(code: u16, mut url: Target, request: &mut Request) -> Result<Act
         let mark = if url.query == Text::default() { "" } else { "?" };
         (Action::default(), request.template(&url.path.then(mark).then(url.query))?)
     };
-    let location =
-        if action.keys.is_empty() { location.replace("{rewritten}", "{target}") } else { location };
     respond(action, code, Some(("location", &location)), Value::Null)
 }
 

@@ -30,7 +30,7 @@ pub fn forward(
     let notes = request.site.notes;
     let (origin, target) = notes.or_close(pass, destination(pass, prefix, request))?;
     let (upstream, authority) = notes.or_close(pass, upstreams.read(pass, &origin, scope))?;
-    let action = notes.or_close(pass, Action::rewriting(&target));
+    let action = notes.or_close(pass, Action::forwarding(&target));
     let max_body = match scope.get("client_max_body_size") {
         Some(size) => notes.or_close(size, max_body(size.arg(0))),
         None => Some(NGINX_MAX_BODY.into()),

@@ -14,11 +14,9 @@ use super::tables::network;
 pub fn are_all_known(scope: &Scope<'_>, notes: &Notes) -> bool {
     let mut all_known = true;
     for (depth, level) in scope.levels().enumerate() {
-        // A nested location does not inherit these from the one around it.
-        let applies = |directive: &&Directive| match directive.name.as_str() {
-            "try_files" => depth == 0,
-            "set" => depth == 0 || !level.is_location() || !scope.is_location(),
-            _ => true,
+        // A nested location does not inherit a `set` from the one around it.
+        let applies = |directive: &&Directive| {
+            directive.name != "set" || depth == 0 || !level.is_location() || !scope.is_location()
         };
         for directive in level.unknown().iter().copied().filter(applies) {
             all_known = false;

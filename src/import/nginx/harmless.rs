@@ -13,12 +13,12 @@ const READ: &str = "add_header allow auth_basic auth_request break client_max_bo
     limit_req limit_req_dry_run limit_req_status limit_req_zone listen location proxy_connect_timeout
     proxy_hide_header proxy_pass proxy_read_timeout proxy_set_header proxy_ssl_verify real_ip_header
     real_ip_recursive return server server_name server_tokens set_real_ip_from ssl ssl_certificate
-    ssl_certificate_key upstream";
+    ssl_certificate_key try_files upstream";
 
 /// Dropped with no note. They tune nginx itself, ask for what Tidegate always does, or act only
 /// through another directive. A `*` stands for any text.
 const NEEDLESS: &str = "auth_basic_user_file auth_request_set daemon default_type error_log events http2
-    load_module master_process pid proxy_http_version satisfy sendfile ssl_client_certificate ssl_crl
+    load_module master_process pid postpone_output read_ahead proxy_http_version satisfy sendfile ssl_client_certificate ssl_crl
     ssl_verify_depth tcp_nodelay tcp_nopush types user worker_* *_buffer_size *_buffering *_buffers
     *_buffers_size *_hash_bucket_size *_hash_max_size *_log_level *_temp_path";
 

@@ -92,7 +92,9 @@ impl<'a> Location<'a> {
             if let Some(bare) = inner.path.strip_suffix('/').filter(|_| passes)
                 && !self.nested.iter().any(|other| other.path == bare)
             {
-                add(bare, inner, true);
+                let exact =
+                    self.nested.iter().find(|other| other.kind == Kind::Exact && other.path == inner.path);
+                add(bare, exact.unwrap_or(inner), true);
             }
         }
         let prefixes = self.prefixes();

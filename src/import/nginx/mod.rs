@@ -12,6 +12,7 @@ mod action;
 mod answer;
 mod condition;
 mod directive;
+mod files;
 mod forward;
 mod guards;
 mod harmless;
@@ -58,14 +59,19 @@ pub struct Import {
     pub closed_routes: usize,
 }
 
-/// `file` is a whole `nginx.conf`, or a piece that belongs inside its `http` block.
-pub fn import(file: &Path) -> anyhow::Result<Import> {
+/// `file` is a whole `nginx.conf`, or a piece that belongs inside its `http` block. What nginx served
+/// from disk goes to the URL `file_server`.
+pub fn import(file: &Path, file_server: Option<&str>) -> anyhow::Result<Import> {
+    if let Some(url) = file_server {
+        yaml::verify([("routes", yaml::map([("upstream", url.into())]))])
+            .map_err(|why| anyhow!("--files: {why}"))?;
+    }
     let notes = Notes::default();
-    translate(file, &notes)
+    translate(file, file_server, &notes)
         .map_err(|error| anyhow!([vec![format!("{error:#}")], notes.lines()].concat().join("\n")))
 }
 
-fn translate(file: &Path, notes: &Notes) -> anyhow::Result<Import> {
+fn translate(file: &Path, file_server: Option<&str>, notes: &Notes) -> anyhow::Result<Import> {
     let directives = syntax::read(file, notes)?;
     harmless::note_dropped(&directives, notes);
     let http = directives.iter().find(|directive| directive.name == "http");
@@ -81,7 +87,7 @@ fn translate(file: &Path, notes: &Notes) -> anyhow::Result<Import> {
         "{} has no `listen` that can be carried over",
         file.display()
     );
-    let routes = Routes::new(&servers, Upstreams::new(&http, notes), &listeners, notes)?;
+    let routes = Routes::new(&servers, Upstreams::new(&http, notes), &listeners, file_server, notes)?;
     ensure!(routes.any_carried_over, "{} has no `server` block that can be carried over", file.display());
     let (closed_routes, (limits, all)) = (routes.closed(), routes.to_yaml());
     let is_address = |key: &serde_yaml::Value| {

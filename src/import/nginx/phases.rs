@@ -8,7 +8,7 @@ use super::request::{Request, Target};
 use super::scope::Scope;
 use super::script::{Flow, Script};
 use super::upstreams::Upstreams;
-use super::{answer, forward, guards, headers, limits};
+use super::{answer, files, forward, guards, headers, limits};
 
 /// nginx answers 500 when it has looked for a location this many times more.
 const MOST_REWRITES: usize = 10;
@@ -31,6 +31,9 @@ pub fn serve(entries: &[Entry], upstreams: &mut Upstreams, request: &mut Request
             return None;
         }
         let is_rewritten = rewrites > 0 || script.searches_again || request.is_path_final;
+        if !scope.is_location() && request.site.file_server.is_some() && scope.get("root").is_some() {
+            return content(location, scope, entries, upstreams, request);
+        }
         if !scope.is_location() || (scope.get("internal").is_some() && !is_rewritten) {
             return answered(Action::status(404), scope, request);
         }
@@ -55,7 +58,7 @@ pub fn serve(entries: &[Entry], upstreams: &mut Upstreams, request: &mut Request
             return answered(action, &script.scope, request);
         }
         if !script.searches_again {
-            return content(location, &script.scope, upstreams, request);
+            return content(location, &script.scope, entries, upstreams, request);
         }
         guards::are_all_known(&script.scope, notes).then_some(())?;
     }
@@ -100,6 +103,7 @@ fn answered(action: Action, scope: &Scope<'_>, request: &mut Request) -> Option<
 fn content(
     location: &Location,
     scope: &Scope<'_>,
+    entries: &[Entry],
     upstreams: &mut Upstreams,
     request: &mut Request,
 ) -> Option<Action> {
@@ -110,11 +114,14 @@ fn content(
     let is_known = guards::are_all_known(scope, notes);
     let charges = limits::charges(scope, request);
     let passes = [scope, &location.scope].map(|level| level.in_order(&["proxy_pass", "grpc_pass"])).concat();
-    let Some(pass) = passes.first() else {
-        notes.close(location.directive, "it has no upstream");
-        return None;
-    };
     let prefix = (!location.is_regex()).then_some(location.path.as_str());
-    let action = forward::forward(pass, prefix, scope, upstreams, request)?;
+    let action = match (passes.first(), scope.own("try_files").first()) {
+        (None, _) => files::serve(location.directive, scope, entries, request)?,
+        (Some(pass), None) => forward::forward(pass, prefix, scope, upstreams, request)?,
+        (Some(_), Some(tries)) => {
+            notes.close(tries, "a route cannot look for a file");
+            return None;
+        }
+    };
     Some(Action { charges: charges.filter(|_| is_known)?, ..action })
 }

@@ -26,6 +26,8 @@ pub struct Site<'s, 'a> {
     pub scope: &'s Scope<'a>,
     pub ports: &'s [String],
     pub listeners: &'s Listeners,
+    /// The URL of the server that takes over nginx's files.
+    pub file_server: Option<&'s str>,
     pub notes: &'s Notes,
 }
 

@@ -40,6 +40,7 @@ pub struct Routes<'a> {
     pub any_carried_over: bool,
     pub upstreams: Upstreams<'a>,
     listeners: &'a Listeners,
+    file_server: Option<&'a str>,
     notes: &'a Notes,
 }
 
@@ -48,9 +49,11 @@ impl<'a> Routes<'a> {
         servers: &[Server<'a>],
         upstreams: Upstreams<'a>,
         listeners: &'a Listeners,
+        file_server: Option<&'a str>,
         notes: &'a Notes,
     ) -> Result<Self> {
-        let mut routes = Self { all: Vec::new(), any_carried_over: false, upstreams, listeners, notes };
+        let mut routes =
+            Self { all: Vec::new(), any_carried_over: false, upstreams, listeners, file_server, notes };
         let mut by_block: IndexMap<_, Vec<_>> = IndexMap::new();
         for server in servers
             .iter()
@@ -79,7 +82,8 @@ impl<'a> Routes<'a> {
     fn add_server(&mut self, on_ports: &[&Server<'a>]) -> Result<()> {
         let (Server { directive, scope, .. }, notes) = (on_ports[0], self.notes);
         let ports: Vec<_> = on_ports.iter().map(|server| server.port.clone()).collect();
-        let site = Site { scope, ports: &ports, listeners: self.listeners, notes };
+        let site =
+            Site { scope, ports: &ports, listeners: self.listeners, file_server: self.file_server, notes };
         let root = Location::root(directive, scope, notes);
         let entries = root.entries();
         let lacks_a_listener = on_ports.iter().any(|server| server.lacks_a_listener);

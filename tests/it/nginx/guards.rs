@@ -5,6 +5,7 @@ use tidegate::config::{Attribute, Config, Target};
 use tidegate::route::Router;
 
 use super::translation::{import, import_files};
+use crate::config::folder_with;
 
 const OPEN: u16 = 200;
 const CLOSED: u16 = 501;
@@ -192,6 +193,25 @@ fn what_no_route_can_make_safe_stops_the_import_at_its_line() {
         let message = import_files(&[("nginx.conf", &text)]).unwrap_err().to_string();
         assert!(message.contains(words), "{text}\n{message}");
     }
+}
+
+#[test]
+fn files_go_to_their_server_behind_the_same_guards() {
+    let conf = "limit_req_zone $remote_addr zone=z:1m rate=1r/s; server { root /srv; limit_req zone=z;
+        location /app/ { try_files $uri /app/index.html; }
+        location /strict/ { try_files $uri =404; }
+        location /leak/ { try_files $uri /staff/index.html; }
+        location /named/ { try_files $uri @app; }
+        location /staff/ { deny all; }
+        location /php/ { fastcgi_pass a:1; } }";
+    let folder = folder_with(&[("nginx.conf", conf)]);
+    let import = |url| tidegate::import::nginx::import(&folder.path().join("nginx.conf"), Some(url));
+    let config =
+        Config::parse(&import("http://files:81").unwrap().yaml, "proxy.yaml".as_ref()).unwrap().config;
+    let paths = ["/a", "/app/a", "/strict/a", "/leak/a", "/named/a", "/staff/a", "/php/a"];
+    assert_eq!(paths.map(|path| status(&config, "", path)), [OPEN, OPEN, OPEN, CLOSED, CLOSED, 403, CLOSED]);
+    assert_eq!(config.routes.iter().filter(|route| route.limits.len() == 1).count(), 3);
+    assert!(import("/srv").err().unwrap().to_string().starts_with("--files: "));
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! `tidegate import-nginx`.
 
+mod difference;
 mod guards;
 mod pair;
 mod side_by_side;

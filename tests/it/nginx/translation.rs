@@ -13,7 +13,7 @@ const ZONES: &str =
 
 pub fn import_files(files: &[(&str, &str)]) -> anyhow::Result<(Config, String)> {
     let folder = folder_with(files);
-    let import = tidegate::import::nginx::import(&folder.path().join("nginx.conf"))?;
+    let import = tidegate::import::nginx::import(&folder.path().join("nginx.conf"), None)?;
     let config = Config::parse(&import.yaml, Path::new("proxy.yaml")).unwrap().config;
     Ok((config, import.notes.join("\n").replace(&format!("{}/", folder.path().display()), "")))
 }
@@ -96,7 +96,7 @@ fn a_comment_may_be_in_any_encoding_and_lines_may_end_in_cr() {
     let import_bytes = |bytes: &[u8]| {
         let folder = folder_with(&[]);
         std::fs::write(folder.path().join("nginx.conf"), bytes).unwrap();
-        tidegate::import::nginx::import(&folder.path().join("nginx.conf")).map(|import| import.yaml)
+        tidegate::import::nginx::import(&folder.path().join("nginx.conf"), None).map(|import| import.yaml)
     };
     let clean = import_bytes(b"server {\nreturn 204;\n}\n").unwrap();
     assert_eq!(import_bytes(b"# caf\xe9\nserver {\nreturn 204;\n}\n").unwrap(), clean);
@@ -139,7 +139,7 @@ fn a_tls_site_keeps_its_certificate_and_the_port_that_redirects() {
         ("a.key", &identity.signing_key.serialize_pem()),
     ];
     let folder = folder_with(&files);
-    let import = tidegate::import::nginx::import(&folder.path().join("nginx.conf")).unwrap();
+    let import = tidegate::import::nginx::import(&folder.path().join("nginx.conf"), None).unwrap();
     let config = Config::parse(&import.yaml, Path::new("proxy.yaml")).unwrap().config;
 
     let listeners: Vec<_> =
