@@ -31,6 +31,9 @@ mod latest;
 #[cfg(feature = "server")]
 pub mod replica;
 
+#[cfg(feature = "server")]
+pub mod inspect;
+
 pub mod admission;
 
 pub mod limit;
@@ -43,11 +46,15 @@ pub mod upstream;
 mod batched_socket;
 pub mod canonical;
 mod capacity;
+#[cfg(feature = "server")]
+pub mod client_body;
 pub mod clock;
 pub mod config;
 pub mod fingerprint;
 mod grpc;
 mod hop_by_hop;
+#[cfg(feature = "server")]
+mod jwt;
 mod problem;
 #[cfg(feature = "server")]
 pub mod telemetry;

@@ -9,6 +9,7 @@ use tokio::sync::watch;
 
 use crate::admission::{Rulebook, Sinks};
 use crate::config::{self, Config};
+use crate::inspect::Issuers;
 use crate::limit::Limiter;
 use crate::telemetry::access_log::AccessLog;
 use crate::telemetry::{Metrics, MostRefused};
@@ -19,6 +20,7 @@ pub struct Snapshot {
     pub rulebook: Arc<Rulebook>,
     /// In the order of [`Config::upstreams`].
     pub upstreams: Vec<Arc<Upstream>>,
+    pub issuers: Arc<Issuers>,
 }
 
 impl Snapshot {
@@ -31,8 +33,9 @@ impl Snapshot {
             .iter()
             .map(|upstream| Upstream::new(upstream, known.get(&upstream.name).copied()))
             .collect::<Result<_, _>>()?;
+        let issuers = Issuers::new(&config.issuers, previous.map(|old| &*old.issuers))?;
         let rulebook = Rulebook::new(config).context("the regular expressions are too large together")?;
-        Ok(Self { rulebook: Arc::new(rulebook), upstreams })
+        Ok(Self { rulebook: Arc::new(rulebook), issuers, upstreams })
     }
 
     pub fn config(&self) -> &Config {

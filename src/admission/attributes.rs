@@ -6,6 +6,7 @@
 use std::borrow::Cow;
 use std::cell::OnceCell;
 use std::net::IpAddr;
+use std::rc::Rc;
 
 use http::header::{AUTHORIZATION, COOKIE, HOST};
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Request};
@@ -14,6 +15,7 @@ use smallvec::SmallVec;
 
 use super::client_address::{AddressText, subnet_text};
 use super::entries::{self, Entry};
+use super::fields::{Fields, WholeBody};
 use super::rejection::{Rejection, Source};
 use crate::canonical::{authorization, host, login, path};
 use crate::config::{Attribute, Clients, Config, Route};
@@ -70,6 +72,9 @@ pub struct Attributes<'a> {
     pub entries: &'a [Entry],
     clients: &'a Clients,
     address_text: OnceCell<AddressText>,
+    /// `None` if the request has no token that verifies.
+    claims: OnceCell<Result<Option<Rc<Fields>>, Rejection>>,
+    body: OnceCell<Box<Result<WholeBody, Rejection>>>,
 }
 
 impl<'a> Attributes<'a> {
@@ -83,6 +88,8 @@ impl<'a> Attributes<'a> {
             is_question: false,
             entries: &[],
             clients,
+            claims: OnceCell::new(),
+            body: OnceCell::new(),
             address_text: OnceCell::new(),
         }
     }
@@ -91,7 +98,28 @@ impl<'a> Attributes<'a> {
         self.address_text.get_or_init(|| AddressText::new(self.head.address, self.clients)).as_bytes()
     }
 
-    /// An empty value counts as absent. Only a cookie can have several.
+    /// Answers [`Source::Token`]. Only the first call counts.
+    pub fn supply_claims(&self, claims: Result<Option<Rc<Fields>>, Rejection>) {
+        self.claims.get_or_init(|| claims);
+    }
+
+    /// Whether [`Source::Token`] has been answered.
+    pub fn has_claims(&self) -> bool {
+        self.claims.get().is_some()
+    }
+
+    /// Answers [`Source::Body`]. Only the first call counts.
+    pub fn supply_body(&self, body: Result<WholeBody, Rejection>) {
+        self.body.get_or_init(|| Box::new(body));
+    }
+
+    /// Whatever calls this has the body read for it, after the limits that do without.
+    pub fn body(&self) -> Result<&WholeBody, Rejection> {
+        let supplied = self.body.get().ok_or(Rejection::Unread(Source::Body))?;
+        (**supplied).as_ref().map_err(Rejection::clone)
+    }
+
+    /// An empty value counts as absent. Only a cookie or a claim can have several.
     pub fn read(&self, part: &Attribute) -> Result<Values<'_>, Rejection> {
         if self.is_unlogged.is_some_and(|is_unlogged| is_unlogged(part)) {
             return Err(Rejection::Unread(Source::Log));
@@ -143,6 +171,16 @@ impl<'a> Attributes<'a> {
             Attribute::BasicUser => {
                 let users: Option<Values> = lines(&AUTHORIZATION).map(basic_user).collect();
                 users.and_then(|users| only(users.into_iter())).ok_or_else(ambiguous)?
+            }
+            Attribute::Claim(name) => {
+                let claims = self.claims.get().ok_or(Rejection::Unread(Source::Token))?;
+                let values =
+                    claims.as_ref().map_err(Rejection::clone)?.iter().flat_map(|claims| claims.get(name));
+                return Ok(values.map(|value| Value::from(&**value)).collect());
+            }
+            Attribute::Body(name) => {
+                only(self.body()?.fields()?.get(name).iter().map(|value| Value::from(&**value)))
+                    .ok_or_else(ambiguous)?
             }
             Attribute::Subnet => subnet_text(head.address).into_bytes().into(),
             // Only a trusted proxy's field is still there, and it was nearer to the client.

@@ -7,7 +7,7 @@
 use super::attributes::Attributes;
 use super::rejection::Rejection;
 use crate::canonical::path;
-use crate::config::{Condition, Expected, Guard, Segment, Test};
+use crate::config::{Attribute, Condition, Expected, Guard, Segment, Test};
 use crate::route::as_text;
 
 impl Attributes<'_> {
@@ -28,7 +28,7 @@ impl Attributes<'_> {
     pub fn satisfies(&self, Test { attribute, expected }: &Test) -> Result<bool, Rejection> {
         let fits: &dyn Fn(&[u8]) -> bool = match expected {
             Expected::InNetworks(networks) => return Ok(networks.contains(self.head.address)),
-            Expected::Present(wanted) => return Ok(self.read(attribute)?.is_empty() != *wanted),
+            Expected::Present(wanted) => return Ok(self.has(attribute)? == *wanted),
             Expected::OneOf(values) => &|value| values.0.contains(value),
             Expected::Under(prefixes) => &|path| prefixes.iter().any(|prefix| is_under(path, prefix)),
             Expected::Matches(regex) => &|value| regex.is_match(&as_text(value)),
@@ -36,9 +36,18 @@ impl Attributes<'_> {
         let values = self.read(attribute)?;
         match values.iter().filter(|value| fits(value)).count() {
             0 => Ok(false),
+            _ if matches!(attribute, Attribute::Claim(_)) => Ok(true),
             fitting if fitting == values.len() => Ok(true),
             // A repeated cookie, of which the upstream may read either value.
             _ => Err(Rejection::AmbiguousKey(attribute.clone())),
+        }
+    }
+
+    fn has(&self, attribute: &Attribute) -> Result<bool, Rejection> {
+        match (self.read(attribute), attribute) {
+            // Neither of a field's two values is empty, and a list in JSON is no mistake.
+            (Err(Rejection::AmbiguousKey(_)), Attribute::Body(_)) => Ok(true),
+            (values, _) => Ok(!values?.is_empty()),
         }
     }
 }

@@ -10,12 +10,12 @@ use crate::config::Target;
 use crate::limit::{self, Caller, Charges, Limiter, Outcome, Reading, Verdict};
 
 pub struct Decision<'a> {
-    limits: &'a [CompiledLimit],
+    pub(super) limits: &'a [CompiledLimit],
     outcome: Outcome,
     /// One claim for each limit, and its reading.
     claims: Claims,
     readings: SmallVec<[Reading; 2]>,
-    reservation: Reservation,
+    pub(super) reservation: Reservation,
 }
 
 /// One limit's part in a decision.
@@ -50,7 +50,27 @@ impl<'a> Decision<'a> {
         Self::new(limits, claims, answer)
     }
 
-    /// The same, counting in this process alone and never waiting.
+    /// The same, for the first of two rounds: see [`Reserved`](super::Reserved).
+    pub async fn reserve(
+        limiter: &Limiter,
+        limits: &'a [CompiledLimit],
+        claims: Claims,
+        caller: Caller,
+    ) -> Self {
+        if claims.is_empty() {
+            return Self::ask(limiter, limits, claims, caller).await;
+        }
+        let answer = limiter.reserve_for(&with_rules(limits, &claims), caller).await;
+        Self::new(limits, claims, answer)
+    }
+
+    /// Takes in the results of an `earlier` round.
+    pub(super) fn put_after(&mut self, earlier: &Self) {
+        self.claims.insert_from_slice(0, &earlier.claims);
+        self.readings.insert_from_slice(0, &earlier.readings);
+    }
+
+    /// Like [`ask`](Self::ask), counting in this process alone and never waiting.
     pub fn in_memory(limiter: &Limiter, limits: &'a [CompiledLimit], claims: Claims) -> Self {
         let answer = limiter.decide_in_memory(&with_rules(limits, &claims));
         Self::new(limits, claims, answer)

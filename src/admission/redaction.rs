@@ -32,8 +32,10 @@ impl Redaction {
         let mut parts = Vec::new();
         for limit in limits {
             for part in limit.config.key.iter().filter(|part| limit.hides(part)) {
-                if !matches!(part, Attribute::Host | Attribute::Path | Attribute::Segment(_))
-                    && !parts.contains(part)
+                if !matches!(
+                    part,
+                    Attribute::Host | Attribute::Path | Attribute::Segment(_) | Attribute::Body(_)
+                ) && !parts.contains(part)
                 {
                     parts.push(part.clone());
                 }
@@ -74,6 +76,10 @@ impl Redaction {
         };
         let mut keys = self.parts.iter().flat_map(|part| request.read(part).unwrap_or_default());
         keys.any(|key| holds(text, &key) || holds(&decoded, &key))
+    }
+
+    pub fn hides_claims(&self) -> bool {
+        self.parts.iter().any(|part| matches!(part, Attribute::Claim(_)))
     }
 
     /// The host or, if that is a hidden key, as much of it as its route spells out.

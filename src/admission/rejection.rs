@@ -24,6 +24,18 @@ pub enum Rejection {
     BodyTooLarge(u64),
     #[error("this request is not allowed")]
     Denied,
+    #[error("the request body is compressed, or in an encoding that cannot be inspected")]
+    BodyEncoded,
+    #[error("the request body is malformed: {0}")]
+    BodyMalformed(&'static str),
+    #[error("the request body came too slowly")]
+    BodyTooSlow,
+    #[error("too many request bodies are being inspected")]
+    NoRoomForBody,
+    #[error("the keys that verify this token have not arrived yet")]
+    NoKeysYet,
+    #[error("too many tokens from this address have failed")]
+    TooManyBadTokens,
     /// Not an answer: the caller should supply what is missing, and ask again.
     #[error("a part of the request has not been read")]
     Unread(Source),
@@ -32,6 +44,8 @@ pub enum Rejection {
 /// Where an attribute comes from that is not at hand.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Source {
+    Token,
+    Body,
     /// The request is known only from a log, which lacks it.
     Log,
 }
@@ -45,6 +59,11 @@ impl Rejection {
             | Self::AmbiguousKey(_)
             | Self::TooManyValues(_)
             | Self::TooManyClaims => StatusCode::BAD_REQUEST,
+            Self::BodyEncoded => StatusCode::UNSUPPORTED_MEDIA_TYPE,
+            Self::BodyMalformed(_) => StatusCode::BAD_REQUEST,
+            Self::BodyTooSlow => StatusCode::REQUEST_TIMEOUT,
+            Self::NoRoomForBody | Self::NoKeysYet => StatusCode::SERVICE_UNAVAILABLE,
+            Self::TooManyBadTokens => StatusCode::TOO_MANY_REQUESTS,
             Self::Denied => StatusCode::FORBIDDEN,
             Self::Unread(_) => StatusCode::INTERNAL_SERVER_ERROR,
             Self::MissingKey(_) => StatusCode::UNAUTHORIZED,

@@ -7,7 +7,7 @@ use http::{HeaderMap, HeaderValue, Response, StatusCode};
 use super::quota::number;
 use super::rejection::Rejection;
 use super::template::TemplateValues;
-use crate::clock::Micros;
+use crate::clock::{Micros, SECOND};
 use crate::config::{Attribute, Respond};
 use crate::problem;
 
@@ -38,10 +38,18 @@ impl Reply {
 
     pub fn rejection(mut self, why: &Rejection) -> Self {
         if let Rejection::MissingKey(part) = why {
-            let scheme = if *part == Attribute::Bearer { "Bearer" } else { "ApiKey" };
+            let scheme = match part {
+                Attribute::Bearer | Attribute::Claim(_) => "Bearer",
+                Attribute::BasicUser => r#"Basic realm="restricted""#,
+                _ => "ApiKey",
+            };
             self.response.headers_mut().insert(header::WWW_AUTHENTICATE, text(scheme));
         }
-        self.problem(why.status(), &why.to_string())
+        let reply = self.problem(why.status(), &why.to_string());
+        match why.status() {
+            StatusCode::SERVICE_UNAVAILABLE | StatusCode::TOO_MANY_REQUESTS => reply.retry_after(SECOND),
+            _ => reply,
+        }
     }
 
     pub fn configured(mut self, respond: &Respond, values: &TemplateValues) -> Self {
@@ -90,7 +98,7 @@ impl Reply {
     /// Trailers-only: a gRPC client reads the status from the head, and expects no body.
     pub(super) fn into_grpc(mut self) -> Response<Bytes> {
         let (code, message) = match self.status().as_u16() {
-            400 => (3, "the request is malformed"),
+            400 | 415 => (3, "the request is malformed"),
             408 | 504 => (4, "timed out"),
             413 => (8, "the request is too large"),
             429 => (8, "rate limit exceeded"),

@@ -19,6 +19,16 @@ impl Reservation {
         Self { charges, limits: claims.iter().map(|claim| claim.limit).collect() }
     }
 
+    /// Lets charges stand that were only reserved.
+    pub(super) fn keep(&mut self) {
+        self.charges.keep();
+    }
+
+    pub(super) fn followed_by(mut self, later: Self) -> Self {
+        self.charges.append(later.charges, self.limits.len());
+        Self { charges: self.charges, limits: [self.limits, later.limits].concat().into() }
+    }
+
     pub fn holds_slot(&self) -> bool {
         self.charges.holds_slot()
     }

@@ -12,10 +12,10 @@ use super::domains::Domains;
 use super::header_filter::HeaderFilter;
 use super::limit::{Claims, CompiledLimit, Treatment};
 use super::redaction::Redaction;
-use super::rejection::Rejection;
+use super::rejection::{Rejection, Source};
 use super::shortlist::{Positions, Shortlist};
 use crate::canonical::path;
-use crate::config::{Config, MAX_LIMITS_PER_ROUTE, RouteLimit};
+use crate::config::{Attribute, Config, MAX_LIMITS_PER_ROUTE, Placeholder, RouteLimit};
 use crate::route::{Respellings, Router, forwarded_target};
 
 pub struct Rulebook {
@@ -97,6 +97,26 @@ impl Rulebook {
         Some(route)
     }
 
+    /// The routes that a request would have taken, but for their conditions.
+    pub fn passed_over(&self, request: &Attributes) -> Vec<usize> {
+        let (head, mut passed_over) = (request.head, Vec::new());
+        let path = path::resolved(head.path).unwrap_or(head.path.into());
+        while let Some(route) =
+            self.router.find_where(head.method, head.host, &path::matched(&path), &path, &|route| {
+                !passed_over.contains(&route)
+            })
+            && request.passes(&self.config.routes[route].guard) != Ok(true)
+        {
+            passed_over.push(route);
+        }
+        passed_over
+    }
+
+    /// Whether the access log needs a request's claims, to keep them out of its path.
+    pub fn logs_by_claims(&self) -> bool {
+        self.config.access_log.is_some() && self.redaction.hides_claims()
+    }
+
     /// The attributes of a request on `route`, or of one that has none.
     pub fn attributes<'a>(&'a self, head: &'a Head<'a>, route: Option<usize>) -> Attributes<'a> {
         Attributes::new(head, route, &self.config)
@@ -128,9 +148,30 @@ impl Rulebook {
 
     /// What a request claims, in the order of its route's limits, unless it is denied.
     pub fn claims(&self, request: &Attributes) -> Result<Claims, Rejection> {
-        self.permit(request)?;
+        self.claims_but(request, |_| false)
+    }
+
+    /// The same, leaving out whatever needs the body.
+    pub fn claims_before_body(&self, request: &Attributes) -> Result<Claims, Rejection> {
+        self.claims_but(request, |why| *why == Rejection::Unread(Source::Body))
+    }
+
+    fn claims_but(
+        &self,
+        request: &Attributes,
+        can_wait: impl Fn(&Rejection) -> bool,
+    ) -> Result<Claims, Rejection> {
+        let unless_it_can_wait = |why| if can_wait(&why) { Ok(()) } else { Err(why) };
+        self.permit(request).or_else(unless_it_can_wait)?;
         let mut claims = Claims::new();
         let Some(route) = request.route_index else { return Ok(claims) };
+        for placeholder in &self.config.routes[route].placeholders {
+            if let Placeholder::Attribute(attribute @ (Attribute::Claim(_) | Attribute::Body(_))) =
+                placeholder
+            {
+                request.read(attribute).map(drop).or_else(unless_it_can_wait)?;
+            }
+        }
         let charges = &self.config.routes[route].limits;
         let positions: Positions = match &self.shortlists[route] {
             Some(shortlist) => shortlist.of(request),
@@ -139,7 +180,7 @@ impl Rulebook {
         for charge in positions.into_iter().map(|at| charges[at]).chain(self.respelled_charges(request)) {
             match self.limits[charge.limit].treat(request, charge.cost) {
                 Treatment::Counted(more) => claims.extend_from_slice(&more),
-                Treatment::Rejected(why) => return Err(why),
+                Treatment::Rejected(why) => unless_it_can_wait(why)?,
                 Treatment::Exempt | Treatment::Inapplicable | Treatment::Skipped => {}
             }
         }

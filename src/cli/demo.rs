@@ -17,6 +17,7 @@ use hyper_util::rt::TokioIo;
 use tokio::time::{Instant, sleep};
 
 use super::client::exchange;
+use super::demo_tokens::{ACCOUNT_PATH, SampleIssuer};
 use crate::config::{self, Config, Server};
 use crate::server;
 
@@ -50,7 +51,8 @@ pub fn run(_: Args) -> anyhow::Result<()> {
     let samples = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let service = samples.block_on(tokio::net::TcpListener::bind(ANY_PORT));
     let service = service.context("cannot start the sample service")?;
-    let config = config_for(service.local_addr()?)?;
+    let issuer = SampleIssuer::new();
+    let config = config_for(service.local_addr()?, &issuer)?;
     let visitors = samples.handle().clone();
     std::thread::spawn(move || samples.block_on(serve_samples(service)));
 
@@ -61,11 +63,15 @@ pub fn run(_: Args) -> anyhow::Result<()> {
         for (visitor, host) in VISITORS.iter().zip(1..) {
             visitors.spawn(visitor.visit(proxy, Ipv4Addr::new(203, 0, 113, host)));
         }
+        let (free, pro) = (issuer.token("ann", "free"), issuer.token("bob", "pro"));
         // Serving goes on even if nobody reads this.
         let _ = super::print(format_args!(
             "Tidegate is limiting a sample service to 100 requests a minute for each API key.\n\n\
              Earn a 429:\n  \
              curl -s -o /dev/null -w '%{{http_code}} ' -H 'x-api-key: me' 'http://{proxy}/?[1-105]'\n\n\
+             See a token's `plan` claim choose the budget, 3 a minute on free and 6 on pro:\n  \
+             curl -s -o /dev/null -w '%{{http_code}} ' --oauth2-bearer {free} 'http://{proxy}{ACCOUNT_PATH}?[1-8]'\n  \
+             curl -s -o /dev/null -w '%{{http_code}} ' --oauth2-bearer {pro} 'http://{proxy}{ACCOUNT_PATH}?[1-8]'\n\n\
              Watch it among the sample traffic:\n  \
              http://{admin}/\n\n\
              Ctrl-C stops it.\n"
@@ -73,8 +79,8 @@ pub fn run(_: Args) -> anyhow::Result<()> {
     })
 }
 
-fn config_for(service: SocketAddr) -> anyhow::Result<Config> {
-    let mut config = Config::parse(config::SHIPPED, Path::new("proxy.yaml"))?.config;
+fn config_for(service: SocketAddr, issuer: &SampleIssuer) -> anyhow::Result<Config> {
+    let mut config = Config::parse(&issuer.added_to(config::SHIPPED), Path::new("proxy.yaml"))?.config;
     config.redis = None;
     // Visitors give their made-up addresses as a load balancer would.
     config.clients.trusted_proxies = vec![service.ip().into()];

@@ -121,17 +121,14 @@ async fn decide<'v: 'r, 'r>(
     request: &mut Attributes<'r>,
     record: &mut Record,
 ) -> Result<Decision<'v>, Rejection> {
-    let rulebook = &view.rulebook;
     request.is_question = true;
-    let routed = rulebook.route(request);
-    record.routed(routed.as_ref().ok().map(|routed| routed.route), request);
-    if let Err(why) = routed
+    if let Err(why) = view.inspector.route(request, None, record).await
         && why != Rejection::NoRoute
     {
         return Err(why);
     }
     let caller = Caller { address: Some(request.head.address), arrived: record.arrived.into() };
-    let decision = Decision::ask(&view.limiter, rulebook.limits(), rulebook.claims(request)?, caller).await;
+    let decision = view.inspector.decide(&view.limiter, request, None, caller).await?;
     record.decided(&decision, request);
     Ok(decision)
 }

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use crate::admission::{HeaderFilter, Recorder, Responder, Rulebook, Sinks};
+use crate::inspect::Inspector;
 use crate::limit::Limiter;
 use crate::replica::Snapshot;
 
@@ -15,6 +16,7 @@ pub const UNTRUSTED: &str = "only this machine and trusted_proxies may ask";
 
 pub struct View {
     pub rulebook: Arc<Rulebook>,
+    pub inspector: Inspector,
     pub limiter: Limiter,
     pub recorder: Rc<Recorder>,
     pub responder: Responder,
@@ -27,6 +29,7 @@ impl View {
     pub fn new(snapshot: &Snapshot, limiter: Limiter, sinks: Rc<Sinks>) -> Rc<Self> {
         let (config, rulebook) = (snapshot.config(), snapshot.rulebook.clone());
         Rc::new(Self {
+            inspector: Inspector::new(rulebook.clone(), snapshot.issuers.clone()),
             recorder: Recorder::new(rulebook.clone(), sinks),
             responder: Responder::new(config.rate_limit_headers, config.limits.len()),
             header_filter: HeaderFilter::for_questions(config),

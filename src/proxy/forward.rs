@@ -6,19 +6,19 @@ use std::rc::Rc;
 use std::time::Instant;
 
 use http::{Request, Response, StatusCode};
-use hyper::body::Incoming;
 use tokio::sync::oneshot;
 
 use super::connection::Connection;
 use super::view::View;
 use crate::admission::{Record, Reply, Reservation, TemplateValues};
+use crate::client_body::ClientBody;
 use crate::clock::{SECOND, micros};
 use crate::config::{Config, Target};
 use crate::upstream::{Downstream, Error, ResponseBody};
 
 /// A request that is ready for its upstream.
 pub struct Outbound {
-    pub request: Box<Request<Incoming>>,
+    pub request: Box<Request<ClientBody>>,
     pub connection: Rc<Connection>,
     /// The client's, behind any trusted proxies.
     pub address: IpAddr,

@@ -7,7 +7,6 @@ use std::rc::Rc;
 
 use http::{Request, Response};
 use http_body::Body as _;
-use hyper::body::Incoming;
 
 use super::connection::Connection;
 use super::forward::{Outbound, forward};
@@ -16,9 +15,10 @@ use super::response::{Answer, Body, finish};
 use super::to_https;
 use super::view::View;
 use crate::admission::{
-    Action, Decision, Head, Record, Rejection, Reply, ReplyFormat, RequestId, Reservation, Routed,
-    TemplateValues,
+    Action, Attributes, Decision, Head, Record, Rejection, Reply, ReplyFormat, RequestId, Reservation,
+    Routed, TemplateValues,
 };
+use crate::client_body::ClientBody;
 use crate::config::Target;
 use crate::limit::Caller;
 
@@ -26,7 +26,7 @@ use crate::limit::Caller;
 pub async fn handle(
     view: Rc<View>,
     connection: Rc<Connection>,
-    mut request: Box<Request<Incoming>>,
+    mut request: Box<Request<ClientBody>>,
     mut record: Record,
 ) -> Result<Response<Body>, Infallible> {
     let config = view.rulebook.config();
@@ -46,13 +46,14 @@ pub async fn handle(
         return Ok(finish(&view, answer, None, &format, &values, Reservation::default(), record));
     }
 
-    let declared_length = request.body().size_hint().lower();
-    let decided = decide(&view, &head, declared_length, &mut record).await;
+    let mut attributes = view.rulebook.attributes(&head, None);
+    let decided = decide(&view, &mut attributes, request.body(), &mut record).await;
     let values = TemplateValues::read(
         record.route().map_or(&[], |route| &config.routes[route].placeholders),
-        &view.rulebook.attributes(&head, record.route()),
+        &attributes,
         &request_id,
     );
+    drop(attributes);
     let (Routed { route, path }, mut decision) = match decided {
         Ok(decided) => decided,
         Err(why) => {
@@ -101,32 +102,27 @@ pub async fn handle(
 /// Finds the request's route, asks that route's limits, and records both.
 async fn decide<'v: 'r, 'r>(
     view: &'v View,
-    head: &'r Head<'r>,
-    declared_length: u64,
+    request: &mut Attributes<'r>,
+    body: &ClientBody,
     record: &mut Record,
 ) -> Result<(Routed<'r>, Decision<'v>), Rejection> {
-    let rulebook = &view.rulebook;
-    let mut attributes = rulebook.attributes(head, None);
-    let routed = rulebook.route(&mut attributes);
-    let route = routed.as_ref().ok().map(|routed| routed.route);
-    record.routed(route, &attributes);
-    let routed = routed?;
+    let routed = view.inspector.route(request, Some(body), record).await?;
 
     // A body that is known to be too large is refused before it costs the client anything.
-    if let Some(most) = rulebook.config().routes[routed.route].max_body.filter(|&most| declared_length > most)
+    if let Some(most) =
+        view.rulebook.config().routes[routed.route].max_body.filter(|&most| body.size_hint().lower() > most)
     {
         return Err(Rejection::BodyTooLarge(most));
     }
-    let claims = rulebook.claims(&attributes)?;
-    let caller = Caller { address: Some(head.address), arrived: record.arrived.into() };
-    let decision = Decision::ask(&view.limiter, rulebook.limits(), claims, caller).await;
-    record.decided(&decision, &attributes);
+    let caller = Caller { address: Some(request.head.address), arrived: record.arrived.into() };
+    let decision = view.inspector.decide(&view.limiter, request, Some(body), caller).await?;
+    record.decided(&decision, request);
     Ok((routed, decision))
 }
 
 /// A preflight is approved instead, since a browser would not let its page read the refusal.
 fn turn_away(
-    request: &mut Request<Incoming>,
+    request: &mut Request<ClientBody>,
     format: &ReplyFormat,
     fill: impl FnOnce(Reply) -> Reply,
 ) -> Answer {

@@ -8,12 +8,14 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use crate::admission::{Recorder, Responder, Rulebook, Sinks};
+use crate::inspect::Inspector;
 use crate::limit::Limiter;
 use crate::replica::Snapshot;
 use crate::upstream::{Pool, TrailerFilter};
 
 pub struct View {
     pub rulebook: Arc<Rulebook>,
+    pub inspector: Inspector,
     pub limiter: Limiter,
     pub recorder: Rc<Recorder>,
     pub responder: Responder,
@@ -34,6 +36,7 @@ impl View {
         Rc::new(Self {
             rulebook: rulebook.clone(),
             limiter,
+            inspector: Inspector::new(rulebook.clone(), snapshot.issuers.clone()),
             recorder: Recorder::new(rulebook.clone(), sinks),
             responder: Responder::new(config.rate_limit_headers, config.limits.len()),
             pools: pools.collect(),

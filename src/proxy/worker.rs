@@ -12,6 +12,7 @@ use super::handler::handle;
 use super::response::Body;
 use super::view::View;
 use crate::admission::Record;
+use crate::client_body::ClientBody;
 use crate::latest::Latest;
 use crate::listen::Peer;
 use crate::replica::Replica;
@@ -44,10 +45,10 @@ impl Worker {
     + Clone
     + use<> {
         let (worker, connection) = (self.clone(), Rc::new(Connection::new(peer)));
-        service_fn(move |request| {
+        service_fn(move |request: Request<Incoming>| {
             let view = worker.0.get();
             let record = Record::begin(view.recorder.clone());
-            handle(view, connection.clone(), Box::new(request), record)
+            handle(view, connection.clone(), Box::new(request.map(ClientBody::from)), record)
         })
     }
 }

@@ -105,6 +105,7 @@ impl<'a> Interpreter<'a> {
             Attribute::Header(name) => tells_of(name.as_str()) || tells_of(&name.as_str().replace('_', "-")),
             Attribute::Bearer | Attribute::BasicUser => tells_of("authorization"),
             Attribute::Cookie(_) => tells_of("cookie"),
+            Attribute::Claim(_) | Attribute::Body(_) => false,
             Attribute::Port => listener.is_some(),
             Attribute::Scheme | Attribute::Entry(_) | Attribute::Entries => false,
         };

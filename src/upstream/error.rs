@@ -4,8 +4,8 @@ use std::io;
 use std::time::Duration;
 
 use http::Request;
-use hyper::body::Incoming;
 
+use crate::client_body::ClientBody;
 use crate::config::tls_problem;
 
 /// Why a request got no response, or only part of one.
@@ -26,7 +26,7 @@ pub enum Error {
     TimedOut,
     /// Hands the request back untouched, for a fallback.
     #[error("the circuit breaker is open")]
-    BreakerOpen { wait: Duration, request: Box<Request<Incoming>> },
+    BreakerOpen { wait: Duration, request: Box<Request<ClientBody>> },
     #[error("the request is malformed, or its body was cut short")]
     BadRequest,
     #[error("the request body is arriving too slowly")]

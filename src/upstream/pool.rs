@@ -10,7 +10,6 @@ use std::sync::Arc;
 
 use http::header::{CONTENT_TYPE, EXPECT, UPGRADE};
 use http::{Request, Response, StatusCode, Version};
-use hyper::body::Incoming;
 use hyper::upgrade::OnUpgrade;
 
 use super::attempt::{Delivery, Failure};
@@ -23,6 +22,7 @@ use super::response::ResponseBody;
 use super::servers::Upstream;
 use super::upload::{RequestBody, TrailerFilter, Upload};
 use crate::canonical::path::with_query;
+use crate::client_body::ClientBody;
 use crate::config::{self, Protocol};
 use crate::grpc;
 
@@ -66,7 +66,7 @@ impl Pool {
     /// once it passes `max_body`.
     pub fn send(
         &self,
-        request: Request<Incoming>,
+        request: Request<ClientBody>,
         max_body: Option<u64>,
         filter: &TrailerFilter,
         downstream: Downstream<'_>,
@@ -200,7 +200,7 @@ fn report(pass: Pass, response: &mut Response<Box<ResponseBody>>) {
 
 impl Outgoing {
     fn new(
-        request: Request<Incoming>,
+        request: Request<ClientBody>,
         max_body: Option<u64>,
         filter: &TrailerFilter,
         upstream: &config::Upstream,

@@ -10,11 +10,11 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::HeaderMap;
 use http_body::{Body, Frame, SizeHint};
-use hyper::body::Incoming;
 use tokio::time::Instant;
 
 use super::error::Error;
 use super::watchdog::Watchdog;
+use crate::client_body::ClientBody;
 
 const MOST_KEPT: u64 = 128 * 1024;
 /// Each kept chunk may pin a whole read buffer.
@@ -32,7 +32,7 @@ pub type TrailerFilter = Rc<dyn Fn(&mut HeaderMap)>;
 pub struct Upload(Option<Rc<RefCell<Progress>>>);
 
 struct Progress {
-    source: Incoming,
+    source: ClientBody,
     filter: TrailerFilter,
     max_body: u64,
     received: u64,
@@ -59,7 +59,7 @@ pub struct RequestBody {
 }
 
 impl Upload {
-    pub fn new(source: Incoming, max_body: Option<u64>, filter: &TrailerFilter, keeps: bool) -> Self {
+    pub fn new(source: ClientBody, max_body: Option<u64>, filter: &TrailerFilter, keeps: bool) -> Self {
         if source.is_end_stream() {
             return Self(None);
         }
@@ -238,6 +238,7 @@ mod tests {
     use std::future::{pending, poll_fn};
 
     use http::{Request, Response};
+    use hyper::body::Incoming;
     use hyper::server::conn::http1;
     use hyper::service::service_fn;
     use hyper_util::rt::TokioIo;
@@ -253,7 +254,7 @@ mod tests {
         client.write_all(format!("PUT / HTTP/1.1\r\n{head}").as_bytes()).await.unwrap();
         let (hand_over, mut bodies) = mpsc::unbounded_channel();
         let service = service_fn(move |request: Request<Incoming>| {
-            hand_over.send(request.into_body()).unwrap();
+            hand_over.send(request.into_body().into()).unwrap();
             pending::<Result<Response<String>, Infallible>>()
         });
         tokio::spawn(http1::Builder::new().serve_connection(TokioIo::new(server), service));

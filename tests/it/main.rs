@@ -12,4 +12,5 @@ mod limiter;
 mod nginx;
 mod proxy;
 mod replay;
+mod rules;
 mod stores;

@@ -30,6 +30,9 @@ pub enum Attribute {
     Target,
     QueryString,
     Segment(NonZeroUsize),
+    Claim(String),
+    /// Its name is in its normal form.
+    Body(String),
     BasicUser,
     Subnet,
     Scheme,
@@ -44,7 +47,8 @@ impl Attribute {
     fn kinds() -> impl Iterator<Item = Self> {
         use Attribute::*;
         let (header, name) = (Header(HOST), String::new);
-        let named = [header, Query(name()), Cookie(name()), Segment(NonZeroUsize::MIN)];
+        let named =
+            [header, Query(name()), Cookie(name()), Claim(name()), Body(name()), Segment(NonZeroUsize::MIN)];
         [Ip, Subnet, Bearer, BasicUser].into_iter().chain(named).chain([
             Host,
             Method,
@@ -80,6 +84,8 @@ impl Attribute {
             }
             (_, Some("")) => None,
             (Some(Self::Entry(_)), Some(name)) => Some(Self::Entry(name.into())),
+            (Some(Self::Claim(_)), Some(name)) => Some(Self::Claim(name.into())),
+            (Some(Self::Body(_)), Some(name)) => Some(Self::Body(login::field_name(name))),
             (Some(Self::Query(_)), Some(name)) => Some(Self::Query(name.into())),
             (Some(Self::Cookie(_)), Some(name)) if !name.contains([' ', ';', '=', ',']) => {
                 Some(Self::Cookie(name.into()))
@@ -91,7 +97,11 @@ impl Attribute {
     fn name(&self) -> Option<&str> {
         match self {
             Self::Header(name) => Some(name.as_str()),
-            Self::Query(name) | Self::Cookie(name) | Self::Entry(name) => Some(name),
+            Self::Query(name)
+            | Self::Cookie(name)
+            | Self::Claim(name)
+            | Self::Body(name)
+            | Self::Entry(name) => Some(name),
             _ => None,
         }
     }
@@ -107,6 +117,8 @@ impl Attribute {
             Self::Segment(number) => format!("path segment {number}"),
             Self::Entry(name) => format!("{name} entry"),
             Self::Entries => "list of entries".into(),
+            Self::Claim(name) => format!("{name} claim"),
+            Self::Body(name) => format!("{name} field of the body"),
             Self::BasicUser => "Basic user name".into(),
             Self::Subnet => "client subnet".into(),
             plain => plain.to_string(),
@@ -119,7 +131,7 @@ impl Attribute {
             Self::Host => host::matched(written).as_bytes().to_vec().into(),
             Self::Path => path::of_request(written),
             Self::Segment(_) => percent_decode_str(written).map(|byte| byte.to_ascii_lowercase()).collect(),
-            Self::BasicUser => login::matched(written.as_bytes()).into(),
+            Self::BasicUser | Self::Body(_) => login::matched(written.as_bytes()).into(),
             Self::Scheme => written.as_bytes().to_ascii_lowercase().into(),
             Self::Method => written.as_bytes().to_ascii_uppercase().into(),
             Self::Header(name) if name == AUTHORIZATION => {
@@ -160,7 +172,7 @@ impl Attribute {
     /// Whether any client can give it any value, and still ask the upstream for the same thing.
     pub fn is_forgeable(&self) -> bool {
         use Attribute::*;
-        matches!(self, Header(_) | Bearer | Query(_) | Cookie(_) | BasicUser | Host | QueryString)
+        matches!(self, Header(_) | Bearer | Query(_) | Cookie(_) | Body(_) | BasicUser | Host | QueryString)
     }
 }
 

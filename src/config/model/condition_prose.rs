@@ -70,6 +70,7 @@ fn may_be_secret(attribute: &Attribute) -> bool {
     const PUBLIC_HEADERS: [&str; 5] = ["accept", "content-type", "origin", "referer", "user-agent"];
     match attribute {
         Attribute::Header(name) => !PUBLIC_HEADERS.contains(&name.as_str()),
+        Attribute::Claim(_) => false,
         DecodedPath | Attribute::Entries | Host | Method | Port | Route | Scheme | Segment(_) => false,
         _ => true,
     }

@@ -12,6 +12,7 @@ use strum::{EnumIter, IntoStaticStr};
 use super::attribute::Attribute;
 use super::condition::Guard;
 use super::decider::Dialect;
+use super::jwt::Issuer;
 use super::limit::Limit;
 use super::redis::Redis;
 use super::route::Route;
@@ -20,6 +21,7 @@ use super::upstream::Upstream;
 
 pub const DEFAULT_LISTEN: &str = "127.0.0.1:8080";
 pub const DEFAULT_ADMIN: &str = "127.0.0.1:4290";
+const DEFAULT_MAX_INSPECTED_BODY: u64 = 1 << 20;
 pub const DEFAULT_MAX_LOCAL_KEYS: usize = 1_000_000;
 
 #[derive(Clone, Debug)]
@@ -34,6 +36,9 @@ pub struct Config {
     pub routes: Vec<Route>,
     /// `allow` and `deny`, for every request.
     pub access: Guard,
+    /// Those under `jwt`.
+    pub issuers: Vec<Issuer>,
+    pub max_inspected_body: Option<u64>,
     /// Every attribute that something in the file reads, each once.
     pub attributes: Vec<Attribute>,
     /// `None` is one for each CPU that the process may use.
@@ -57,6 +62,15 @@ pub struct Config {
     pub expiries: Vec<(PathBuf, Timestamp)>,
     /// The file itself and every file it names as input. A change to any of them reloads.
     pub sources: Vec<PathBuf>,
+}
+
+impl Config {
+    /// The most bytes of a body that are read ahead on `route`, or before a request has one.
+    pub fn largest_inspected_body(&self, route: Option<&Route>) -> u64 {
+        let written = route.and_then(|route| route.max_inspected_body).or(self.max_inspected_body);
+        let max_body = route.and_then(|route| route.max_body).unwrap_or(u64::MAX);
+        written.unwrap_or(DEFAULT_MAX_INSPECTED_BODY).min(max_body)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]

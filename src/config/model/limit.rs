@@ -38,7 +38,12 @@ pub struct Limit {
 impl Limit {
     /// Whether a request's head is too little to enforce it, as it is all that a decider sees.
     pub fn needs_body_or_response(&self) -> bool {
-        matches!(self.budget, Budget::Concurrency(_)) || !self.count_status.is_empty()
+        matches!(self.budget, Budget::Concurrency(_)) || !self.count_status.is_empty() || self.reads_body()
+    }
+
+    fn reads_body(&self) -> bool {
+        let mut read = self.key.iter().chain(self.tests().map(|test| &test.attribute));
+        read.any(|attribute| matches!(attribute, Attribute::Body(_)))
     }
 
     /// Those of its own conditions, and of its plans'.

@@ -10,6 +10,7 @@ mod condition;
 mod condition_prose;
 mod config;
 mod decider;
+mod jwt;
 mod limit;
 mod name;
 mod networks;
@@ -24,7 +25,7 @@ mod template;
 mod upstream;
 
 pub use self::{
-    attribute::*, bounds::*, budget::*, condition::*, config::*, decider::*, limit::*, policy::*,
+    attribute::*, bounds::*, budget::*, condition::*, config::*, decider::*, jwt::*, limit::*, policy::*,
 };
 pub use self::{
     networks::*, redis::*, rewrite::*, route::*, secret::*, segment::*, span::*, template::*, upstream::*,

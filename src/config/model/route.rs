@@ -37,6 +37,8 @@ pub struct Route {
     pub request_headers: HeaderEdits,
     pub response_headers: HeaderEdits,
     pub max_body: Option<u64>,
+    /// In place of the top level's.
+    pub max_inspected_body: Option<u64>,
     /// Those of every template that a request on this route can meet, each once.
     pub placeholders: Vec<Placeholder>,
 }

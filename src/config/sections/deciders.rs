@@ -80,6 +80,13 @@ pub fn check_reach(config: &Config, root: &Node, warnings: &mut Vec<ConfigError>
             )));
         }
     }
+    if !forwards(&config.listen)
+        && let Some(field) =
+            config.attributes.iter().find(|attribute| matches!(attribute, Attribute::Body(_)))
+    {
+        let why = format!("`{field}` needs the request's body, which a listener with `decide` never sees");
+        return Err(root.get("listen").unwrap_or(root).error(why));
+    }
     let access = root.get("deny").or(root.get("allow"));
     refuse_entries(config.access.tests().map(|test| &test.attribute), access.unwrap_or(root))?;
     for (route, node) in config.routes.iter().zip(route_nodes.map_or(&[][..], Node::items)) {

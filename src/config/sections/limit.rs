@@ -97,7 +97,7 @@ fn limit(
     vocabulary: &mut Vocabulary,
 ) -> Result<Limit> {
     let key = fields.key.get()?;
-    key.iter().for_each(|part| vocabulary.note(part));
+    key.iter().for_each(|part| vocabulary.note(part, fields.key.written.as_ref().unwrap_or(&fields.node)));
     if !key.iter().any(Attribute::may_be_missing) {
         forbid(&[&fields.on_missing_key], "as every request has this key; remove it, or set `key`")?;
     }

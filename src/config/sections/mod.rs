@@ -6,6 +6,7 @@ mod condition;
 mod contradiction;
 mod deciders;
 mod files;
+mod jwt;
 mod limit;
 mod logs;
 mod members;

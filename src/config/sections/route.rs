@@ -35,7 +35,16 @@ section!(RouteFields {
     rewrite_location: Vec<(String, Template<HeaderValue>)> = location_rewrites(),
         "What replaces each of these beginnings in an upstream's redirects.";
     max_body: Option<u64> = parsed(parse_size).or_off(), "The largest request body, such as 10MB.";
+    max_inspected_body: Option<u64> = inspected_size(), "In place of the top level's.";
 });
+
+pub fn inspected_size() -> Type<Option<u64>> {
+    let size = |text: &str| match parse_size(text)? {
+        bytes @ 1..=0x4000_0000 => Ok(bytes),
+        _ => Err("is not a size from 1B to 1GiB"),
+    };
+    parsed(size).optional()
+}
 
 pub fn routes(
     nodes: &[Node],
@@ -101,6 +110,7 @@ fn route(
         request_headers: fields.request_headers.get()?,
         response_headers: fields.response_headers.get()?,
         max_body: fields.max_body.get()?,
+        max_inspected_body: fields.max_inspected_body.get()?,
         placeholders: Vec::new(),
     };
     if route.guard.tests().any(|test| test.attribute == Attribute::Route) {
@@ -122,7 +132,7 @@ fn route(
     }
     for placeholder in &placeholders {
         if let Placeholder::Attribute(attribute) = placeholder {
-            vocabulary.note(attribute);
+            vocabulary.note(attribute, &fields.node);
         }
     }
     Ok(Route { placeholders, ..route })
@@ -221,6 +231,9 @@ pub fn describe(f: &mut Formatter<'_>, config: &Config, route: &Route) -> fmt::R
     }
     if !route.placeholders.is_empty() {
         writeln!(f, "    Its templates use {}.", joined(&route.placeholders, ", "))?;
+    }
+    if let Some(bytes) = route.max_inspected_body {
+        writeln!(f, "    A body that must be inspected gets 413 past {bytes} bytes.")?;
     }
     describe_edits(f, "request", &route.request_headers)?;
     describe_edits(f, "response", &route.response_headers)

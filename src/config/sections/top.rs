@@ -11,6 +11,7 @@ use strum::{EnumIter, IntoStaticStr};
 use super::condition::{AccessFields, describe_access};
 use super::deciders;
 use super::files::Files;
+use super::jwt::{self, IssuerFields};
 use super::limit::{self, LimitFields, Limits};
 use super::logs::{self, AccessLogFields};
 use super::network::{self, AdminFields, ListenerFields, network, origin};
@@ -22,7 +23,7 @@ use super::upstream::{self, UpstreamFields, Upstreams};
 use super::vocabulary::Vocabulary;
 use crate::config::declare::*;
 use crate::config::model::{
-    Clients, Config, DEFAULT_ADMIN, DEFAULT_LISTEN, DEFAULT_MAX_LOCAL_KEYS, LogFormat, MAX_COUNT,
+    Attribute, Clients, Config, DEFAULT_ADMIN, DEFAULT_LISTEN, DEFAULT_MAX_LOCAL_KEYS, LogFormat, MAX_COUNT,
     RateLimitHeaders, Shutdown, Span, parse_header_name,
 };
 
@@ -36,6 +37,9 @@ section!(TopFields {
         "Health, metrics, dashboard.";
     redis: RedisFields = RedisFields::bare_or_mapping().or("off"),
         "Where replicas share counts. With none, each counts in memory.";
+    jwt: Vec<IssuerFields> = IssuerFields::mapping().one_or_more().or_value(Vec::new()),
+        "The issuers whose tokens claim:NAME reads.";
+    max_inspected_body: Option<u64> = route::inspected_size(), "The largest body that is read for a limit. Default 1MiB.";
     trusted_proxies: Vec<IpNet> = text().read_by(network).list(),
         "Addresses or networks whose forwarding headers are believed.";
     client_ip_header: Option<HeaderName> = parsed(parse_header_name).optional(),
@@ -104,7 +108,11 @@ pub fn read(root: &Node, origin: &Path, warnings: &mut Vec<ConfigError>) -> Resu
     }
 
     let (shutdown, access_log) = (top.shutdown.get()?, top.access_log.get()?);
+    let issuers = top.jwt.get()?;
+    let issuers = issuers.iter().map(|fields| jwt::read(fields, &mut files, &mut vocabulary, warnings));
     let mut config = Config {
+        issuers: issuers.collect::<Result<_>>()?,
+        max_inspected_body: top.max_inspected_body.get()?,
         listen,
         admin,
         redis,
@@ -130,6 +138,14 @@ pub fn read(root: &Node, origin: &Path, warnings: &mut Vec<ConfigError>) -> Resu
         sources: files.into_sources(),
     };
     vocabulary.finish(&mut config, warnings)?;
+    if !config.issuers.is_empty() && !config.attributes.iter().any(|read| matches!(read, Attribute::Claim(_)))
+    {
+        warnings.push(
+            top.jwt.error(
+                "nothing reads a claim, so no token is checked; use claim:NAME in a key or a condition",
+            ),
+        );
+    }
     deciders::check_reach(&config, root, warnings)?;
     Ok(config)
 }
@@ -165,6 +181,14 @@ impl Display for Description<'_> {
         let config = self.0;
         describe_process(f, config)?;
         describe_clients(f, config)?;
+        config.issuers.iter().try_for_each(|issuer| jwt::describe(f, issuer))?;
+        if config.attributes.iter().any(|read| matches!(read, Attribute::Body(_))) {
+            let most = config.largest_inspected_body(None);
+            writeln!(
+                f,
+                "A body that must be inspected gets 413 past {most} bytes, and 415 if it is compressed."
+            )?;
+        }
         describe_access(f, "", &config.access)?;
         if !config.limits.is_empty() {
             writeln!(f, "\nLimits")?;

@@ -3,7 +3,7 @@
 //! Whether `route: health` makes sense depends on a part of the file that may not have been read
 //! yet. So each use is noted as it is read, and checked against the whole at the end.
 
-use indexmap::IndexSet;
+use indexmap::{IndexMap, IndexSet};
 
 use crate::config::declare::*;
 use crate::config::error::{quoted, suggest};
@@ -11,7 +11,8 @@ use crate::config::model::{Attribute, Config, Expected, Test};
 
 #[derive(Default)]
 pub struct Vocabulary {
-    used: IndexSet<Attribute>,
+    /// Each with its first use.
+    used: IndexMap<Attribute, Node>,
     /// The tests whose values must name something in the file.
     references: Vec<(Test, Node)>,
     warnings: Vec<ConfigError>,
@@ -19,12 +20,12 @@ pub struct Vocabulary {
 
 impl Vocabulary {
     /// Notes that `attribute` is read, for [`Config::attributes`].
-    pub fn note(&mut self, attribute: &Attribute) {
-        self.used.insert(attribute.clone());
+    pub fn note(&mut self, attribute: &Attribute, at: &Node) {
+        self.used.entry(attribute.clone()).or_insert_with(|| at.clone());
     }
 
     pub fn note_test(&mut self, test: &Test, at: &Node) {
-        self.note(&test.attribute);
+        self.note(&test.attribute, at);
         if matches!(test.attribute, Attribute::Route | Attribute::Port | Attribute::Scheme) {
             self.references.push((test.clone(), at.clone()));
         }
@@ -57,8 +58,16 @@ impl Vocabulary {
                 return Err(node.error(format!("{} is not {what}; {fix}", quoted(&unknown))));
             }
         }
+        if config.issuers.is_empty()
+            && let Some((claim, node)) =
+                self.used.iter().find(|(used, _)| matches!(used, Attribute::Claim(_)))
+        {
+            return Err(
+                node.error(format!("`{claim}` comes only from a verified token; add `jwt` at the top level"))
+            );
+        }
         warnings.extend(self.warnings);
-        config.attributes = self.used.into_iter().collect();
+        config.attributes = self.used.into_keys().collect();
         Ok(())
     }
 }

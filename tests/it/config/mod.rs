@@ -14,7 +14,7 @@ use tidegate::config::{Config, ConfigError, Limit};
 
 const ROUTE: &str = "routes: {upstream: 'http://a'}";
 
-fn parse(text: &str) -> Result<Config, ConfigError> {
+pub fn parse(text: &str) -> Result<Config, ConfigError> {
     Config::parse(text, Path::new("proxy.yaml")).map(|loaded| loaded.config)
 }
 

@@ -9,7 +9,7 @@ mod library;
 mod log_fields;
 mod policies;
 mod properties;
-mod recipes;
+pub mod recipes;
 mod replies;
 mod rewriting;
 mod routes;
@@ -29,16 +29,16 @@ use crate::support::{Call, Echo, Proxy, eventually};
 const UPSTREAM: &str = "http://127.0.0.1:3000";
 
 /// A configuration with one route, under one limit named `l`.
-fn one_limit(options: &str) -> String {
+pub fn one_limit(options: &str) -> String {
     format!("limits: {{l: {{{options}}}}}\nroutes: [{{name: all, upstream: {UPSTREAM}, limits: l}}]\n")
 }
 
 /// A configuration from its `limits` and `routes`, in which `app` names the upstream.
-fn config(limits: &str, routes: &str) -> String {
+pub fn config(limits: &str, routes: &str) -> String {
     format!("upstreams: {{app: {UPSTREAM}}}\nlimits: {{{limits}}}\nroutes: [{routes}]\n")
 }
 
-fn rulebook(yaml: &str) -> Rulebook {
+pub fn rulebook(yaml: &str) -> Rulebook {
     Rulebook::new(Config::parse(yaml, Path::new("proxy.yaml")).unwrap().config).unwrap()
 }
 
@@ -48,14 +48,14 @@ fn claims(rulebook: &Rulebook, route: usize, head: &Head) -> Result<Claims, Reje
 }
 
 /// An echo upstream behind one or more replicas. Each use as a [`Proxy`] is of the next replica.
-struct Site {
-    echo: Echo,
+pub struct Site {
+    pub echo: Echo,
     replicas: Vec<Proxy>,
     turn: Cell<usize>,
 }
 
 impl Site {
-    async fn start(yaml: &str) -> Self {
+    pub async fn start(yaml: &str) -> Self {
         Self::with_replicas(1, yaml).await
     }
 
@@ -68,12 +68,12 @@ impl Site {
         Self { echo, replicas, turn: Cell::new(0) }
     }
 
-    fn keyed(&self, key: &str) -> Call {
+    pub fn keyed(&self, key: &str) -> Call {
         self.get("/").header("x-api-key", key)
     }
 
     /// How many of `count` requests, one after another, are not refused.
-    async fn admits(&self, count: usize, call: impl Fn() -> Call) -> usize {
+    pub async fn admits(&self, count: usize, call: impl Fn() -> Call) -> usize {
         let mut admitted = 0;
         for _ in 0..count {
             admitted += usize::from(call().await.status != 429);
@@ -81,7 +81,7 @@ impl Site {
         admitted
     }
 
-    async fn decisions(&self, decision: &str) -> f64 {
+    pub async fn decisions(&self, decision: &str) -> f64 {
         let mut total = 0.0;
         for replica in &self.replicas {
             total += replica.metric("tidegate_limit_decisions_total", &[("decision", decision)]).await;
@@ -100,7 +100,7 @@ impl Deref for Site {
 }
 
 /// Runs `test` on one replica that counts in memory, then on two that share a Redis.
-async fn on_both_stores(yaml: &str, test: impl AsyncFn(&Site)) {
+pub async fn on_both_stores(yaml: &str, test: impl AsyncFn(&Site)) {
     eprintln!("in memory");
     test(&Site::start(yaml).await).await;
 

@@ -6,7 +6,7 @@ use super::{Site, on_both_stores};
 use crate::config::{outcome, tidegate};
 use crate::support::{Reply, eventually};
 
-fn recipe(title: &str) -> &'static str {
+pub fn recipe(title: &str) -> &'static str {
     let page = include_str!("../../../docs/recipes.md");
     let (_, section) = page.split_once(&format!("## {title}\n")).unwrap();
     section.split("```").nth(1).unwrap().strip_prefix("yaml\n").unwrap()

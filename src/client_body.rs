@@ -1,0 +1,93 @@
+//! A request's body, which can be read ahead and still be forwarded as it came.
+
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use bytes::Bytes;
+use http_body::{Body, Frame, SizeHint};
+use hyper::body::Incoming;
+use parking_lot::Mutex;
+
+/// What was read ahead goes on in pieces of this size, so that a slow upstream shows its progress.
+const PIECE_BYTES: usize = 64 * 1024;
+
+pub type Next = Option<hyper::Result<Frame<Bytes>>>;
+
+/// It is read ahead through a shared reference, as the request's head is borrowed meanwhile.
+#[derive(Debug)]
+pub struct ClientBody(Mutex<Parts>);
+
+#[derive(Debug)]
+struct Parts {
+    ahead: Option<Box<Ahead>>,
+    rest: Incoming,
+}
+
+#[derive(Debug)]
+struct Ahead {
+    data: Bytes,
+    /// What the client's stream gave after `data`, if it was asked.
+    next: Option<Next>,
+}
+
+impl From<Incoming> for ClientBody {
+    fn from(rest: Incoming) -> Self {
+        Self(Mutex::new(Parts { ahead: None, rest }))
+    }
+}
+
+impl ClientBody {
+    /// Takes the next frame. The caller must [`put_back`](Self::put_back) all that it takes.
+    pub fn poll_ahead(&self, cx: &mut Context<'_>) -> Poll<Next> {
+        Pin::new(&mut self.0.lock().rest).poll_frame(cx)
+    }
+
+    pub fn put_back(&self, data: Bytes, next: Option<Next>) {
+        self.0.lock().ahead = Some(Box::new(Ahead { data, next }));
+    }
+}
+
+impl Body for ClientBody {
+    type Data = Bytes;
+    type Error = hyper::Error;
+
+    fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Next> {
+        let this = self.get_mut().0.get_mut();
+        if let Some(ahead) = &mut this.ahead {
+            let piece = ahead.data.split_to(ahead.data.len().min(PIECE_BYTES));
+            if ahead.data.is_empty() {
+                // Even an empty view would keep the whole buffer alive.
+                ahead.data = Bytes::new();
+            }
+            if !piece.is_empty() {
+                return Poll::Ready(Some(Ok(Frame::data(piece))));
+            }
+            if matches!(ahead.next, Some(None)) {
+                return Poll::Ready(None);
+            }
+            if let Some(next) = ahead.next.take() {
+                return Poll::Ready(next);
+            }
+        }
+        Pin::new(&mut this.rest).poll_frame(cx)
+    }
+
+    fn is_end_stream(&self) -> bool {
+        let this = self.0.lock();
+        match this.ahead.as_deref() {
+            Some(Ahead { data, .. }) if !data.is_empty() => false,
+            Some(Ahead { next: Some(next), .. }) => next.is_none(),
+            _ => this.rest.is_end_stream(),
+        }
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        let this = self.0.lock();
+        let rest = this.rest.size_hint();
+        let (Some(Ahead { data, next }), Some(unread)) = (this.ahead.as_deref(), rest.exact()) else {
+            return rest;
+        };
+        let frame = next.iter().flatten().flatten().find_map(Frame::data_ref);
+        SizeHint::with_exact((data.len() + frame.map_or(0, Bytes::len)) as u64 + unread)
+    }
+}

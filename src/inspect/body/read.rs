@@ -1,0 +1,94 @@
+//! Reads a whole body into memory, within bounds on its size and its pace.
+
+use std::future::poll_fn;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::CONTENT_ENCODING;
+use http_body::Body as _;
+use tokio::time::{Instant, timeout_at};
+
+use super::memory::{Memory, Share};
+use crate::admission::{Attributes, Rejection};
+use crate::client_body::ClientBody;
+use crate::config::Config;
+
+static MEMORY: Memory = Memory::new();
+
+/// A sender starts with this much time, and can never save up more.
+const PATIENCE: Duration = Duration::from_secs(20);
+/// Each byte earns this much more, so a body must keep up 1000 bytes a second.
+const TIME_PER_BYTE: Duration = Duration::from_millis(1);
+
+/// Bytes, and the memory that they are charged to.
+struct Buffer {
+    bytes: Vec<u8>,
+    share: Share,
+}
+
+/// Refuses what the head alone shows cannot be inspected. Returns how large the body may be.
+pub fn check_head(request: &Attributes, length: u64, config: &Config) -> Result<u64, Rejection> {
+    let most = config.largest_inspected_body(request.route);
+    let mut codings = request.head.headers.get_all(CONTENT_ENCODING).iter();
+    if codings.any(|coding| !coding.is_empty() && !coding.as_bytes().eq_ignore_ascii_case(b"identity")) {
+        return Err(Rejection::BodyEncoded);
+    }
+    if length > most { Err(Rejection::BodyTooLarge(most)) } else { Ok(most) }
+}
+
+/// Whatever comes of it, `body` can still be forwarded from its first byte. Not cancel safe.
+pub async fn read_ahead(
+    body: &ClientBody,
+    request: &Attributes<'_>,
+    config: &Config,
+) -> Result<Bytes, Rejection> {
+    let declared = body.size_hint();
+    let most = check_head(request, declared.lower(), config)?;
+    let largest = usize::try_from(declared.exact().unwrap_or(most)).unwrap_or(usize::MAX);
+    let share = MEMORY.share(config.clients.network_of(request.head.address), largest);
+    let mut buffer = Buffer { bytes: Vec::new(), share };
+    let mut deadline = Instant::now() + PATIENCE;
+    let (next, outcome) = loop {
+        let Ok(next) = timeout_at(deadline, poll_fn(|cx| body.poll_ahead(cx))).await else {
+            break (None, Err(Rejection::BodyTooSlow));
+        };
+        let data = match &next {
+            Some(Ok(frame)) if let Some(data) = frame.data_ref() => data,
+            Some(Err(_)) => break (Some(next), Err(Rejection::BodyMalformed("it broke off"))),
+            _ => break (Some(next), Ok(())),
+        };
+        if data.len() > largest - buffer.bytes.len() {
+            break (Some(next), Err(Rejection::BodyTooLarge(most)));
+        }
+        if !buffer.push(data, largest) {
+            break (Some(next), Err(Rejection::NoRoomForBody));
+        }
+        let earned = TIME_PER_BYTE * u32::try_from(data.len()).unwrap_or(u32::MAX);
+        deadline = (deadline + earned).min(Instant::now() + PATIENCE);
+    };
+    let bytes = Bytes::from_owner(buffer);
+    body.put_back(bytes.clone(), next);
+    outcome.map(|()| bytes)
+}
+
+impl Buffer {
+    /// Whether there was room. The bytes are copied, as a small frame may pin a large read buffer.
+    fn push(&mut self, data: &[u8], largest: usize) -> bool {
+        let needed = self.bytes.len() + data.len();
+        if needed > self.bytes.capacity() {
+            let capacity = (self.bytes.capacity() * 2).clamp(needed, largest);
+            if !self.share.grow_to(capacity) {
+                return false;
+            }
+            self.bytes.reserve_exact(capacity - self.bytes.len());
+        }
+        self.bytes.extend_from_slice(data);
+        true
+    }
+}
+
+impl AsRef<[u8]> for Buffer {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
+    }
+}

@@ -1,0 +1,73 @@
+//! Asks a request's limits, in two rounds if some of them need its body.
+//!
+//! To read a body costs time and memory, so a client that is over a limit on its address must be
+//! refused first. The first round only reserves its charges, and a refusal in the second gives them
+//! back. But they stand if the body itself is at fault, or else bad bodies would be free.
+
+use std::time::Instant;
+
+use http_body::Body as _;
+
+use super::inspector::Inspector;
+use crate::admission::{Action, Attributes, Decision, Rejection, Reserved, Source};
+use crate::client_body::ClientBody;
+use crate::limit::{Caller, Limiter, Outcome};
+
+impl Inspector {
+    /// The decision on a request that has its route. No `body` is an empty one.
+    pub async fn decide(
+        &self,
+        limiter: &Limiter,
+        request: &Attributes<'_>,
+        body: Option<&ClientBody>,
+        caller: Caller,
+    ) -> Result<Decision<'_>, Rejection> {
+        let rulebook = &self.rulebook;
+        let claims = match rulebook.claims(request) {
+            Err(Rejection::Unread(_)) => {
+                return Box::pin(self.read_and_decide(limiter, request, body, caller)).await;
+            }
+            claims => claims?,
+        };
+        Ok(Decision::ask(limiter, rulebook.limits(), claims, caller).await)
+    }
+
+    async fn read_and_decide(
+        &self,
+        limiter: &Limiter,
+        request: &Attributes<'_>,
+        body: Option<&ClientBody>,
+        caller: Caller,
+    ) -> Result<Decision<'_>, Rejection> {
+        let (rulebook, limits) = (&self.rulebook, self.rulebook.limits());
+        // Time spent on a client's token or body is no time spent waiting for a limit.
+        let from_now = || Caller { arrived: Instant::now().into(), ..caller };
+        let has_body = body.is_some_and(|body| !body.is_end_stream());
+        let in_one_round = || match rulebook.claims(request) {
+            Err(Rejection::Unread(Source::Body)) if has_body => Ok(None),
+            claims => claims.map(Some),
+        };
+        if let Some(claims) = self.answer(request, body, in_one_round).await? {
+            return Ok(Decision::ask(limiter, limits, claims, from_now()).await);
+        }
+
+        let early = self.answer(request, body, || rulebook.claims_before_body(request)).await?;
+        let first = Decision::reserve(limiter, limits, early.clone(), from_now()).await;
+        if first.outcome() != Outcome::Admitted {
+            if matches!(first.action(), Action::Divert(_)) {
+                self.answer(request, body, || rulebook.permit(request)).await?;
+            }
+            return Ok(first);
+        }
+        let first = Reserved::new(first);
+        let mut late = match self.answer(request, body, || rulebook.claims(request)).await {
+            Ok(claims) => claims,
+            Err(why) => {
+                first.rejected(&why);
+                return Err(why);
+            }
+        };
+        late.retain(|claim| early.iter().all(|earlier| earlier.limit != claim.limit));
+        Ok(first.followed_by(Decision::ask(limiter, limits, late, from_now()).await))
+    }
+}
