@@ -7,7 +7,7 @@ It needs the same programs as side_by_side.py.
 import sys
 from collections.abc import Callable
 
-from drills import accuracy, continuity, memory, pressure, restarts, timings
+from drills import accuracy, continuity, memory, pressure, restarts, timings, tokens
 from harness.command_line import parser
 from harness.process import Failure
 from harness.rig import Rig
@@ -16,6 +16,7 @@ from harness.rig import Rig
 DRILLS: dict[str, tuple[Callable[[Rig, int], None], int, str]] = {
     "accuracy": (accuracy.twice_the_limit, 60, "seconds"),
     "pressure": (pressure.one_hostile_address, 4, "seconds for each flood"),
+    "forged-tokens": (tokens.forged_flood, 5, "seconds for each flood"),
     "reloads": (continuity.reloads, 100, "reloads"),
     "rolling-restart": (continuity.rolling_restart, 3, "replicas"),
     "replace-binary": (restarts.replace_binary, 20, "restarts"),

@@ -7,6 +7,7 @@ from .process import BOTH_CPUS, MEASURED_CPU, Process, free_port
 from .rig import BENCHES, Redis, Rig, redis_cluster
 from .scenarios import Scenario
 from .tidegate import API_KEY, Settings, Tidegate, guarding
+from .tokens import issuer_of
 
 
 @dataclass
@@ -38,6 +39,9 @@ def _tidegates(rig: Rig, scenario: Scenario, upstream: int, store: Settings) -> 
     limit = {option: value for option, value in limit.items() if value is not None}
     limits = {f"limit-{n}": limit for n in range(scenario.stacked_limits)}
     settings = guarding(upstream, limits, **scenario.route) | scenario.top | store
+    settings["limits"] |= scenario.other_limits
+    if scenario.sends_tokens:
+        settings["jwt"] = issuer_of(rig).jwt
     settings["workers"] = scenario.workers
     settings["routes"] += [
         settings["routes"][0] | {"name": f"service-{n}", "path": f"/service-{n}"}

@@ -53,13 +53,21 @@ def summarise(exchanges: Sequence[Exchange], seconds: float) -> Result:
 class Wrk:
     """Sends as fast as it is answered, until it is stopped."""
 
-    def __init__(self, rig: Rig, origin: str, traffic: Traffic, key_prefix: str = "key") -> None:
+    def __init__(
+        self,
+        rig: Rig,
+        origin: str,
+        traffic: Traffic,
+        key_prefix: str = "key",
+        tokens: Sequence[str] = (),
+    ) -> None:
         command: Command = [
             *("wrk", "--threads", 1, "--connections", traffic.connections),
             *("--duration", "24h", "--timeout", "10s", "--script", BENCHES / "lua" / "load.lua"),
             *(() if traffic.keep_alive else ("--header", "connection: close")),
             *(origin + traffic.path, "--", key_prefix, traffic.keys),
             *("skewed" if traffic.skewed else "in-turn", traffic.pause_ms),
+            *([rig.write("tokens", "\n".join(tokens))] if tokens else ()),
         ]
         self._process = rig.spawn(command, LOAD_CPU)
 

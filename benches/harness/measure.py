@@ -11,6 +11,7 @@ from .load import H2load, Result, Wrk, summarise, websocket_echoes
 from .process import require
 from .rig import Rig
 from .scenarios import Scenario
+from .tokens import issuer_of
 
 WARM_UP_SECONDS = 0.3
 STREAMS_PER_CONNECTION = 8
@@ -75,7 +76,9 @@ def _drive(
         return [summarise(H2load(rig, origins[0], key, seconds, *shape).wait(), seconds)]
 
     traffic = replace(scenario.traffic, connections=connections)
-    loads = [Wrk(rig, origin, traffic, key) for origin in origins]
+    users = range(traffic.keys if scenario.sends_tokens else 0)
+    tokens = [issuer_of(rig).token(f"{key}-{n}") for n in users]
+    loads = [Wrk(rig, origin, traffic, key, tokens) for origin in origins]
     end = time.monotonic() + seconds
     while (left := end - time.monotonic()) > 0:
         if scenario.dashboard_open:

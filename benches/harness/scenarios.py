@@ -32,6 +32,9 @@ class Scenario:
     redis_shards: int = 1
     redis_delay_ms: int = 0
     dashboard_open: bool = False
+    #: Each client also sends an RS256 token.
+    sends_tokens: bool = False
+    other_limits: Settings = field(default_factory=dict)
     #: Additions to Tidegate's limit, route and top level. `None` removes an option.
     limit: Settings = field(default_factory=dict)
     route: Settings = field(default_factory=dict)
@@ -109,6 +112,33 @@ SHAPES = {
     "10000-routes": Scenario(traffic=Traffic(path="/service-5/items"), routes=10_000),
 }
 
+_PRO = {"name": "pro", "when": {"claim:plan": ["pro", "team"]}, "rate": "90000000/min"}
+#: A hundred conditions of five kinds, none of which holds.
+_UNMET: list[Settings] = [
+    condition
+    for n in range(20)
+    for condition in (
+        {"header:x-api-key": f"tenant-{n}", "method": "GET"},
+        {f"header:x-feature-{n}": {"present": True}},
+        {"header:user-agent": {"matches": f"crawler{n}"}},
+        {"path": f"/tenants/{n}"},
+        {"ip": f"10.{2 * n}.0.0/16"},
+    )
+]
+_UNMET_LIMITS = {
+    f"unmet-{n}": {"rate": "1/s", "all_routes": True, "when": when} for n, when in enumerate(_UNMET)
+}
+RULES = {
+    "token": Scenario(
+        WITH_REDIS, sends_tokens=True, limit={"key": "claim:sub", "overrides": [_PRO]}
+    ),
+    "token-unread": Scenario(sends_tokens=True),
+    "100-unmet-limits": Scenario(other_limits=_UNMET_LIMITS),
+    "100-unmet-plans": Scenario(
+        limit={"overrides": [{"rate": "1/s", "when": when} for when in _UNMET]}
+    ),
+}
+
 PROTOCOLS = {
     "tls": Scenario(WITH_NGINX, tls=True),
     "tls-handshakes": Scenario(WITH_NGINX, Traffic(keep_alive=False), tls=True),
@@ -129,6 +159,7 @@ GROUPS = {
     "algorithms": ALGORITHMS,
     "features": FEATURES,
     "shapes": SHAPES,
+    "rules": RULES,
     "protocols": PROTOCOLS,
     "topologies": TOPOLOGIES,
 }

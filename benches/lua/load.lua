@@ -1,8 +1,10 @@
--- A wrk script. Arguments: key prefix, number of keys, their order, milliseconds between requests.
+-- A wrk script. Arguments: key prefix, number of keys, their order, milliseconds between requests,
+-- and perhaps a file of bearer tokens to send in turn.
 -- luacheck: globals wrk init request delay done
 
 local before, after, keys, skewed
 local sent = 0
+local with_tokens = {}
 
 function init(args)
   wrk.headers["accept"] = "*/*"
@@ -10,6 +12,14 @@ function init(args)
   wrk.headers["x-api-key"] = args[1] .. "-#"
   before, after = wrk.format():match("^(.*)#(.*)$")
   keys, skewed = tonumber(args[2]), args[3] == "skewed"
+
+  if args[5] then
+    for token in io.lines(args[5]) do
+      wrk.headers["x-api-key"] = args[1] .. "-" .. #with_tokens
+      wrk.headers["authorization"] = "Bearer " .. token
+      table.insert(with_tokens, wrk.format())
+    end
+  end
 
   -- wrk slows down whenever `delay` exists, so it exists only on request.
   local pause = tonumber(args[4])
@@ -20,6 +30,9 @@ end
 
 function request()
   sent = sent + 1
+  if with_tokens[1] then
+    return with_tokens[sent % #with_tokens + 1]
+  end
   -- A log-uniform rank gives key k a share of about 1/k, as in Zipf's law.
   local key = skewed and math.floor(keys ^ math.random()) or sent % keys
   return before .. key .. after
