@@ -1,4 +1,4 @@
-//! Upstream health for Prometheus, read when it asks.
+//! Upstream health and adaptive limits for Prometheus, read when it asks.
 
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
@@ -7,12 +7,13 @@ use super::health::upstreams;
 use crate::replica::Replica;
 use crate::telemetry::Metrics;
 
-type ByUpstream = Family<[(&'static str, String); 1], Gauge>;
+type ByName = Family<[(&'static str, String); 1], Gauge>;
 
 #[derive(Default)]
 pub struct UpstreamGauges {
-    healthy_servers: ByUpstream,
-    breaker_open: ByUpstream,
+    healthy_servers: ByName,
+    breaker_open: ByName,
+    adaptive_concurrency: ByName,
 }
 
 impl UpstreamGauges {
@@ -29,6 +30,11 @@ impl UpstreamGauges {
                 "1 from when a circuit breaker opens until a probe closes it",
                 gauges.breaker_open.clone(),
             );
+            registry.register(
+                "tidegate_adaptive_concurrency",
+                "Requests in flight that an adaptive limit allows on this replica",
+                gauges.adaptive_concurrency.clone(),
+            );
         });
         gauges
     }
@@ -37,6 +43,14 @@ impl UpstreamGauges {
         // A reload may have removed some.
         self.healthy_servers.clear();
         self.breaker_open.clear();
+        self.adaptive_concurrency.clear();
+        for limit in replica.snapshot().rulebook.limits() {
+            if let Some(slots) = replica.limiter.adaptive_concurrency(&limit.plans[0].rule) {
+                self.adaptive_concurrency
+                    .get_or_create(&[("limit", limit.config.name.clone())])
+                    .set(slots as i64);
+            }
+        }
         for upstream in upstreams(replica) {
             let labels = [("upstream", upstream.name)];
             self.healthy_servers.get_or_create(&labels).set(upstream.healthy as i64);

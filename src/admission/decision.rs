@@ -6,8 +6,8 @@ use smallvec::SmallVec;
 
 use super::limit::{Claim, Claims, CompiledLimit};
 use super::reservation::Reservation;
-use crate::config::Target;
-use crate::limit::{self, Caller, Charges, Limiter, Outcome, Reading, Verdict};
+use crate::config::{Budget, Target};
+use crate::limit::{self, Caller, Charges, Limiter, Outcome, Reading, Shed, Verdict};
 
 pub struct Decision<'a> {
     pub(super) limits: &'a [CompiledLimit],
@@ -24,6 +24,18 @@ pub struct ClaimResult<'a> {
     pub limit: &'a CompiledLimit,
     pub claim: &'a Claim,
     pub reading: &'a Reading,
+}
+
+impl ClaimResult<'_> {
+    pub(super) fn is_adaptive(&self) -> bool {
+        self.limit.config.policy.adaptive_min.is_some()
+    }
+
+    /// Why the request got no slot, if this limit refused it one.
+    pub(super) fn shed(&self) -> Option<Shed> {
+        let lacks_slot = self.reading.refuses() && matches!(self.limit.config.budget, Budget::Concurrency(_));
+        lacks_slot.then(|| self.reading.shed.unwrap_or(Shed::NoSlot))
+    }
 }
 
 /// What to do with a request.
@@ -44,6 +56,8 @@ impl<'a> Decision<'a> {
                 readings: SmallVec::new(),
                 charges: Charges::default(),
             }
+        } else if claims.iter().any(|claim| claim.precedence.is_some()) {
+            Box::pin(queue(limiter, limits, &claims, caller, false)).await
         } else {
             limiter.acquire_for(&with_rules(limits, &claims), caller).await
         };
@@ -60,7 +74,7 @@ impl<'a> Decision<'a> {
         if claims.is_empty() {
             return Self::ask(limiter, limits, claims, caller).await;
         }
-        let answer = limiter.reserve_for(&with_rules(limits, &claims), caller).await;
+        let answer = Box::pin(queue(limiter, limits, &claims, caller, true)).await;
         Self::new(limits, claims, answer)
     }
 
@@ -117,9 +131,11 @@ impl<'a> Decision<'a> {
         self.results().filter(|result| result.reading.refuses())
     }
 
-    /// The refusal with the longest wait, or else the limit with the fewest such requests left.
+    /// The refusal with the longest wait, or else the limit with the fewest such requests left. An adaptive
+    /// limit is no budget of the client's, so it is left out.
     pub(super) fn tightest(&self) -> Option<ClaimResult<'_>> {
-        let enforced = self.results().filter(|result| !result.limit.config.policy.shadow);
+        let enforced =
+            self.results().filter(|result| !result.limit.config.policy.shadow && !result.is_adaptive());
         enforced.min_by_key(|ClaimResult { claim, reading, .. }| match reading.refuses() {
             true => (None, Reverse(reading.wait)),
             false => (Some(reading.remaining / claim.cost), Reverse(reading.reset)),
@@ -139,8 +155,19 @@ impl<'a> Decision<'a> {
     }
 }
 
+async fn queue(
+    limiter: &Limiter,
+    limits: &[CompiledLimit],
+    claims: &[Claim],
+    caller: Caller,
+    only_reserves: bool,
+) -> limit::Decision {
+    let precedences: SmallVec<[_; 2]> = claims.iter().map(|claim| claim.precedence).collect();
+    limiter.queue_for(&with_rules(limits, claims), &precedences, caller, only_reserves).await
+}
+
 fn with_rules<'a>(limits: &'a [CompiledLimit], claims: &[Claim]) -> SmallVec<[limit::Claim<'a>; 2]> {
-    let with_rule = |&Claim { limit, plan, client, cost }| limit::Claim {
+    let with_rule = |&Claim { limit, plan, client, cost, .. }| limit::Claim {
         rule: &limits[limit].plans[plan].rule,
         client,
         cost,

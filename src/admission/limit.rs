@@ -8,11 +8,12 @@ use smallvec::SmallVec;
 use super::attributes::Attributes;
 use super::key::{self, Keys, Part, STAND_IN};
 use super::members::MemberSet;
+use super::precedence;
 use super::rejection::Rejection;
 use super::shortlist::Shortlist;
 use crate::config::{Attribute, Budget, Guard, Limit, Members, OnMissingKey, Policy};
 use crate::fingerprint::Fingerprint;
-use crate::limit::Rule;
+use crate::limit::{Precedence, Rule};
 
 pub struct CompiledLimit {
     /// Its place among the configuration's limits.
@@ -53,6 +54,8 @@ pub struct Claim {
     pub plan: usize,
     pub client: Fingerprint,
     pub cost: u64,
+    /// Its place among those that wait for a slot, if the limit shares them out.
+    pub precedence: Option<Precedence>,
 }
 
 pub type Claims = SmallVec<[Claim; 2]>;
@@ -107,6 +110,7 @@ impl CompiledLimit {
             replaces: Vec::new(),
             budget,
             policy,
+            sharing: None,
             on_missing_key: OnMissingKey::default(),
             overrides: Vec::new(),
             exempt: Members::default(),
@@ -153,7 +157,8 @@ impl CompiledLimit {
         }
         let claim = |identity: &Identity| {
             let plan = self.plan_for(request, identity)?;
-            Ok(Claim { limit: self.index, plan, client: identity.fingerprint, cost })
+            let precedence = precedence::read(request, &self.config)?;
+            Ok(Claim { limit: self.index, plan, client: identity.fingerprint, cost, precedence })
         };
         match applies.and(complete).and_then(|()| identities.iter().map(claim).collect()) {
             Ok(claims) => Treatment::Counted(claims),

@@ -25,6 +25,7 @@ mod limit;
 mod logged_headers;
 mod lookup;
 mod members;
+mod precedence;
 mod quota;
 #[cfg(feature = "server")]
 mod record;

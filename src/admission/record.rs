@@ -16,7 +16,7 @@ use super::request_id::RequestId;
 use super::rulebook::Rulebook;
 use crate::clock::duration;
 use crate::config::MAX_NAME_LENGTH;
-use crate::limit::{self, Verdict};
+use crate::limit::{self, Shed, Verdict};
 use crate::telemetry::access_log::Line;
 use crate::telemetry::{Outcome, RefusedClient};
 
@@ -174,6 +174,12 @@ impl Record {
                 }
                 Verdict::Refused if decision.outcome() == limit::Outcome::Refused => {
                     meter.refused.increment();
+                    match result.shed() {
+                        Some(Shed::NoSlot) => meter.shed_no_slot.increment(),
+                        Some(Shed::MaxWait) => meter.shed_max_wait.increment(),
+                        Some(Shed::QueueFull) => meter.shed_queue_full.increment(),
+                        None => {}
+                    }
                     self.count_refused_client(result, visible_key);
                 }
                 Verdict::ShadowRefused => {
@@ -213,11 +219,12 @@ fn log(line: &mut Line, decision: &Decision, visible_key: &VisibleKey) {
     let with = |verdict| decision.results().find(|result| result.reading.verdict == verdict);
     let notable = tightest
         .filter(|result| result.reading.refuses())
+        .or_else(|| with(Verdict::Refused))
         .or_else(|| with(Verdict::ShadowRefused))
         .or_else(|| with(Verdict::Delayed))
         .or(tightest)
         .or_else(|| decision.results().next());
-    let Some(ClaimResult { limit, claim, reading }) = notable else { return };
+    let Some(result @ ClaimResult { limit, claim, reading }) = notable else { return };
     let clients = decision.results().map(|each| (each.limit.config.name.as_str(), each.claim.client));
     let verdict = match reading.verdict {
         Verdict::Allowed => "allowed",
@@ -233,6 +240,12 @@ fn log(line: &mut Line, decision: &Decision, visible_key: &VisibleKey) {
         && let Some(key) = visible_key(limit, claim)
     {
         line.text("key", &key);
+    }
+    if let Some(why) = result.shed() {
+        line.word("shed", why.into());
+    }
+    if let Some(precedence) = claim.precedence.filter(|_| limit.config.classes() > 1) {
+        line.number("priority", u64::from(precedence.class) + 1);
     }
     if reading.verdict == Verdict::Delayed && !limit.config.policy.shadow {
         line.millis("queued_ms", duration(reading.wait));

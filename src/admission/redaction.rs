@@ -31,7 +31,7 @@ impl Redaction {
     pub fn new(limits: &[CompiledLimit], routes: &[Route]) -> Result<Self, regex::Error> {
         let mut parts = Vec::new();
         for limit in limits {
-            for part in limit.config.key.iter().filter(|part| limit.hides(part)) {
+            for part in limit.config.identifiers().filter(|part| limit.hides(part)) {
                 if !matches!(
                     part,
                     Attribute::Host | Attribute::Path | Attribute::Segment(_) | Attribute::Body(_)
@@ -41,12 +41,13 @@ impl Redaction {
                 }
             }
         }
-        let is_hidden_key =
-            |limit: &CompiledLimit, part| limit.config.key.contains(part) && limit.hides(part);
+        let is_hidden_key = |limit: &CompiledLimit, part| {
+            limit.config.identifiers().any(|each| each == part) && limit.hides(part)
+        };
         let hides_path = |charge: &RouteLimit| {
             let limit = &limits[charge.limit];
             let is_in_path = |part: &Attribute| matches!(part, Attribute::Path | Attribute::Segment(_));
-            limit.config.key.iter().any(|part| is_in_path(part) && limit.hides(part))
+            limit.config.identifiers().any(|part| is_in_path(part) && limit.hides(part))
         };
         let keyed = routes.iter().filter(|route| route.limits.iter().any(hides_path));
         let keyed = Vec::from_iter(keyed.map(|route| Route { methods: Vec::new(), ..route.clone() }));

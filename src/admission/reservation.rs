@@ -1,7 +1,7 @@
 //! What an admitted request holds while it runs: slots, and charges that depend on its response.
 
 use super::limit::{Claim, CompiledLimit};
-use crate::limit::Charges;
+use crate::limit::{Charges, Limiter, Stopwatch};
 
 /// Dropping it frees its slots, and lets any charge that was not settled stand.
 #[derive(Default)]
@@ -31,6 +31,11 @@ impl Reservation {
 
     pub fn holds_slot(&self) -> bool {
         self.charges.holds_slot()
+    }
+
+    /// Starts to time the upstream's answer, for the adaptive limits whose slots this holds.
+    pub fn time(&self, limiter: &Limiter, route: &str) -> Vec<Stopwatch> {
+        limiter.time(&self.charges, route)
     }
 
     /// Gives back each charge whose limit does not count a response with `status`.

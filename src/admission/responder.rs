@@ -72,6 +72,11 @@ impl Responder {
         let wait = refusals.iter().map(|refusal| refusal.reading.wait).max().unwrap_or_default();
         let body = match (on_limit, &refusals[..]) {
             (Some(Target::Respond(respond)), _) => return reply.substitute(respond, values, wait),
+            _ if refusals.iter().all(ClaimResult::is_adaptive) => {
+                return reply
+                    .problem(StatusCode::SERVICE_UNAVAILABLE, "the service is overloaded")
+                    .retry_after(wait);
+            }
             (_, [only]) => self.texts(only).refusal.clone(),
             (_, several) => refusal_body(several.iter().map(|each| each.limit.config.name.as_str())),
         };

@@ -122,7 +122,7 @@ impl Limit {
 
     /// Decides on a request that costs 1.
     pub(super) async fn decide(&self, Key(client): Key) -> Decision<'_> {
-        let claims = smallvec![admission::Claim { limit: 0, plan: 0, client, cost: 1 }];
+        let claims = smallvec![admission::Claim { limit: 0, plan: 0, client, cost: 1, precedence: None }];
         let caller = Caller { address: None, arrived: Instant::now() };
         Decision::ask(&self.limiter, slice::from_ref(&self.compiled), claims, caller).await
     }

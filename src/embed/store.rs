@@ -99,6 +99,9 @@ fn check_policy(policy: &Policy, budget: &Budget) -> Result<(), String> {
     if policy.max_wait.max(policy.ban) > MAX_SPAN {
         return Err(format!("a wait or a ban is at most {}", Span(MAX_SPAN)));
     }
+    if policy.adaptive_min.is_some() {
+        return Err("`adaptive_min` is for the proxy, which times an upstream's responses".into());
+    }
     if policy.refundable {
         return Err("`refundable` is for the proxy; the library cannot settle such a charge".into());
     }

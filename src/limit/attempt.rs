@@ -16,11 +16,11 @@ use super::caller::Source;
 use super::charge::{Charge, Charges, Taken, keep};
 use super::decision::{Decision, Outcome};
 use super::fleet::{Check, Fleet, Pending, Recall, Unanswered};
-use super::lines::Lines;
+use super::lines::Holder;
 use super::memory::Memory;
-use super::reading::{Reading, Verdict};
+use super::reading::{Reading, Shed, Verdict};
 use super::rule::{Claim, Rule, Shape};
-use crate::clock::{Clock, Micros};
+use crate::clock::{Clock, Micros, SECOND};
 
 /// Everywhere that a claim can be counted.
 pub(super) struct Places {
@@ -282,9 +282,22 @@ impl<'a> Attempt<'a> {
         }
     }
 
-    pub fn wake_when_slots_are_free(&mut self, lines: &Arc<Lines>) {
+    pub fn remaining(&self, index: usize) -> u64 {
+        self.readings[index].remaining
+    }
+
+    /// Refuses the slot of claim `index`, also if it is free: it is then someone else's.
+    pub fn shed(mut self, index: usize, why: Shed) -> Self {
+        let (reading, verdict) = (self.readings[index], Verdict::Refused);
+        let (wait, reset) = (reading.wait.max(SECOND), reading.reset.max(SECOND));
+        self.record(index, Reading { verdict, remaining: 0, wait, reset, shed: Some(why), ..reading }, None);
+        self
+    }
+
+    /// Gives each slot that others may wait for the holder of its claim's index.
+    pub fn hold_slots(&mut self, holder: impl Fn(usize) -> Holder) {
         let slots = self.charges.iter_mut().filter(|(_, charge)| charge.claim().rule.waits_for_slots());
-        slots.for_each(|(_, charge)| charge.wake_when_free(lines));
+        slots.for_each(|(index, charge)| charge.holder = Some(Box::new(holder(*index))));
     }
 
     /// How long an admitted request must wait for its turn.

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::algorithm::Receipt;
-use super::lines::Lines;
+use super::lines::Holder;
 use super::reading::Reading;
 use super::rule::{Claim, OwnedClaim, Shape};
 
@@ -32,8 +32,8 @@ pub struct Charge {
     receipt: Receipt,
     ticket: Ticket,
     amount: u64,
-    /// The requests to wake when this slot is free.
-    waiters: Option<Arc<Lines>>,
+    /// Set on a slot that others may wait for. It is dropped once the slot is free.
+    pub(super) holder: Option<Box<Holder>>,
 }
 
 /// What a place answers: for each claim a reading, and a charge unless there is nothing to settle.
@@ -49,7 +49,7 @@ struct Open(Vec<(usize, Charge)>);
 
 impl Charge {
     pub fn new(place: Arc<dyn Place>, claim: OwnedClaim, receipt: Receipt, ticket: Ticket) -> Self {
-        Self { place, claim, receipt, ticket, amount: 0, waiters: None }
+        Self { place, claim, receipt, ticket, amount: 0, holder: None }
     }
 
     pub fn claim(&self) -> Claim<'_> {
@@ -63,10 +63,6 @@ impl Charge {
     pub fn settle(mut self, amount: u64) {
         self.amount = amount.min(self.claim.rule.most_charged());
     }
-
-    pub fn wake_when_free(&mut self, waiters: &Arc<Lines>) {
-        self.waiters = Some(waiters.clone());
-    }
 }
 
 impl Drop for Charge {
@@ -74,9 +70,6 @@ impl Drop for Charge {
         let claim = self.claim.borrow();
         let amount = if claim.rule.shape == Shape::Slots { 0 } else { self.amount };
         self.place.settle(claim, self.receipt, self.ticket, amount);
-        if let Some(waiters) = &self.waiters {
-            waiters.slot_freed(claim.state_id());
-        }
     }
 }
 
@@ -115,9 +108,13 @@ impl Charges {
         self.0.is_none()
     }
 
+    pub(super) fn claims(&self) -> impl Iterator<Item = Claim<'_>> {
+        self.0.iter().flat_map(|open| &open.0).map(|(_, charge)| charge.claim())
+    }
+
     /// Whether one of these is a concurrency slot.
     pub fn holds_slot(&self) -> bool {
-        self.0.iter().flat_map(|open| &open.0).any(|(_, charge)| charge.claim.rule.shape == Shape::Slots)
+        self.claims().any(|claim| claim.rule.shape == Shape::Slots)
     }
 
     /// Settles each charge for which `amount_of`, given its claim's index and cost, names an amount.

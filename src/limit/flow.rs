@@ -54,8 +54,8 @@ impl Flow {
     /// # Cancel safety
     /// Dropping the future charges nothing. One that is kept but not polled holds up the client's others.
     pub async fn take(self, wanted: u64) -> u64 {
-        let in_line = self.lines.join(self.claim.borrow().state_id());
-        let _front = in_line.reach_front().await;
+        let in_line = self.lines.join(self.claim.borrow().state_id(), None, None);
+        in_line.reach_front().await;
         loop {
             match self.grant(wanted) {
                 Grant::Now(amount) => return amount,

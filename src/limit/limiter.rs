@@ -5,16 +5,19 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::adaptive::Stopwatch;
 use super::adjustment::Adjustment;
 use super::attempt::{Attempt, Places};
 use super::caller::Caller;
+use super::charge::Charges;
 use super::decision::Decision;
+use super::fair::Precedence;
 use super::fleet::store::Store;
 use super::fleet::{Fleet, Recall};
 use super::flow::Flow;
 use super::lines::Lines;
 use super::memory::Memory;
-use super::queue::Queue;
+use super::queue::{Queue, Waiter};
 use super::reading::Reading;
 use super::redis::{Redis, ReplicaId, SetupError, StoreError};
 use super::rule::{Claim, Rule};
@@ -97,9 +100,9 @@ impl Limiter {
     pub async fn acquire_for(&self, claims: &[Claim<'_>], caller: Caller) -> Decision {
         // The commonest request has one claim and nothing to settle, and seldom needs an attempt. The
         // other paths are boxed, so that it does not carry their state.
-        let &[claim] = claims else { return Box::pin(self.attempt(claims, caller, false)).await };
+        let &[claim] = claims else { return Box::pin(self.queue_for(claims, &[], caller, false)).await };
         if !claim.rule.is_final_at_once() {
-            return Box::pin(self.attempt(claims, caller, false)).await;
+            return Box::pin(self.queue_for(claims, &[], caller, false)).await;
         }
         let now = self.places.clock.at(caller.arrived);
         let Some(fleet) = self.places.fleet_for(claim.rule) else {
@@ -114,17 +117,42 @@ impl Limiter {
     /// The same, for a request that something else may yet refuse. Its charges are only reserved: they
     /// go back when they are dropped, unless they have been [kept](super::Charges::keep).
     pub async fn reserve_for(&self, claims: &[Claim<'_>], caller: Caller) -> Decision {
-        Box::pin(self.attempt(claims, caller, true)).await
+        Box::pin(self.queue_for(claims, &[], caller, true)).await
     }
 
-    async fn attempt(&self, claims: &[Claim<'_>], caller: Caller, only_reserves: bool) -> Decision {
+    /// Either of those, for a request that waits for slots by the precedence of each claim.
+    pub async fn queue_for(
+        &self,
+        claims: &[Claim<'_>],
+        precedences: &[Option<Precedence>],
+        caller: Caller,
+        only_reserves: bool,
+    ) -> Decision {
         assert!(claims.len() <= MAX_LIMITS_PER_ROUTE, "too many claims for one request");
         let new_attempt =
             || Attempt::new(&self.places, claims, caller.source()).only_reserving(only_reserves);
-        match claims.iter().any(|claim| claim.rule.max_wait > 0) {
-            true => Box::pin(self.queue.acquire(claims, caller.source(), new_attempt)).await,
-            false => new_attempt().run().await.finish(),
+        if claims.iter().all(|claim| claim.rule.max_wait == 0) {
+            return new_attempt().run().await.finish();
         }
+        let (source, redis) = (caller.source(), self.redis.as_ref());
+        Box::pin(self.queue.acquire(Waiter { claims, precedences, source, redis, new_attempt })).await
+    }
+
+    /// How many requests are in this replica's queues.
+    pub fn waiting(&self) -> u64 {
+        self.queue.waiting()
+    }
+
+    /// The number of slots that an adaptive rule has on this replica now.
+    pub fn adaptive_concurrency(&self, rule: &Rule) -> Option<u64> {
+        rule.is_adaptive().then(|| self.places.memory.controllers.limit(rule))
+    }
+
+    /// Starts to time a request on `route`, for the adaptive rules whose slots it holds.
+    pub fn time(&self, charges: &Charges, route: &str) -> Vec<Stopwatch> {
+        let (memory, adaptive) =
+            (&self.places.memory, charges.claims().filter(|claim| claim.rule.is_adaptive()));
+        adaptive.filter_map(|claim| memory.controllers.start(claim.rule, route, memory.used(claim))).collect()
     }
 
     /// Like [`acquire`](Self::acquire), but counts on this replica alone and never waits: a

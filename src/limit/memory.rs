@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
+use super::adaptive::Controllers;
 use super::adjustment::Adjustment;
 use super::algorithm::{Purpose, Receipt, State, Terms};
 use super::charge::{Charge, Place, Taken, Ticket};
@@ -16,6 +17,7 @@ use crate::clock::{Clock, Micros, micros};
 pub(super) struct Memory {
     clock: Clock,
     states: Table<State>,
+    pub controllers: Arc<Controllers>,
 }
 
 /// One claim's step. It is judged first, and concluded once the other claims have been judged too.
@@ -30,7 +32,7 @@ struct Step<'a> {
 
 impl Memory {
     pub fn new(max_keys: usize, clock: Clock) -> Self {
-        Self { clock, states: Table::new(max_keys) }
+        Self { controllers: Arc::new(Controllers::new(clock.clone())), clock, states: Table::new(max_keys) }
     }
 
     /// For a lone claim whose charge is final at once.
@@ -69,6 +71,11 @@ impl Memory {
             (step.reading, receipt.map(open))
         };
         steps.iter_mut().map(conclude).collect()
+    }
+
+    /// How much of its rule the claim's client is using.
+    pub fn used(&self, claim: Claim<'_>) -> u64 {
+        self.change(claim, |state, _| state.used(claim.rule))
     }
 
     /// Returns the claim's reading after the change.
@@ -122,7 +129,10 @@ impl Memory {
     }
 
     fn step<'a>(&self, claim: Claim<'a>, purpose: Purpose, now: Micros) -> Step<'a> {
-        let (terms, state_now) = (Terms::of(claim.rule, purpose), self.state_now(claim.rule, now));
+        let (mut terms, state_now) = (Terms::of(claim.rule, purpose), self.state_now(claim.rule, now));
+        if claim.rule.is_adaptive() {
+            terms.capacity = self.controllers.limit(claim.rule);
+        }
         Step { claim, terms, now, state_now, reading: Reading::default() }
     }
 
@@ -152,6 +162,7 @@ impl Step<'_> {
         if receipt.is_none() {
             state.measure(rule, self.state_now, reading);
         }
+        reading.remaining = reading.remaining.saturating_sub(rule.capacity - self.terms.capacity);
         entry.keep_until = state.expires_at(rule) - (self.state_now - self.now);
         entry.appraise(rule, self.now, reading);
         receipt

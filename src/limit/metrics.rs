@@ -1,4 +1,4 @@
-//! The store's metrics. They are read when Prometheus asks, so they are never stale.
+//! The queue's and the store's metrics. They are read when Prometheus asks, so they are never stale.
 
 use std::fmt;
 
@@ -11,8 +11,13 @@ use super::limiter::Limiter;
 
 impl Limiter {
     pub fn register_metrics(&self, registry: &mut Registry) {
+        let live = |kind, read: fn(&Self) -> u64| Live { limiter: self.clone(), kind, read };
+        registry.register(
+            "tidegate_queue_waiting",
+            "Requests that wait for a slot or a turn",
+            live(MetricType::Gauge, Self::waiting),
+        );
         let Some(redis) = &self.redis else { return };
-        let live = |kind, read| Live { limiter: self.clone(), kind, read };
         registry.register(
             "tidegate_store_up",
             "Whether every Redis shard is answering",

@@ -5,6 +5,7 @@
 //! that. Each of them hands out a `charge`, and `attempt` joins those into one answer that charges
 //! every rule or none.
 
+mod adaptive;
 mod adjustment;
 mod algorithm;
 mod attempt;
@@ -13,6 +14,7 @@ mod caller;
 mod charge;
 mod decision;
 mod dense_map;
+mod fair;
 mod fleet;
 mod flow;
 mod limiter;
@@ -29,12 +31,14 @@ mod seats;
 mod simulation;
 mod table;
 
+pub use adaptive::Stopwatch;
 pub use adjustment::Adjustment;
 pub use caller::Caller;
 pub use charge::Charges;
 pub use decision::{Decision, Outcome};
+pub use fair::Precedence;
 pub use flow::Flow;
 pub use limiter::Limiter;
-pub use reading::{Reading, Verdict};
+pub use reading::{Reading, Shed, Verdict};
 pub use redis::{ReplicaId, SetupError, StoreError};
 pub use rule::{Claim, Rule};

@@ -14,6 +14,18 @@ pub struct Reading {
     pub banned: bool,
     /// Redis was away, so `on_store_failure` decided.
     pub fell_back: bool,
+    /// Why a request that stood in line got no slot.
+    pub shed: Option<Shed>,
+}
+
+/// Why a concurrency limit refused a request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+pub enum Shed {
+    /// Every slot was taken, and it did not wait.
+    NoSlot,
+    MaxWait,
+    QueueFull,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -181,6 +181,11 @@ impl Rule {
         self.window / SLICES
     }
 
+    /// Whether each replica finds its own number of slots, up to the capacity.
+    pub fn is_adaptive(&self) -> bool {
+        self.policy.adaptive_min.is_some()
+    }
+
     pub(super) fn is_shared(&self) -> bool {
         self.policy.scope == Scope::Shared
     }

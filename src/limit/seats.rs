@@ -34,19 +34,29 @@ pub(super) struct Seat<'a> {
 }
 
 impl Seats {
+    pub fn taken(&self) -> usize {
+        self.0.lock().total
+    }
+
     /// A seat for a request that may wait for any of `keys`.
     pub fn take(&self, keys: impl Iterator<Item = StateId>, source: Source) -> Option<Seat<'_>> {
         let (keys, taken) = (SmallVec::from_iter(keys), &mut *self.0.lock());
-        let free = SEATS - taken.total;
+        let free = SEATS.saturating_sub(taken.total);
         let is_fair = keys.iter().all(|key| taken.by_key.of(key) < free)
             && source.is_none_or(|source| taken.by_source.of(&source) * 2 < free);
-        if free == 0 || !is_fair {
-            return None;
-        }
+        (free > 0 && is_fair).then(|| self.seat(taken, keys, source))
+    }
+
+    /// The seat of a request that was just dropped from its line, and is about to give it up.
+    pub fn take_over(&self, keys: impl Iterator<Item = StateId>, source: Source) -> Seat<'_> {
+        self.seat(&mut self.0.lock(), keys.collect(), source)
+    }
+
+    fn seat(&self, taken: &mut Taken, keys: SmallVec<[StateId; 1]>, source: Source) -> Seat<'_> {
         taken.total += 1;
         keys.iter().for_each(|&key| taken.by_key.add(key));
         source.into_iter().for_each(|source| taken.by_source.add(source));
-        Some(Seat { seats: self, keys, source })
+        Seat { seats: self, keys, source }
     }
 }
 

@@ -9,6 +9,7 @@ use http::{Request, Response, StatusCode};
 use tokio::sync::oneshot;
 
 use super::connection::Connection;
+use super::feedback;
 use super::view::View;
 use crate::admission::{Record, Reply, Reservation, TemplateValues};
 use crate::client_body::ClientBody;
@@ -68,7 +69,9 @@ async fn send_detached(view: &Rc<View>, outbound: Outbound, reservation: &mut Re
     let (view, held, upstream) = (view.clone(), mem::take(reservation), outbound.upstream);
     let (sender, receiver) = oneshot::channel();
     tokio::task::spawn_local(async move {
+        let stopwatches = held.time(&view.limiter, &view.rulebook.config().routes[outbound.route].name);
         let sent = send(&view, outbound, &|| sender.is_closed()).await;
+        stopwatches.into_iter().for_each(|stopwatch| feedback::report(stopwatch, &sent.1));
         // If the client has left, this drops the response and frees the slot.
         let _ = sender.send(Box::new((sent, held)));
     });

@@ -5,6 +5,7 @@
 //! answer, whose body `relay` follows to its end.
 
 mod connection;
+mod feedback;
 mod forward;
 mod handler;
 mod headers;

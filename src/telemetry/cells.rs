@@ -50,6 +50,9 @@ pub struct LimitMeter {
     pub refused: Count,
     pub shadow_refused: Count,
     pub fallbacks: Count,
+    pub shed_no_slot: Count,
+    pub shed_max_wait: Count,
+    pub shed_queue_full: Count,
 }
 
 /// One worker's count of what befell a route's requests, apart from their status.
@@ -88,6 +91,8 @@ pub struct LimitCounts {
     pub shadow_refused: u64,
     /// Decisions left to `on_store_failure`.
     pub fallbacks: u64,
+    /// The refusals of a slot, by reason.
+    pub shed: [(&'static str, u64); 3],
 }
 
 /// A route's name, a status and an outcome.
@@ -140,6 +145,11 @@ impl Cells {
                 refused: sum(|meter| &meter.refused),
                 shadow_refused: sum(|meter| &meter.shadow_refused),
                 fallbacks: sum(|meter| &meter.fallbacks),
+                shed: [
+                    ("no_slot", sum(|meter| &meter.shed_no_slot)),
+                    ("max_wait", sum(|meter| &meter.shed_max_wait)),
+                    ("queue_full", sum(|meter| &meter.shed_queue_full)),
+                ],
             }
         });
         totals.collect()

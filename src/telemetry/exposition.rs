@@ -45,6 +45,14 @@ impl Collector for Cells {
             }
         }
 
+        let help = "Requests that a concurrency limit refused, by why they got no slot.";
+        let mut family = counters(&mut page, "tidegate_limit_shed", help)?;
+        for row in limits.iter().filter(|row| row.shed.iter().any(|&(_, count)| count > 0)) {
+            for (reason, count) in row.shed {
+                sample(&mut family, [("limit", &*row.limit), ("reason", reason)], count)?;
+            }
+        }
+
         let help = "Decisions left to on_store_failure.";
         let mut family = counters(&mut page, "tidegate_store_fallbacks", help)?;
         for row in &limits {

@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 use std::pin::Pin;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use bytes::Bytes;
 use http_body::{Body, Frame, SizeHint};
@@ -36,6 +37,11 @@ impl ResponseBody {
     /// How much of the request's body has been read from the client.
     pub fn bytes_uploaded(&self) -> u64 {
         self.upload.received()
+    }
+
+    /// How long the server has had to wait for the request's body.
+    pub fn upload_wait(&self) -> Duration {
+        self.upload.waited()
     }
 
     /// The server that answered, as configured and as resolved. `None` once a tunnel has begun.

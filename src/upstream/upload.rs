@@ -112,6 +112,13 @@ impl Upload {
         self.0.as_ref().map_or(0, |shared| shared.borrow().received)
     }
 
+    /// How long the server has had to wait for the client's body.
+    pub fn waited(&self) -> Duration {
+        let Some(shared) = &self.0 else { return Duration::ZERO };
+        let progress = shared.borrow();
+        progress.waited + progress.awaits_client_since.map_or(Duration::ZERO, |since| since.elapsed())
+    }
+
     /// `error`, unless the client's body is what really went wrong.
     pub fn blame(&self, error: Error) -> Error {
         let fault = self.0.as_ref().and_then(|it| it.borrow_mut().fault.take());

@@ -12,6 +12,7 @@ use super::budget::Budget;
 use super::condition::{Guard, Test};
 use super::policy::Policy;
 use super::route::Target;
+use super::sharing::Sharing;
 use crate::fingerprint::Fingerprint;
 
 #[derive(Clone, Debug)]
@@ -26,6 +27,8 @@ pub struct Limit {
     pub replaces: Vec<usize>,
     pub budget: Budget,
     pub policy: Policy,
+    /// `None` if requests wait in order of arrival, or not at all.
+    pub sharing: Option<Sharing>,
     pub on_missing_key: OnMissingKey,
     pub overrides: Vec<Override>,
     pub exempt: Members,
@@ -36,19 +39,31 @@ pub struct Limit {
 }
 
 impl Limit {
+    /// How many priority classes it has, with the one for the rest.
+    pub fn classes(&self) -> usize {
+        1 + self.sharing.as_ref().map_or(0, |sharing| sharing.priority.len())
+    }
+
+    /// The attributes that tell its clients apart: the parts of its key, and `fair_by`.
+    pub fn identifiers(&self) -> impl Iterator<Item = &Attribute> {
+        self.key.iter().chain(self.sharing.iter().map(|sharing| &sharing.fair_by))
+    }
+
     /// Whether a request's head is too little to enforce it, as it is all that a decider sees.
     pub fn needs_body_or_response(&self) -> bool {
         matches!(self.budget, Budget::Concurrency(_)) || !self.count_status.is_empty() || self.reads_body()
     }
 
     fn reads_body(&self) -> bool {
-        let mut read = self.key.iter().chain(self.tests().map(|test| &test.attribute));
+        let mut read = self.identifiers().chain(self.tests().map(|test| &test.attribute));
         read.any(|attribute| matches!(attribute, Attribute::Body(_)))
     }
 
-    /// Those of its own conditions, and of its plans'.
+    /// Those of its own conditions, its plans' and its priority classes'.
     pub fn tests(&self) -> impl Iterator<Item = &Test> {
-        self.guard.tests().chain(self.overrides.iter().flat_map(|plan| plan.guard.tests()))
+        let classes = self.sharing.iter().flat_map(|sharing| &sharing.priority);
+        let plans = self.overrides.iter().flat_map(|plan| plan.guard.tests());
+        self.guard.tests().chain(plans).chain(classes.flat_map(|class| class.tests()))
     }
 }
 

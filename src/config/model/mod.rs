@@ -20,6 +20,7 @@ mod rewrite;
 mod route;
 mod secret;
 mod segment;
+mod sharing;
 mod span;
 mod template;
 mod upstream;
@@ -28,6 +29,7 @@ pub use self::{
     attribute::*, bounds::*, budget::*, condition::*, config::*, decider::*, jwt::*, limit::*, policy::*,
 };
 pub use self::{
-    networks::*, redis::*, rewrite::*, route::*, secret::*, segment::*, span::*, template::*, upstream::*,
+    networks::*, redis::*, rewrite::*, route::*, secret::*, segment::*, sharing::*, span::*, template::*,
+    upstream::*,
 };
 pub(crate) use name::*;

@@ -20,6 +20,8 @@ pub struct Policy {
     /// A charge is undecided until the response is known: set by `count_status`.
     pub refundable: bool,
     pub charging: Charging,
+    /// Each replica may lower a concurrency as far as this: set by `adaptive`.
+    pub adaptive_min: Option<u64>,
 }
 
 /// When a request's cost is known. It follows from a limit's `measure`.
@@ -87,6 +89,11 @@ impl Policy {
                 "on a window, which has no queue",
                 "use `algorithm: leaky_bucket` or `token_bucket`",
             ),
+        }
+        if self.adaptive_min.is_some() {
+            for key in ["scope", "on_store_failure"] {
+                add((key, false), "with `adaptive`, which each replica keeps alone", "remove it");
+            }
         }
         if self.scope == Scope::Local {
             add(on_store_failure, "with `scope: local`, which never asks Redis", "remove one");

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use jiff::tz::TimeZone;
 
+use super::overload::{Concurrency, concurrency};
 use super::prose::counted;
 use crate::config::declare::*;
 use crate::config::model::{Algorithm, Budget, MAX_PERMITS, OutOfBounds, Period, Rate, Span};
@@ -12,7 +13,7 @@ use crate::config::units::{WrittenRate, parse_rate};
 section!(AmountFields {
     rate: Node = text(), "Such as 100/min, 5/10s or 1000/month.";
     burst: u64 = number(1, MAX_PERMITS), "How many a bucket lets through at once.";
-    concurrency: u64 = number(0, MAX_PERMITS), "In place of rate: requests in flight.";
+    concurrency: Concurrency = concurrency(), "In place of rate: requests in flight.";
 });
 
 section!(BudgetFields {
@@ -21,6 +22,12 @@ section!(BudgetFields {
     warmup: Duration = duration_or_off().or("off"), "How long a cold leaky_bucket takes to reach its rate.";
     timezone: TimeZone = parsed(timezone).or("UTC"), "An IANA name, for calendar.";
 });
+
+impl AmountFields {
+    pub fn adaptive_min(&self) -> Result<Option<u64>> {
+        Ok(self.concurrency.read(Ok)?.and_then(|concurrency| concurrency.adaptive_min))
+    }
+}
 
 fn algorithm(limit: &BudgetFields) -> Result<Algorithm> {
     exactly_one(&[&limit.amounts.rate, &limit.amounts.concurrency])?;
@@ -70,7 +77,7 @@ pub fn read(limit: &BudgetFields, own: &AmountFields) -> Result<Budget> {
             let (permits, period) = written_rate.get()?.parsed(calendar_rate)?;
             Budget::Calendar { permits, period, timezone: limit.timezone.get()? }
         }
-        Algorithm::Concurrency => Budget::Concurrency(own.concurrency.get()?),
+        Algorithm::Concurrency => Budget::Concurrency(own.concurrency.get()?.max),
     };
     budget.check_bounds().map_err(|why| match (&why, &written_burst.written) {
         (OutOfBounds::Refill(_), Some(burst)) => burst.error(why.to_string()),

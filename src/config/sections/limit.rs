@@ -13,6 +13,7 @@ use super::deciders;
 use super::files::Files;
 use super::members::{self, MemberFields};
 use super::names::{Names, name};
+use super::overload::{self, SharingFields};
 use super::prose::{fate, joined};
 use super::upstream::{TargetFields, Upstreams};
 use super::vocabulary::{Vocabulary, parse_attribute};
@@ -28,6 +29,7 @@ const LEAKY_BUCKET_WAIT: Duration = Duration::from_millis(500);
 section!(LimitFields {
     ..budget: BudgetFields;
     ..guard: GuardFields;
+    ..sharing: SharingFields;
     key: Vec<Attribute> = text().list().read_by(key).or(Attribute::Ip),
         format!("What tells clients apart: {}.", Attribute::forms().join(", "));
     domain: Option<String> = name().optional(), "Counts Envoy's descriptors in this domain, or with * in all.";
@@ -103,10 +105,15 @@ fn limit(
     }
     let budget = budget::read(&fields.budget, &fields.budget.amounts)?;
     let domain = fields.domain.get()?;
+    let policy = policy(fields, &budget)?;
+    if policy.adaptive_min.is_some() && key != [Attribute::Global] {
+        return Err(fields.key.error("`adaptive` finds one number for all clients; write `key: global`"));
+    }
     Ok(Limit {
         replaces: Vec::new(),
         name: fields.node.key().into(),
-        policy: policy(fields, &budget)?,
+        sharing: fields.sharing.read((&key, &budget, &policy), files, vocabulary)?,
+        policy,
         on_missing_key: if domain.is_some() { OnMissingKey::Skip } else { fields.on_missing_key.get()? },
         overrides: plans(fields, &key[0], files, vocabulary)?,
         guard: fields.guard.read(files, vocabulary)?,
@@ -125,8 +132,10 @@ fn limit(
 
 fn policy(fields: &LimitFields, budget: &Budget) -> Result<Policy> {
     let queues = matches!(budget, Budget::LeakyBucket { .. }) && fields.domain.written.is_none();
+    let adaptive_min = fields.budget.amounts.adaptive_min()?;
     let policy = Policy {
-        scope: fields.scope.get()?,
+        adaptive_min,
+        scope: if adaptive_min.is_some() { Scope::Local } else { fields.scope.get()? },
         on_store_failure: fields.on_store_failure.get()?,
         max_wait: fields.max_wait.get()?.or(queues.then_some(LEAKY_BUCKET_WAIT)).unwrap_or_default(),
         ban: fields.ban.get()?,
@@ -159,6 +168,9 @@ fn plans(
             return Err(plan.node.error("an earlier plan has this name; rename one"));
         }
         let budget = budget::read(&limit.budget, &plan.amounts)?;
+        if limit.budget.amounts.adaptive_min()?.or(plan.amounts.adaptive_min()?).is_some() {
+            return Err(plan.node.error("a plan does not go with `adaptive`; use `priority`"));
+        }
         let guard = plan.guard.read(files, vocabulary)?;
         let members = match plan.members.is_empty() {
             true if guard.is_empty() => {
@@ -250,11 +262,16 @@ pub fn describe(f: &mut Formatter<'_>, config: &Config, limit: &Limit) -> fmt::R
     if !policy.max_wait.is_zero() {
         say(&format!("A request waits in a queue up to {} for its turn", Span(policy.max_wait)))?;
     }
+    overload::describe(limit).iter().try_for_each(|sentence| say(sentence))?;
     if !policy.ban.is_zero() {
         say(&format!("A refused client is banned for {}", Span(policy.ban)))?;
     }
     if let Some(target) = &limit.on_limit {
-        say(&format!("In place of a 429, a request over the limit {}", fate(config, target)))?;
+        say(&format!(
+            "In place of a {}, a request over the limit {}",
+            if policy.adaptive_min.is_some() { 503 } else { 429 },
+            fate(config, target)
+        ))?;
     }
     if policy.shadow {
         say("In shadow: it counts and reports, but never delays or refuses")?;

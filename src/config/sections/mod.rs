@@ -13,6 +13,7 @@ mod members;
 mod names;
 mod network;
 mod nginx_variables;
+mod overload;
 mod pattern;
 mod placeholders;
 mod prose;

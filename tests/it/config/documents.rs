@@ -139,6 +139,11 @@ fn every_key_in_the_schema_is_read() {
             "limits": {"*": {"rate": "1/s", "overrides": {"ips": "::1", "rate": "2/s"}}},
             "routes": {"respond": {}},
         });
+        if path.contains(".concurrency.") {
+            let adaptive = json!({"adaptive": {"min": 1, "max": 2}});
+            let plan = json!({"ips": "::1", "concurrency": adaptive});
+            file["limits"]["*"] = json!({"key": "global", "concurrency": adaptive, "overrides": plan});
+        }
         if path.starts_with("listen.tls.") {
             file["listen"] = json!({"tls": {"cert": [[]], "key": [[]]}});
         }

@@ -1,5 +1,6 @@
 //! The limiter's behaviour, as one suite that runs in memory and across two replicas on Redis.
 
+mod fairness;
 mod memory;
 mod suite;
 
