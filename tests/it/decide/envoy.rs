@@ -4,7 +4,7 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use super::{ask, call, decider, envoy_client, expect, summary};
-use crate::config::{outcome, tidegate};
+use crate::config::{folder_with, outcome, tidegate};
 use crate::support::redis::Redis;
 use crate::support::{Proxy, eventually};
 
@@ -243,6 +243,10 @@ async fn the_shipped_snippets_are_valid_for_envoy_and_ask_what_their_limits_coun
 
     let in_kubernetes = istio[0]["data"]["proxy.yaml"].as_str().unwrap();
     for yaml in [include_str!("../../../deploy/envoy/proxy.yaml"), in_kubernetes] {
+        let mut check = tidegate(".".as_ref(), &["check"]);
+        let folder = folder_with(&[("proxy.yaml", yaml)]);
+        check.current_dir(&folder).env("TIDEGATE_ADMIN_TOKEN", "a-secret").env("REDIS_URL", "redis://redis");
+        assert_eq!(outcome(&mut check).2, "");
         let limits = &serde_yaml::from_str::<Value>(yaml).unwrap()["limits"];
         let proxy = decider("envoy", &format!("limits: {limits}")).await;
         let asked = call("edge", "remote_address=203.0.113.7 | api_key=k");

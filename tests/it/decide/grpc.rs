@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use tokio::net::TcpStream;
 
 use super::{call, decider};
-use crate::support::{Proxy, Tool, eventually};
+use crate::support::{Proxy, Raw, Tool, eventually};
 
 const LIMITS: &str = "limits: {users: {domain: d, key: 'entry:u', rate: 5/hour}}";
 const SERVICE: &str = "envoy.service.ratelimit.v3.RateLimitService";
@@ -18,7 +18,10 @@ const MESSAGE: &[u8] = b"\0\0\0\0\x0d\x0a\x01d\x12\x08\x0a\x06\x0a\x01u\x12\x01\
 
 /// The status and message of a call whose body is sent in these `frames`.
 async fn status(proxy: &Proxy, method: &str, frames: &[&'static [u8]]) -> String {
-    let socket = TcpStream::connect(proxy.address).await.unwrap();
+    status_on(TcpStream::connect(proxy.address).await.unwrap(), method, frames).await
+}
+
+async fn status_on(socket: TcpStream, method: &str, frames: &[&'static [u8]]) -> String {
     let (mut client, connection) = h2::client::handshake(socket).await.unwrap();
     tokio::spawn(connection);
     let request = Request::post(format!("http://tidegate/{SERVICE}/{method}"))
@@ -70,6 +73,21 @@ async fn a_message_is_read_however_it_is_split_and_a_broken_one_is_named() {
     assert!(status(&proxy, "Other", &[MESSAGE]).await.starts_with("12 "));
     let plain = proxy.get("/").await;
     assert!(plain.status == 415 && plain.text().contains("gRPC"), "{plain:?}");
+}
+
+#[tokio::test]
+async fn only_loopback_and_trusted_proxies_may_call() {
+    let listen = "listen: {address: '127.0.0.1:0', decide: envoy, proxy_protocol: true}";
+    let proxy = Proxy::start(&format!("{listen}\ntrusted_proxies: [127.0.0.1, 10.0.0.0/8]\n{LIMITS}")).await;
+    for (asker, method, code) in [
+        ("10.0.0.1", "ShouldRateLimit", "0 "),
+        ("192.0.2.1", "ShouldRateLimit", "7 "),
+        ("192.0.2.1", "Other", "7 "),
+    ] {
+        let mut raw = Raw::connect(proxy.address).await;
+        raw.send(format!("PROXY TCP4 {asker} 127.0.0.1 1 2\r\n")).await;
+        assert!(status_on(raw.0, method, &[MESSAGE]).await.starts_with(code), "{asker} {method}");
+    }
 }
 
 #[tokio::test]

@@ -95,6 +95,8 @@ fn every_block_is_of_a_kind_that_is_tested() {
             (_, "yaml" | "sh" | "console") => {}
             // Doctests of `embed`.
             ("docs/library.md", "rust") => {}
+            // .ci/run builds with these features.
+            ("docs/library.md", "toml") => assert!(block.text.contains("default-features = false")),
             // The input of that page's transcript.
             ("docs/nginx.md", "nginx") => assert_eq!(block.text, first_block(&block.page, "nginx")),
             // `stores::topologies` gives it to a real Redis.
@@ -173,6 +175,7 @@ impl Desk {
             ("nginx.conf", &format!("events {{}}\nhttp {{\n{nginx}}}")),
             ("shop.conf", &nginx),
             ("access.log", &access_log()),
+            ("config/edge.yaml", "domain: edge\ndescriptors: [{key: user, rate_limit: {unit: day}}]"),
         ]);
         let upstream = Echo::start().await;
         let proxy = Proxy::start(&shipped_in_front_of(&upstream)).await;
@@ -199,15 +202,18 @@ impl Desk {
     /// Every `run` in the manual gives each API key 100 requests a minute.
     async fn assert_serves(&self, line: &str) {
         let folder = folder_with(&[("proxy.yaml", &shipped_in_front_of(&self.upstream))]);
-        let on_free_ports = format!("{} --listen 127.0.0.1:0 --admin 127.0.0.1:0", self.upstream.url);
-        let server =
-            Tool::start(&mut shell(folder.path(), &line.replace("http://127.0.0.1:3000", &on_free_ports)));
+        let free_ports = "--listen 127.0.0.1:0 --admin 127.0.0.1:0";
+        let here = (line.replace("http://127.0.0.1:3000", &format!("{} {free_ports}", self.upstream.url)))
+            .replace("--decide", &format!("{free_ports} --decide"));
+        let server = Tool::start(&mut shell(folder.path(), &here));
+        let allowed = if line.contains("--decide nginx") { 204 } else { 200 };
         let address = server.said_after("listening address=").await.parse().unwrap();
         for (key, remaining) in [("a", "99"), ("a", "98"), ("b", "99")] {
-            let reply = Call::new(address, "GET", "/").header("x-api-key", key).await;
+            let reply =
+                Call::new(address, "GET", "/").header("x-original-uri", "/").header("x-api-key", key).await;
             assert_eq!(
                 (reply.status, reply.header("x-ratelimit-remaining")),
-                (200, Some(remaining)),
+                (allowed, Some(remaining)),
                 "{line}"
             );
         }
