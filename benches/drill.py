@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Puts Tidegate through trials of accuracy, continuity, memory and size, and prints the figures.
+"""Puts Tidegate through trials of accuracy, continuity, customers, memory and size, and prints the figures.
 
 It needs the same programs as side_by_side.py.
 """
@@ -7,7 +7,7 @@ It needs the same programs as side_by_side.py.
 import sys
 from collections.abc import Callable
 
-from drills import accuracy, continuity, memory, pressure, restarts, timings, tokens
+from drills import accuracy, continuity, customers, memory, pressure, restarts, timings, tokens
 from harness.command_line import parser
 from harness.process import Failure
 from harness.rig import Rig
@@ -26,6 +26,8 @@ DRILLS: dict[str, tuple[Callable[[Rig, int], None], int, str]] = {
     "distinct-keys": (memory.distinct_keys, 1_000_000, "keys"),
     "large-config": (timings.large_config, 10_000, "routes"),
     "keys-file": (timings.keys_file, 1_000_000, "keys"),
+    "listing": (customers.listing, 1_000_000, "clients"),
+    "assigned-plans": (customers.assigned_plans, 100_000, "plans"),
     "replay": (timings.replay, 2_000_000, "lines"),
 }
 

@@ -27,18 +27,19 @@ return function(batch, position, redis_now)
     return terms
   end
   terms.advance, terms.take, terms.settle, terms.idle_at = require('window')
+  local calendar_idle_at, refund_ended
   if shape == SLICES then
     terms.expire, terms.change = require('slices')
   elseif shape >= LOG then
     terms.is_slots, terms.expire, terms.change, terms.digest = shape == SLOTS, require('log')
   else
-    terms.is_counter, terms.expire, terms.change = true, require('counter')
+    terms.is_counter, terms.expire, terms.change, calendar_idle_at, refund_ended = true, require('counter')
   end
   if shape == CALENDAR then
     -- Lua has no time zones, so the terms bring the three period boundaries around now.
     local first, second, third = struct.unpack('<ddd', batch, extras)
     terms.span = (first > redis_now and first or second > redis_now and second or third) - redis_now
-    terms.is_calendar = true
+    terms.is_calendar, terms.window, terms.idle_at, terms.refund_ended = true, window, calendar_idle_at, refund_ended
   end
   return terms
 end

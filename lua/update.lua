@@ -36,8 +36,10 @@ local function ban(state, _, now, _, _, span)
   state.banned_until = now + span
 end
 
-local function reset(state, _, now)
-  state.born, state.used, state.ends, state.tail, state.held, state.banned_until = now, 0, 0, '', 0, now
+-- A calendar keeps its last period's total, which may yet be billed.
+local function reset(state, terms, now)
+  state.born, state.used, state.ends, state.held, state.banned_until = now, 0, 0, 0, now
+  state.tail = terms.is_calendar and state.tail or ''
   if state.set then
     redis.call('DEL', state.set)
   end

@@ -28,6 +28,8 @@ local function settle(state, terms, _, refund, _, born, returns, held)
   -- A sorted set knows its charges by ticket, so there a stale receipt finds nothing.
   if refund > 0 and (born == state.born or state.set) then
     terms.change(state, terms, -refund, returns)
+  elseif terms.is_calendar then
+    terms.refund_ended(state, refund, returns)
   end
   return state.used - state.held < spent
 end

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use anyhow::Context;
 use tokio::sync::watch;
 
-use crate::admission::{Rulebook, Sinks};
+use crate::admission::{Labeller, Rulebook, Sinks};
 use crate::config::{self, Config};
 use crate::inspect::Issuers;
 use crate::limit::Limiter;
@@ -62,7 +62,7 @@ impl Replica {
             most_refused: MostRefused::default(),
             snapshots: watch::Sender::new(Arc::new(Snapshot::build(config, None)?)),
         };
-        replica.prepare_telemetry(replica.snapshot().config())?;
+        replica.prepare(replica.snapshot().config())?;
         Ok(Arc::new(replica))
     }
 
@@ -75,6 +75,7 @@ impl Replica {
         Rc::new(Sinks {
             meter: self.metrics.meter(),
             refusals: self.most_refused.table(),
+            labeller: Labeller::new(self.limiter.clone()),
             log: self.access_log.buffer(),
         })
     }
@@ -87,12 +88,12 @@ impl Replica {
     /// Serves `config` to every request from now on, or fails and changes nothing.
     pub fn reload(&self, config: Config) -> anyhow::Result<()> {
         let snapshot = Snapshot::build(config, Some(&self.snapshot()))?;
-        self.prepare_telemetry(snapshot.config())?;
+        self.prepare(snapshot.config())?;
         self.snapshots.send_replace(Arc::new(snapshot));
         Ok(())
     }
 
-    fn prepare_telemetry(&self, config: &Config) -> anyhow::Result<()> {
+    fn prepare(&self, config: &Config) -> anyhow::Result<()> {
         if let Some(destination) = &config.access_log {
             self.access_log.open(destination).with_context(|| match destination {
                 config::AccessLog::File(path) => format!("cannot open access_log {}", path.display()),
@@ -102,6 +103,9 @@ impl Replica {
         self.metrics.set_expiries(&config.expiries);
         for limit in &config.limits {
             self.metrics.declare_limit(&limit.name);
+            if !limit.overrides.is_empty() {
+                self.limiter.assignments.follow();
+            }
         }
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! The dashboard's files, compiled into the binary.
+//! The dashboard's files and the API's description, compiled into the binary.
 
 use http::StatusCode;
 
@@ -11,6 +11,7 @@ macro_rules! embedded {
 }
 
 const FILES: &[(&str, &str)] = embedded![
+    "actions.js",
     "api.js",
     "app.js",
     "charts.js",
@@ -18,7 +19,11 @@ const FILES: &[(&str, &str)] = embedded![
     "controls.css",
     "health.js",
     "icon.svg",
+    "lists.js",
     "page.css",
+    "search.js",
+    "state.js",
+    "traffic.js",
     "vendor/uPlot.LICENSE",
     "vendor/uPlot.iife.min.js",
     "vendor/uPlot.min.css",
@@ -28,6 +33,12 @@ const FILES: &[(&str, &str)] = embedded![
 pub fn page(status: StatusCode) -> Reply {
     let page = include_str!("dashboard/index.html");
     reply::new(status, "text/html; charset=utf-8", page)
+}
+
+/// It is written as YAML, and served as JSON because every tool reads that.
+pub fn openapi() -> Reply {
+    let description = serde_yaml::from_str::<serde_yaml::Value>(include_str!("openapi.yaml"));
+    reply::json(&description.unwrap_or_default())
 }
 
 pub fn find(path: &str) -> Option<Reply> {

@@ -1,130 +1,156 @@
-//! `POST /api/client/VERB`: look at, reset, ban or unban one client.
+//! `POST /api/client/VERB`: look at clients, reset, ban or unban them, or put them on a plan.
+//!
+//! Every change starts by reading its clients. If Redis does not answer that, nothing has been sent that
+//! could take effect later. Only a failure after it leaves the outcome unknown.
 
-use serde::{Deserialize, Deserializer, Serialize};
+use std::time::Duration;
 
+use super::bans::Bans;
 use super::local_changes::LocalChanges;
+use super::query::{Query, limit_named, plan_named};
 use super::reply::Problem;
-use super::verb::{Verb, adjust_every_plan};
-use crate::admission::{Client, CompiledLimit, Rulebook};
-use crate::config::Scope;
-use crate::fingerprint::NotAFingerprint;
-use crate::limit::Adjustment;
+use super::status::{self, ClientStatus, Row, is_local};
+use super::verb::{Verb, adjust_every_plan, parse_span};
+use crate::admission::{CompiledLimit, put_label};
+use crate::clock::micros;
+use crate::config::Span;
+use crate::limit::{Adjustment, Assignment, Limiter};
 use crate::replica::Replica;
 
-/// Which client is meant.
-#[derive(Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Query {
-    pub limit: String,
-    /// One value for each part of the limit's key.
-    #[serde(default, deserialize_with = "one_or_more")]
-    pub key: Vec<String>,
-    /// In place of `key`.
-    pub fingerprint: Option<String>,
-    /// The plan whose budget is reported, if the key does not decide it.
-    pub plan: Option<String>,
-    #[serde(rename = "for")]
-    pub ban_for: Option<String>,
+#[derive(Default)]
+pub struct Clients {
+    pub local_changes: LocalChanges,
+    pub bans: Bans,
 }
 
-fn one_or_more<'de, D: Deserializer<'de>>(key: D) -> Result<Vec<String>, D::Error> {
-    #[derive(Deserialize)]
-    #[serde(untagged, expecting = "`key` must be a string or a list of strings")]
-    enum Parts {
-        One(String),
-        More(Vec<String>),
-    }
-    Ok(match Parts::deserialize(key)? {
-        Parts::One(part) => vec![part],
-        Parts::More(parts) => parts,
-    })
-}
-
-/// The client's budget after the verb was applied. It never holds the key.
-#[derive(Serialize, Deserialize)]
-pub struct ClientStatus {
-    /// The limit's name.
-    pub name: String,
-    pub fingerprint: String,
-    pub plan: Option<String>,
-    pub exempt: bool,
-    /// Each replica counts for itself, and these are the figures of the one that answered.
-    pub local: bool,
-    pub limit: u64,
-    pub remaining: u64,
-    /// Seconds until the whole budget is back.
-    pub reset: u64,
-    /// Seconds until a request would pass.
-    pub retry_after: u64,
-    pub banned: bool,
-}
-
-pub(super) async fn act(
-    replica: &Replica,
-    local_changes: &LocalChanges,
-    verb: Verb,
-    query: Query,
-) -> Result<ClientStatus, Problem> {
-    let snapshot = replica.snapshot();
-    // The error omits the name, which is a secret key if the operator swapped the arguments.
-    let names = snapshot.rulebook.limits().iter().map(|limit| limit.config.name.as_str());
-    let limit = snapshot.rulebook.limit(&query.limit).ok_or_else(|| no_such("limit", names))?;
-    let who = query.identify(&snapshot.rulebook, limit)?;
-    let adjustment = verb.adjustment(query.ban_for.as_deref())?;
-    let local = limit.config.policy.scope == Scope::Local && replica.limiter.store_up().is_some();
-
-    if verb != Verb::Show {
-        if local {
-            local_changes.announce(replica, verb, &query.limit, who.fingerprint, query.ban_for).await?;
+impl Clients {
+    /// Returns each client's status after the verb was applied.
+    pub async fn act(
+        &self,
+        replica: &Replica,
+        verb: Verb,
+        query: &Query,
+    ) -> Result<Vec<ClientStatus>, Problem> {
+        let (snapshot, limiter) = (replica.snapshot(), &replica.limiter);
+        let limit = limit_named(&snapshot.rulebook, &query.limit)?;
+        let plan = query.plan.as_deref().map(|name| plan_named(limit, name)).transpose()?;
+        let adjustment = verb.adjustment(query.span.as_deref())?;
+        if verb != Verb::Plan && (query.to.is_some() || query.clear) {
+            return Err(Problem::invalid("only `plan` takes `to` and `clear`"));
         }
-        adjust_every_plan(&replica.limiter, limit, who.fingerprint, adjustment).await?;
-    }
-    let plan = &limit.plans[who.plan];
-    let reading = replica.limiter.adjust(&plan.rule, who.fingerprint, Adjustment::Look).await?;
-    Ok(ClientStatus {
-        name: query.limit,
-        fingerprint: who.fingerprint.to_string(),
-        plan: plan.name.clone(),
-        exempt: who.exempt,
-        local,
-        limit: plan.rule.capacity(),
-        remaining: reading.remaining,
-        reset: reading.reset_seconds(),
-        retry_after: if reading.refuses() { reading.retry_after_seconds() } else { 0 },
-        banned: reading.banned,
-    })
-}
-
-fn no_such<'a>(kind: &str, names: impl Iterator<Item = &'a str>) -> Problem {
-    const MAX_LISTED: usize = 20;
-    let mut names: Vec<_> = names.collect();
-    if names.is_empty() {
-        return Problem::Unknown(format!("there is no {kind} to choose"));
-    }
-    if names.len() > MAX_LISTED {
-        names.splice(MAX_LISTED.., ["..."]);
-    }
-    Problem::Unknown(format!("no {kind} has that name; choose from {}", names.join(", ")))
-}
-
-impl Query {
-    fn identify(&self, rulebook: &Rulebook, limit: &CompiledLimit) -> Result<Client, Problem> {
-        let invalid = |why: &str| Problem::Invalid(why.into());
-        let mut who = match &self.fingerprint {
-            None => limit
-                .look_up(&self.key, &rulebook.config().clients)
-                .map_err(|why| invalid(&why.to_string()))?,
-            Some(hex) if self.key.is_empty() => {
-                let fingerprint = hex.parse().map_err(|why: NotAFingerprint| invalid(&why.to_string()))?;
-                limit.client_by_fingerprint(fingerprint, None)
-            }
-            Some(_) => return Err(invalid("give a key or a fingerprint, not both")),
+        let unread = query.clients(limiter, &snapshot.rulebook, limit).await?;
+        let read = async || {
+            let mut rows = Vec::from_iter(unread.iter().map(Row::unread));
+            status::read(limiter, limit, &mut rows, plan).await.map(|()| rows)
         };
-        if self.plan.is_some() {
-            let names = limit.plans.iter().filter_map(|plan| plan.name.as_deref());
-            let found = limit.plans.iter().position(|plan| plan.name == self.plan);
-            who.plan = found.ok_or_else(|| no_such("plan", names))?;
+
+        let mut rows = read().await?;
+        if verb != Verb::Show {
+            match adjustment {
+                Some(adjustment) => self.adjust(replica, limit, &unread, verb, adjustment, query).await?,
+                None => assign(limiter, limit, &unread, &rows, query).await?,
+            }
+            rows = read().await.map_err(|_| Problem::MadeButUnread)?;
         }
-        Ok(who)
+        Ok(rows.iter().map(|row| row.status(limiter, limit)).collect())
     }
+
+    async fn adjust(
+        &self,
+        replica: &Replica,
+        limit: &CompiledLimit,
+        rows: &[Row],
+        verb: Verb,
+        adjustment: Adjustment,
+        query: &Query,
+    ) -> Result<(), Problem> {
+        let limiter = &replica.limiter;
+        if let Adjustment::Ban(span) = adjustment {
+            if limit.config.policy.shadow {
+                return Err(Problem::NoEffect("this limit is in shadow, so it refuses nobody"));
+            }
+            refuse_exempt(rows)?;
+            for row in rows.iter().filter(|row| row.key.is_some()) {
+                put_label(limiter, limit, row.client, row.key.as_deref().map(String::from), span);
+            }
+            self.bans.note(limiter, limit, rows, span).await;
+        }
+        let clients = Vec::from_iter(rows.iter().map(|row| row.client.fingerprint));
+        if is_local(limiter, limit) {
+            self.local_changes.announce(replica, verb, query, &clients).await?;
+        }
+        let changes = clients.iter().map(|&client| adjust_every_plan(limiter, limit, client, adjustment));
+        futures_util::future::try_join_all(changes).await.map(drop).map_err(|_| Problem::OutcomeUnknown)
+    }
+}
+
+fn refuse_exempt(rows: &[Row]) -> Result<(), Problem> {
+    match rows.iter().any(|row| row.client.exempt) {
+        true => Err(Problem::NoEffect("the client is exempt from this limit; take it out of `exempt` first")),
+        false => Ok(()),
+    }
+}
+
+/// `named` are the clients as the operator gave them, and `before` the same as they stand.
+async fn assign(
+    limiter: &Limiter,
+    limit: &CompiledLimit,
+    named: &[Row],
+    before: &[Row],
+    query: &Query,
+) -> Result<(), Problem> {
+    let span = query.span.as_deref().map(parse_span).transpose()?;
+    let (plan, span) = match (&query.to, query.clear, span) {
+        (Some(name), false, span) => (Some(plan_named(limit, name)?), span),
+        (None, true, None) => (None, Some(Duration::ZERO)),
+        _ => return Err(Problem::invalid("give `to` and perhaps `for`, or else `clear`")),
+    };
+    if plan.is_some() {
+        refuse_exempt(named)?;
+    }
+    let (name, ends) = (&limit.config.name, span.map(|span| limiter.date() + micros(span)));
+    let assignment = |row: &Row| Assignment {
+        limit: name.as_str().into(),
+        client: row.client.fingerprint,
+        plan: query.to.as_deref().map(Box::from),
+        address: row.key.clone().filter(|_| plan.is_some() && !limit.config.reveal_keys),
+        ends,
+        written: 0,
+    };
+    limiter.assignments.write(named.iter().map(assignment).collect()).await?;
+
+    for (row, before) in named.iter().zip(before) {
+        let (client, span) = (row.client.fingerprint, span.map(|span| tracing::field::display(Span(span))));
+        match &query.to {
+            Some(plan) => tracing::info!(limit = name, %client, plan, span, "an operator assigned a plan"),
+            None => tracing::info!(limit = name, %client, "an operator cleared a client's plan"),
+        }
+        if limit.config.reveal_keys {
+            put_label(limiter, limit, row.client, row.key.as_deref().map(String::from), Duration::ZERO);
+        }
+        carry_over(limiter, limit, before, plan.unwrap_or(row.client.plan)).await?;
+    }
+    Ok(())
+}
+
+/// Plans with one window share a count. A longer window has its own, and takes over what was used.
+/// A shorter one does not, as most of that use lies outside it.
+async fn carry_over(
+    limiter: &Limiter,
+    limit: &CompiledLimit,
+    before: &Row,
+    plan: usize,
+) -> Result<(), Problem> {
+    let (old, new) = (&limit.plans[before.client.plan].rule, &limit.plans[plan].rule);
+    if before.standing.used == 0 || !new.has_longer_window_than(old) {
+        return Ok(());
+    }
+    let client = before.client.fingerprint;
+    let states = limiter.states(new, &[client]).await.map_err(|_| Problem::MadeButUnread)?;
+    let counted: u64 = states.into_iter().map(|state| state.standing(new).used).sum();
+    let missing = before.standing.used.min(new.capacity()).saturating_sub(counted);
+    if missing > 0 {
+        limiter.adjust(new, client, Adjustment::Charge(missing)).await.map_err(|_| Problem::MadeButUnread)?;
+    }
+    Ok(())
 }

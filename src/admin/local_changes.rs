@@ -10,11 +10,12 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::Mutex;
 
 use super::notes;
+use super::query::Query;
 use super::verb::{Verb, adjust_every_plan};
 use crate::clock::{Micros, micros};
 use crate::config::Scope;
 use crate::fingerprint::Fingerprint;
-use crate::limit::StoreError;
+use crate::limit::{ChangeError, StoreError};
 use crate::replica::Replica;
 
 const TOPIC: &str = "changes";
@@ -53,33 +54,32 @@ impl LocalChanges {
         &self,
         replica: &Replica,
         verb: Verb,
-        limit: &str,
-        client: Fingerprint,
-        ban_for: Option<String>,
-    ) -> Result<(), StoreError> {
+        query: &Query,
+        clients: &[Fingerprint],
+    ) -> Result<(), ChangeError> {
         let mut known = self.0.lock().await;
         // Earlier changes go first. Applied by the next poll, one of them could undo this one.
-        known.catch_up(replica).await?;
-        let now = jiff::Timestamp::now().as_microsecond();
+        known.catch_up(replica).await.map_err(|_| ChangeError::NotMade)?;
+        let now = replica.limiter.date();
         known.announced.retain(|change| now - change.id.0 < micros(KEEP));
-        known.announced.push(Change {
+        let earlier = known.announced.len();
+        known.announced.extend(clients.iter().map(|client| Change {
             id: (now, fastrand::u64(..)),
             verb,
-            limit: limit.into(),
+            limit: query.limit.clone(),
             fingerprint: client.to_string(),
-            ban_for,
-        });
-        let posted = notes::post(&replica.limiter, TOPIC, &known.announced, KEEP).await;
-        if posted.is_err() {
-            // The operator is told that it failed, so it must not go out with the next one.
-            known.announced.pop();
-        }
-        posted
+            ban_for: query.span.clone(),
+        }));
+        notes::post(&replica.limiter, TOPIC, &known.announced, KEEP).await.map_err(|_| {
+            // It is not made here, so it must not go out with the next one.
+            known.announced.truncate(earlier);
+            ChangeError::Unknown
+        })
     }
 
     /// Applies the changes that other replicas announce, for as long as it runs.
     pub async fn follow(&self, replica: &Replica) {
-        while replica.limiter.store_up().is_some() {
+        while replica.limiter.has_redis() {
             tokio::time::sleep(POLL_EVERY).await;
             if has_local_limit(replica) {
                 // The limiter logs a failure, and the next poll reads the same notes.
@@ -115,7 +115,7 @@ impl Change {
         let snapshot = replica.snapshot();
         let limit = snapshot.rulebook.limit(&self.limit)?;
         let client = self.fingerprint.parse().ok()?;
-        let adjustment = self.verb.adjustment(self.ban_for.as_deref()).ok()?;
+        let adjustment = self.verb.adjustment(self.ban_for.as_deref()).ok()??;
         adjust_every_plan(&replica.limiter, limit, client, adjustment).await.ok()
     }
 }

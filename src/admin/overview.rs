@@ -4,11 +4,15 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::health::{self, RefusedClient, ReplicaHealth, Report};
+use super::bans::Bans;
+use super::health::{self, ReplicaHealth, Report};
 use super::history::{History, KEPT_SECONDS, TICK_SECONDS, Tick, current_tick};
 use super::notes;
+use super::refused::{self, RefusedClient};
 use super::reply::Problem;
+use super::status::ClientStatus;
 use super::traffic::{ByName, Counts, Tally, Traffic};
+use crate::config::Attribute;
 use crate::replica::Replica;
 
 const MAX_POINTS: Tick = 150;
@@ -37,8 +41,9 @@ pub struct Overview {
     total: Counts,
     points: Vec<Point>,
     routes: Vec<Row>,
-    limits: Vec<Row>,
+    limits: Vec<LimitRow>,
     most_refused: Vec<RefusedClient>,
+    bans: Vec<ClientStatus>,
 }
 
 /// The counts of the `seconds` that end at `time`.
@@ -53,10 +58,18 @@ struct Point {
 #[derive(Serialize)]
 struct Row {
     name: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    budget: Option<String>,
     #[serde(flatten)]
     counts: Counts,
+}
+
+#[derive(Serialize)]
+struct LimitRow {
+    #[serde(flatten)]
+    row: Row,
+    budget: String,
+    /// The parts of its key that a look-up has to give.
+    key: Vec<String>,
+    plans: Vec<String>,
 }
 
 impl Selection {
@@ -77,8 +90,8 @@ impl Selection {
         Ok(chosen)
     }
 
-    pub async fn overview(&self, replica: &Replica, history: &History) -> Overview {
-        let now = current_tick();
+    pub async fn overview(&self, replica: &Replica, history: &History, bans: &Bans) -> Overview {
+        let now = current_tick(&replica.limiter);
         let first = now + 1 - self.seconds / TICK_SECONDS;
         let (redis, others) = read_fleet(replica, history, first).await;
         let mut reports = vec![Report::own(replica)];
@@ -89,18 +102,19 @@ impl Selection {
             all.add(sample);
             selected.entry(tick).or_default().add(self.filter.part_of(sample));
         });
-        let only_limit = match &self.filter {
-            Filter::Limit(name) => Some(name.as_str()),
-            _ => None,
-        };
+        let refusals = reports.iter().flat_map(|report| &report.most_refused);
+        let most_refused = refused::most(refusals.filter(|it| self.filter.covers(&it.who.limit, &it.route)));
+        let mut bans = bans.in_force(replica, &most_refused).await;
+        bans.retain(|ban| !matches!(&self.filter, Filter::Limit(name) if *name != ban.name));
         Overview {
             redis,
             total: self.filter.part_of(&all).counts(),
             // The current tick's samples may not all be in yet.
             points: points(&selected, first, now - 1),
-            routes: rows(all.routes, |_| None).take(MAX_ROUTES).collect(),
+            routes: rows(all.routes).take(MAX_ROUTES).collect(),
             limits: limit_rows(replica, &all.limits),
-            most_refused: health::most_refused(&reports, only_limit),
+            most_refused,
+            bans,
             replicas: reports.into_iter().map(|report| report.replica).collect(),
         }
     }
@@ -121,6 +135,14 @@ async fn read_fleet(replica: &Replica, history: &History, first: Tick) -> (&'sta
 }
 
 impl Filter {
+    fn covers(&self, limit: &str, route: &str) -> bool {
+        match self {
+            Self::All => true,
+            Self::Route(name) => name == route,
+            Self::Limit(name) => name == limit,
+        }
+    }
+
     fn part_of(&self, traffic: &Traffic) -> Tally {
         let part = match self {
             Self::All => Some(&traffic.total),
@@ -148,23 +170,29 @@ fn points(samples: &BTreeMap<Tick, Tally>, first: Tick, last: Tick) -> Vec<Point
 }
 
 /// Every limit of the current config, the idle ones too.
-fn limit_rows(replica: &Replica, seen: &ByName) -> Vec<Row> {
+fn limit_rows(replica: &Replica, seen: &ByName) -> Vec<LimitRow> {
     let snapshot = replica.snapshot();
     let limits = snapshot.config().limits.iter();
     let limits: BTreeMap<_, _> = limits.map(|limit| (limit.name.as_str(), limit)).collect();
     let tallies = limits.keys().map(|&name| (name.into(), seen.get(name).copied().unwrap_or_default()));
-    let budget = |name: &str| {
-        let limit = limits.get(name)?;
+    let describe = |row: Row| {
+        let limit = limits.get(row.name.as_str())?;
         let shadow = if limit.policy.shadow { ", in shadow" } else { "" };
-        Some(format!("{}{shadow}", limit.budget))
+        let key = limit.key.iter().filter(|part| **part != Attribute::Global);
+        Some(LimitRow {
+            row,
+            budget: format!("{}{shadow}", limit.budget),
+            key: key.map(Attribute::to_string).collect(),
+            plans: limit.overrides.iter().map(|plan| plan.name.clone()).collect(),
+        })
     };
-    rows(tallies.collect(), budget).collect()
+    rows(tallies.collect()).filter_map(describe).collect()
 }
 
-fn rows(tallies: ByName, budget: impl Fn(&str) -> Option<String>) -> impl Iterator<Item = Row> {
+fn rows(tallies: ByName) -> impl Iterator<Item = Row> {
     let mut tallies = Vec::from_iter(tallies);
     tallies.sort_by_key(|(_, tally)| tally.urgency());
-    tallies.into_iter().map(move |(name, tally)| Row { budget: budget(&name), counts: tally.counts(), name })
+    tallies.into_iter().map(|(name, tally)| Row { name, counts: tally.counts() })
 }
 
 #[cfg(test)]

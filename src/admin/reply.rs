@@ -6,7 +6,8 @@ use http::{Method, Response, StatusCode};
 use http_body_util::Full;
 use serde::Serialize;
 
-use crate::limit::StoreError;
+use crate::admission::LookupError;
+use crate::limit::{ChangeError, StoreError};
 use crate::problem;
 
 pub type Reply = Response<Full<Bytes>>;
@@ -35,11 +36,42 @@ pub enum Problem {
     TooLarge,
     #[error("the body must be application/json")]
     NotJson,
-    #[error("Redis does not answer, so the other replicas are out of reach")]
+    #[error("that would have no effect: {0}")]
+    NoEffect(&'static str),
+    #[error("this listing has expired; start it again")]
+    ListingGone,
+    #[error("Redis does not answer; nothing was changed")]
     NoRedis(#[from] StoreError),
+    #[error("{0}")]
+    NotListed(String),
+    #[error(
+        "outcome unknown: Redis stopped answering, and may still apply the change; look again when it is back"
+    )]
+    OutcomeUnknown,
+    #[error("the change was made, but then Redis stopped answering")]
+    MadeButUnread,
+}
+
+impl From<ChangeError> for Problem {
+    fn from(error: ChangeError) -> Self {
+        match error {
+            ChangeError::NotMade => Self::NoRedis(StoreError),
+            ChangeError::Unknown => Self::OutcomeUnknown,
+        }
+    }
+}
+
+impl From<LookupError> for Problem {
+    fn from(error: LookupError) -> Self {
+        Self::invalid(error)
+    }
 }
 
 impl Problem {
+    pub fn invalid(why: impl ToString) -> Self {
+        Self::Invalid(why.to_string())
+    }
+
     pub fn into_reply(self) -> Reply {
         let status = match self {
             Self::Invalid(_) => StatusCode::BAD_REQUEST,
@@ -50,7 +82,10 @@ impl Problem {
             Self::Slow => StatusCode::REQUEST_TIMEOUT,
             Self::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
             Self::NotJson => StatusCode::UNSUPPORTED_MEDIA_TYPE,
-            Self::NoRedis(_) => StatusCode::SERVICE_UNAVAILABLE,
+            Self::NoEffect(_) => StatusCode::CONFLICT,
+            Self::ListingGone => StatusCode::GONE,
+            Self::NoRedis(_) | Self::NotListed(_) => StatusCode::SERVICE_UNAVAILABLE,
+            Self::OutcomeUnknown | Self::MadeButUnread => StatusCode::GATEWAY_TIMEOUT,
         };
         let mut reply = new(status, problem::MEDIA_TYPE, problem::document(status, &self.to_string()));
         if let Self::WrongMethod(method) = self

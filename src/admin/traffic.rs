@@ -46,6 +46,10 @@ impl Tally {
         Counts { admitted, refused, delayed, shadow_refused, upstream_429, errors, fallbacks }
     }
 
+    pub fn requests(self) -> u64 {
+        self.counts().admitted.saturating_add(self.counts().refused)
+    }
+
     pub fn add(&mut self, other: Self) {
         self.0 = std::array::from_fn(|at| self.0[at].saturating_add(other.0[at]));
     }

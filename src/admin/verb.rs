@@ -1,6 +1,9 @@
 //! What an operator can do to one client.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
+use strum::{EnumString, IntoStaticStr};
 
 use super::reply::Problem;
 use crate::admission::CompiledLimit;
@@ -8,43 +11,35 @@ use crate::config::{MAX_SPAN, Span, parse_duration};
 use crate::fingerprint::Fingerprint;
 use crate::limit::{Adjustment, Limiter, StoreError};
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, EnumString, IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
 pub enum Verb {
     Show,
     Reset,
     Ban,
     Unban,
+    Plan,
 }
 
 impl Verb {
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Show => "show",
-            Self::Reset => "reset",
-            Self::Ban => "ban",
-            Self::Unban => "unban",
-        }
+    /// What the verb does to a client's counts, if anything.
+    pub(super) fn adjustment(self, span: Option<&str>) -> Result<Option<Adjustment>, Problem> {
+        Ok(match (self, span) {
+            (Self::Ban, span) => Some(Adjustment::Ban(parse_span(span.unwrap_or("1h"))?)),
+            (Self::Plan, _) | (Self::Show, None) => None,
+            (_, Some(_)) => return Err(Problem::invalid("`for`: only a ban or a plan has a length")),
+            (Self::Reset, None) => Some(Adjustment::Reset),
+            (Self::Unban, None) => Some(Adjustment::Unban),
+        })
     }
+}
 
-    pub(super) fn named(name: &str) -> Option<Self> {
-        let all = [Self::Show, Self::Reset, Self::Ban, Self::Unban];
-        all.into_iter().find(|verb| verb.as_str() == name)
-    }
-
-    pub(super) fn adjustment(self, ban_for: Option<&str>) -> Result<Adjustment, Problem> {
-        let invalid = |why: &str| Problem::Invalid(format!("`for`: {why}"));
-        match (self, ban_for) {
-            (Self::Ban, span) => match parse_duration(span.unwrap_or("1h")) {
-                Ok(span) if span.is_zero() || span > MAX_SPAN => {
-                    Err(invalid("a ban must be longer than 0s and at most ten years"))
-                }
-                span => span.map(Adjustment::Ban).map_err(|why| invalid(&why)),
-            },
-            (_, Some(_)) => Err(invalid("only a ban has a length")),
-            (Self::Show, None) => Ok(Adjustment::Look),
-            (Self::Reset, None) => Ok(Adjustment::Reset),
-            (Self::Unban, None) => Ok(Adjustment::Unban),
+pub(super) fn parse_span(text: &str) -> Result<Duration, Problem> {
+    match parse_duration(text) {
+        Ok(span) if span.is_zero() || span > MAX_SPAN => {
+            Err(Problem::invalid("`for`: it must be longer than 0s and at most ten years"))
         }
+        span => span.map_err(|why| Problem::Invalid(format!("`for`: {why}"))),
     }
 }
 
@@ -60,7 +55,7 @@ pub(super) async fn adjust_every_plan(
     }
     let limit = &limit.config.name;
     match adjustment {
-        Adjustment::Look => {}
+        Adjustment::Look | Adjustment::Charge(_) => {}
         Adjustment::Reset => tracing::info!(limit, %client, "an operator reset a client"),
         Adjustment::Unban => tracing::info!(limit, %client, "an operator unbanned a client"),
         Adjustment::Ban(span) => {

@@ -49,7 +49,13 @@ pub enum Action {
 
 impl<'a> Decision<'a> {
     /// Charges every claim or none, and waits out any queue.
-    pub async fn ask(limiter: &Limiter, limits: &'a [CompiledLimit], claims: Claims, caller: Caller) -> Self {
+    pub async fn ask(
+        limiter: &Limiter,
+        limits: &'a [CompiledLimit],
+        mut claims: Claims,
+        caller: Caller,
+    ) -> Self {
+        assign_plans(limiter, limits, &mut claims);
         let answer = if claims.is_empty() {
             limit::Decision {
                 outcome: Outcome::Admitted,
@@ -68,12 +74,13 @@ impl<'a> Decision<'a> {
     pub async fn reserve(
         limiter: &Limiter,
         limits: &'a [CompiledLimit],
-        claims: Claims,
+        mut claims: Claims,
         caller: Caller,
     ) -> Self {
         if claims.is_empty() {
             return Self::ask(limiter, limits, claims, caller).await;
         }
+        assign_plans(limiter, limits, &mut claims);
         let answer = Box::pin(queue(limiter, limits, &claims, caller, true)).await;
         Self::new(limits, claims, answer)
     }
@@ -164,6 +171,18 @@ async fn queue(
 ) -> limit::Decision {
     let precedences: SmallVec<[_; 2]> = claims.iter().map(|claim| claim.precedence).collect();
     limiter.queue_for(&with_rules(limits, claims), &precedences, caller, only_reserves).await
+}
+
+/// Moves each claim to the plan that an operator has put its client on, if any.
+#[inline]
+pub(super) fn assign_plans(limiter: &Limiter, limits: &[CompiledLimit], claims: &mut [Claim]) {
+    for claim in claims.iter_mut().filter(|claim| limits[claim.limit].plans.len() > 1) {
+        let limit = &limits[claim.limit];
+        let assigned = limiter
+            .assignments
+            .find(&limit.config.name, claim.client, |it| limit.plan_named(it.plan.as_deref()?));
+        claim.plan = assigned.flatten().unwrap_or(claim.plan);
+    }
 }
 
 fn with_rules<'a>(limits: &'a [CompiledLimit], claims: &[Claim]) -> SmallVec<[limit::Claim<'a>; 2]> {

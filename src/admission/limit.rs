@@ -6,7 +6,7 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::attributes::Attributes;
-use super::key::{self, Keys, Part, STAND_IN};
+use super::key::{self, Keys, Part};
 use super::members::MemberSet;
 use super::precedence;
 use super::rejection::Rejection;
@@ -117,6 +117,7 @@ impl CompiledLimit {
             count_status: Vec::new(),
             on_limit: None,
             reveal_keys: false,
+            headers: None,
         };
         Self::new(0, limit).expect("a limit with no conditions has no patterns to compile")
     }
@@ -245,22 +246,14 @@ impl CompiledLimit {
         !self.config.reveal_keys && !matches!(part, Ip | Subnet | Method | Route | Scheme | Port | Global)
     }
 
-    /// The key that a request sent for `client`, as text, if it may be shown. Each part is cut
-    /// short, as the text is kept.
+    /// The key that a request sent for `client`, as text, if it may be shown.
     pub fn visible_key(&self, request: &Attributes, client: Fingerprint) -> Option<String> {
-        const MOST_CHARACTERS: usize = 200;
-        let text = |bytes| String::from_iter(String::from_utf8_lossy(bytes).chars().take(MOST_CHARACTERS));
         let mut keys = Keys::new();
         self.read_keys(request, &mut keys).ok()?;
         let key = match keys.all() {
             [only] => only,
             several => several.iter().find(|key| key::fingerprint(key) == client)?,
         };
-        let words = self.config.key.iter().zip(key).map(|(name, part)| match part {
-            Part::Sent(_) if *name == Attribute::Global => Some("global".into()),
-            Part::Sent(value) => (!self.hides(name)).then(|| text(value)),
-            Part::StandIn(address) => Some(format!("{STAND_IN}{}", text(address))),
-        });
-        Some(words.collect::<Option<Vec<_>>>()?.join(" "))
+        self.key_text(key)
     }
 }

@@ -20,11 +20,14 @@ mod entries;
 mod fields;
 mod header_filter;
 mod key;
+#[cfg(feature = "server")]
+mod labeller;
 mod limit;
 #[cfg(feature = "server")]
 mod logged_headers;
 mod lookup;
 mod members;
+mod own_usage;
 mod precedence;
 mod quota;
 #[cfg(feature = "server")]
@@ -50,8 +53,11 @@ pub use domains::Match;
 pub use entries::Entry;
 pub use fields::{Fields, WholeBody};
 pub use header_filter::{Arrival, HeaderFilter};
+#[cfg(feature = "server")]
+pub use labeller::{Labeller, has_labels, put_label};
 pub use limit::{Claim, Claims, Client, CompiledLimit, Plan, Treatment};
 pub use lookup::LookupError;
+pub use own_usage::{own_claims, own_usage};
 #[cfg(feature = "server")]
 pub use record::Record;
 #[cfg(feature = "server")]

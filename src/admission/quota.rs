@@ -2,65 +2,90 @@
 //!
 //! `RateLimit` and `RateLimit-Policy` follow draft-ietf-httpapi-ratelimit-headers-12.
 
+use std::fmt::Write;
 use std::sync::LazyLock;
 use std::time::Duration;
 
+use http::header::{ACCESS_CONTROL_ALLOW_ORIGIN, ACCESS_CONTROL_EXPOSE_HEADERS};
 use http::{HeaderMap, HeaderName, HeaderValue};
 
-use crate::config::{Budget, OnStoreFailure, Period, RateLimitHeaders};
+use crate::config::{Budget, OnStoreFailure, Period};
 use crate::limit::{Reading, Rule};
 
-const LIMIT: HeaderName = HeaderName::from_static("x-ratelimit-limit");
-const REMAINING: HeaderName = HeaderName::from_static("x-ratelimit-remaining");
-const RESET: HeaderName = HeaderName::from_static("x-ratelimit-reset");
+const STANDARD: [HeaderName; 3] = [
+    HeaderName::from_static("x-ratelimit-limit"),
+    HeaderName::from_static("x-ratelimit-remaining"),
+    HeaderName::from_static("x-ratelimit-reset"),
+];
 const IETF_STATE: HeaderName = HeaderName::from_static("ratelimit");
 const IETF_POLICY: HeaderName = HeaderName::from_static("ratelimit-policy");
 
 /// The parts of one rule's headers that never change.
 pub struct Quota {
-    limit: Option<HeaderValue>,
-    /// The limit's name as a structured string, and the whole of `RateLimit-Policy`.
-    ietf: Option<(String, HeaderValue)>,
+    limit: HeaderValue,
+    /// The limit's name as a structured string.
+    name: String,
+    /// Its member of `RateLimit-Policy`.
+    policy: String,
     /// With Redis away, `on_store_failure: allow` counts nothing, so there is nothing to tell.
     silent_in_outage: bool,
 }
 
 impl Quota {
-    pub fn new(name: &str, rule: &Rule, style: RateLimitHeaders) -> Self {
-        let ietf = || {
-            let name = format!("{name:?}");
-            let policy = format!("{name};{}", policy_parameters(rule.budget()));
-            Some((name, policy.try_into().ok()?))
-        };
+    pub fn new(name: &str, rule: &Rule) -> Self {
+        let name = format!("{name:?}");
         Self {
-            limit: style.x_ratelimit.then(|| number(rule.capacity())),
-            ietf: style.ietf.then(ietf).flatten(),
+            limit: number(rule.capacity()),
+            policy: format!("{name};{}", policy_parameters(rule.budget())),
+            name,
             silent_in_outage: rule.policy().on_store_failure == OnStoreFailure::Allow,
         }
     }
 
-    pub fn write(&self, reading: &Reading, headers: &mut HeaderMap) {
-        if reading.fell_back && self.silent_in_outage {
-            return;
-        }
-        if let Some(limit) = &self.limit {
-            headers.insert(LIMIT, limit.clone());
-            headers.insert(REMAINING, number(reading.remaining));
-            headers.insert(RESET, number(reading.reset_seconds()));
-        }
-        if let Some((name, policy)) = &self.ietf {
-            // The draft asks that a refusal's window end no later than its Retry-After.
-            let window = match reading.refuses() {
-                true => reading.retry_after_seconds(),
-                false => reading.reset_seconds(),
-            };
-            // Deployed clients read `r` and `t`, which earlier drafts had for `a` and `w`.
-            let left = reading.remaining;
-            if let Ok(state) = format!("{name};a={left};w={window};r={left};t={window}").try_into() {
-                headers.append(IETF_STATE, state);
-                headers.append(IETF_POLICY, policy.clone());
+    fn can_tell(&self, reading: &Reading) -> bool {
+        !(reading.is_unknown || reading.fell_back && self.silent_in_outage)
+    }
+
+    pub fn write_standard(&self, reading: &Reading, headers: &mut HeaderMap) {
+        self.write(STANDARD, reading, headers);
+    }
+
+    /// A page on another origin can read them only if they are exposed.
+    pub fn write_own(&self, names: &[HeaderName; 3], reading: &Reading, headers: &mut HeaderMap) {
+        self.write(names.clone(), reading, headers);
+        if headers.contains_key(ACCESS_CONTROL_ALLOW_ORIGIN) {
+            for name in names {
+                headers.append(ACCESS_CONTROL_EXPOSE_HEADERS, name.clone().into());
             }
         }
+    }
+
+    #[inline]
+    fn write(&self, [limit, remaining, reset]: [HeaderName; 3], reading: &Reading, headers: &mut HeaderMap) {
+        if self.can_tell(reading) {
+            headers.insert(limit, self.limit.clone());
+            headers.insert(remaining, number(reading.remaining));
+            headers.insert(reset, number(reading.reset_seconds()));
+        }
+    }
+}
+
+/// Lists every limit, on one line for each field, since some clients read only a field's first line.
+pub fn write_ietf<'a>(limits: impl Iterator<Item = (&'a Quota, &'a Reading)>, headers: &mut HeaderMap) {
+    let (mut states, mut policies) = (String::new(), String::new());
+    for (Quota { name, policy, .. }, reading) in limits.filter(|(quota, reading)| quota.can_tell(reading)) {
+        // The draft asks that a refusal's window end no later than its Retry-After.
+        let window = if reading.refuses() { reading.retry_after_seconds() } else { reading.reset_seconds() };
+        let (left, comma) = (reading.remaining, if states.is_empty() { "" } else { ", " });
+        // Deployed clients read `r` and `t`, which earlier drafts had for `a` and `w`.
+        let _ = write!(states, "{comma}{name};a={left};w={window};r={left};t={window}");
+        policies.extend([comma, policy]);
+    }
+    if !states.is_empty()
+        && let (Ok(states), Ok(policies)) = (states.try_into(), policies.try_into())
+    {
+        headers.append(IETF_STATE, states);
+        headers.append(IETF_POLICY, policies);
     }
 }
 

@@ -9,7 +9,7 @@ use http::{HeaderName, StatusCode};
 
 use super::attributes::{Attributes, Head};
 use super::decision::{ClaimResult, Decision};
-use super::limit::{Claim, CompiledLimit};
+use super::labeller::VisibleKey;
 use super::logged_headers::{self, MASK};
 use super::recorder::Recorder;
 use super::request_id::RequestId;
@@ -18,16 +18,13 @@ use crate::clock::duration;
 use crate::config::MAX_NAME_LENGTH;
 use crate::limit::{self, Shed, Verdict};
 use crate::telemetry::access_log::Line;
-use crate::telemetry::{Outcome, RefusedClient};
+use crate::telemetry::{NO_ROUTE, Outcome, RefusedClient};
 
 /// nginx's status for a client that left before its answer.
 const CLIENT_LEFT: u16 = 499;
 
 const TRACEPARENT: HeaderName = HeaderName::from_static("traceparent");
 const X_REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
-
-/// Gives the key behind a claim as text, if it may be shown.
-type VisibleKey<'a> = dyn Fn(&CompiledLimit, &Claim) -> Option<String> + 'a;
 
 /// It reports when dropped, so a request that is abandoned half-way is counted too.
 pub struct Record {
@@ -163,6 +160,7 @@ impl Record {
         let (mut delayed, mut shadow_refused) = (false, false);
         for result in decision.results() {
             let meter = self.recorder.limit_meter(result.claim.limit);
+            self.recorder.sinks.labeller.note(result, visible_key, self.arrived);
             if result.reading.fell_back {
                 meter.fallbacks.increment();
             }
@@ -201,9 +199,11 @@ impl Record {
     }
 
     fn count_refused_client(&self, ClaimResult { limit, claim, .. }: ClaimResult, visible_key: &VisibleKey) {
+        let route = self.route.map_or(NO_ROUTE, |route| &self.rulebook().config().routes[route].name);
         let name = limit.config.name.as_str();
-        self.recorder.sinks.refusals.count(self.arrived, name, claim.client, || RefusedClient {
+        self.recorder.sinks.refusals.count(self.arrived, (name, route), claim.client, || RefusedClient {
             limit: name.into(),
+            route: route.into(),
             client: claim.client,
             key: visible_key(limit, claim),
             plan: limit.plans[claim.plan].name.clone(),

@@ -4,6 +4,7 @@ use std::cell::OnceCell;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use super::labeller::Labeller;
 use super::rulebook::Rulebook;
 use crate::telemetry::{LimitMeter, Meter, NO_ROUTE, Refusals, RouteMeter, access_log};
 
@@ -11,6 +12,7 @@ use crate::telemetry::{LimitMeter, Meter, NO_ROUTE, Refusals, RouteMeter, access
 pub struct Sinks {
     pub meter: Meter,
     pub refusals: Refusals,
+    pub labeller: Labeller,
     pub log: access_log::Buffer,
 }
 

@@ -76,6 +76,15 @@ impl Reply {
         }
     }
 
+    /// Figures that are for this client alone, and only for now.
+    pub(super) fn private_json(mut self, body: &serde_json::Value) -> Self {
+        *self.response.body_mut() = format!("{body}\n").into();
+        let headers = self.response.headers_mut();
+        headers.insert(CONTENT_TYPE, text("application/json"));
+        headers.insert(CACHE_CONTROL, text("no-store"));
+        self
+    }
+
     pub fn problem(self, status: StatusCode, detail: &str) -> Self {
         self.document(status, problem::document(status, detail))
     }

@@ -1,6 +1,7 @@
 //! What an admitted request holds while it runs: slots, and charges that depend on its response.
 
 use super::limit::{Claim, CompiledLimit};
+use crate::config::Budget;
 use crate::limit::{Charges, Limiter, Stopwatch};
 
 /// Dropping it frees its slots, and lets any charge that was not settled stand.
@@ -36,6 +37,14 @@ impl Reservation {
     /// Starts to time the upstream's answer, for the adaptive limits whose slots this holds.
     pub fn time(&self, limiter: &Limiter, route: &str) -> Vec<Stopwatch> {
         limiter.time(&self.charges, route)
+    }
+
+    /// For a request that reached no upstream: a paid quota is not spent on our failure. Other limits keep
+    /// their charge, as they are what holds back retries.
+    pub fn give_back_to_calendars(&mut self, limits: &[CompiledLimit]) {
+        let is_calendar =
+            |claim: usize| matches!(limits[self.limits[claim]].config.budget, Budget::Calendar { .. });
+        self.charges.settle(|claim, _| is_calendar(claim).then_some(0));
     }
 
     /// Gives back each charge whose limit does not count a response with `status`.

@@ -8,7 +8,7 @@ use serde_json::json;
 use smallvec::SmallVec;
 
 use super::decision::{ClaimResult, Decision};
-use super::quota::Quota;
+use super::quota::{Quota, write_ietf};
 use super::reply::Reply;
 use super::template::TemplateValues;
 use crate::clock::SECOND;
@@ -83,20 +83,41 @@ impl Responder {
         reply.document(StatusCode::TOO_MANY_REQUESTS, body).retry_after(wait)
     }
 
-    /// Adds the figures of the limit that is nearest to refusing, unless the store gave none.
+    /// Adds the figures of the limit that is nearest to refusing, and those that other limits send beside it,
+    /// unless the store gave none.
     pub fn write_quota(&self, decision: &Decision, headers: &mut HeaderMap) {
-        if matches!(decision.outcome(), Outcome::Admitted | Outcome::Refused)
-            && let Some(shown) = decision.tightest()
-        {
-            self.texts(&shown).quotas[shown.claim.plan].write(shown.reading, headers);
+        let has_figures = matches!(decision.outcome(), Outcome::Admitted | Outcome::Refused);
+        let Some(tightest) = decision.tightest().filter(|_| has_figures) else { return };
+        if self.style.x_ratelimit {
+            self.quota(&tightest).write_standard(tightest.reading, headers);
         }
+        if self.style.ietf {
+            let is_other =
+                |it: &ClaimResult| it.claim.limit != tightest.claim.limit && !it.limit.config.policy.shadow;
+            let all = [tightest].into_iter().chain(decision.results().filter(is_other));
+            write_ietf(all.map(|result| (self.quota(&result), result.reading)), headers);
+        }
+        for result in decision.results() {
+            let own @ Some(names) = &result.limit.config.headers else { continue };
+            // Where limits share a prefix, the one with the least left speaks.
+            let is_tighter = |it: ClaimResult| {
+                it.limit.config.headers == *own && it.reading.remaining < result.reading.remaining
+            };
+            if !decision.results().any(is_tighter) {
+                self.quota(&result).write_own(names, result.reading, headers);
+            }
+        }
+    }
+
+    fn quota(&self, result: &ClaimResult) -> &Quota {
+        &self.texts(result).quotas[result.claim.plan]
     }
 
     fn texts(&self, result: &ClaimResult) -> &Texts {
         let (name, plans) = (&result.limit.config.name, &result.limit.plans);
         self.texts[result.claim.limit].get_or_init(|| Texts {
             refusal: refusal_body([name.as_str()]),
-            quotas: plans.iter().map(|plan| Quota::new(name, &plan.rule, self.style)).collect(),
+            quotas: plans.iter().map(|plan| Quota::new(name, &plan.rule)).collect(),
         })
     }
 }

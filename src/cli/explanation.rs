@@ -193,6 +193,7 @@ fn destination(config: &Config, target: &Target, path: &str) -> String {
         Target::Upstream(at) => format!("sent to {} as {path}", config.upstreams[*at].name),
         Target::Asker => "left to the proxy that asks".into(),
         Target::Respond(respond) => format!("answered here with {}", respond.status),
+        Target::Quota(_) => "answered here with the caller's own usage".into(),
     }
 }
 

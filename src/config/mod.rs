@@ -35,6 +35,6 @@ pub(crate) use load::foreign_yaml;
 #[cfg(feature = "server")]
 pub use load::{Loaded, SHIPPED, json_schema};
 #[cfg(feature = "server")]
-pub use sections::Description;
+pub use sections::{Description, keys_in_file};
 #[cfg(feature = "server")]
 pub use units::parse_duration;

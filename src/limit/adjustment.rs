@@ -9,4 +9,6 @@ pub enum Adjustment {
     Reset,
     Ban(Duration),
     Unban,
+    /// Counts this many more permits as used.
+    Charge(u64),
 }

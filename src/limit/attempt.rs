@@ -47,6 +47,7 @@ pub(super) struct Attempt<'a> {
     may_wait: bool,
     /// Something else may yet refuse the request.
     only_reserves: bool,
+    only_looks: bool,
     /// Why the request stops, if no rule refuses it.
     failure: Option<Outcome>,
 }
@@ -74,8 +75,14 @@ impl<'a> Attempt<'a> {
             is_charging: true,
             may_wait: true,
             only_reserves: false,
+            only_looks: false,
             failure: None,
         }
+    }
+
+    /// It charges nothing, and starts no ban.
+    pub fn only_looking(self) -> Self {
+        Self { only_looks: true, ..self.without_charging() }
     }
 
     pub fn only_reserving(self, only_reserves: bool) -> Self {
@@ -202,6 +209,7 @@ impl<'a> Attempt<'a> {
 
     fn purpose(&self, is_last: bool) -> Purpose {
         match (self.may_wait, is_last && !self.only_reserves) {
+            _ if self.only_looks => Purpose::Look,
             (false, _) => Purpose::ReserveNow,
             (true, false) => Purpose::Reserve,
             (true, true) => Purpose::Spend,
@@ -310,10 +318,13 @@ impl<'a> Attempt<'a> {
 
     /// Makes the other rate limits' charges final, whether or not the client stays for its turn.
     pub fn count_arrival(&mut self) {
-        let is_final = |(_, charge): &mut (usize, Charge)| {
-            !charge.claim().rule.gives_turns() && !charge.claim().rule.settles_late()
-        };
-        self.charges.extract_if(.., is_final).for_each(|(_, mut charge)| charge.keep());
+        self.charges.retain_mut(|(_, charge)| {
+            let is_counted = !charge.claim().rule.gives_turns() && !charge.claim().rule.settles_late();
+            if is_counted {
+                charge.keep();
+            }
+            !is_counted || charge.claim().rule.stays_open()
+        });
     }
 
     pub fn finish(mut self) -> Decision {
@@ -324,7 +335,9 @@ impl<'a> Attempt<'a> {
             Outcome::Admitted
         } else {
             for (index, _given_back) in self.charges.drain(..) {
-                self.readings[index].remaining += self.claims[index].cost;
+                let (reading, cost) = (&mut self.readings[index], self.claims[index].cost);
+                (reading.used, reading.remaining) =
+                    (reading.used.saturating_sub(cost), reading.remaining + cost);
             }
             for reading in self.readings.iter_mut().filter(|reading| reading.has_room()) {
                 (reading.verdict, reading.wait) = (Verdict::Allowed, 0);

@@ -24,6 +24,16 @@ pub fn name(period: Period, zone: &TimeZone) -> String {
     }
 }
 
+/// No period is longer than this, even one in which the clocks go back.
+pub fn longest(period: Period) -> Micros {
+    match period {
+        Period::Hour => HOUR,
+        Period::Day => (24 + 2) * HOUR,
+        Period::Week => (7 * 24 + 2) * HOUR,
+        Period::Month => (31 * 24 + 2) * HOUR,
+    }
+}
+
 /// The period that holds `now`. Outside the years that the calendar knows, the next hour.
 pub fn period_at(now: Micros, period: Period, zone: &TimeZone) -> Range<Micros> {
     bounds(now, period, zone).unwrap_or(now..now + HOUR)

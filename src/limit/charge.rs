@@ -18,6 +18,11 @@ use super::rule::{Claim, OwnedClaim, Shape};
 pub trait Place: Send + Sync {
     /// Ends a charge of `claim.cost` at `amount`, which may be less or more.
     fn settle(&self, claim: Claim<'_>, receipt: Receipt, ticket: Ticket, amount: u64);
+
+    /// If this place is soon gone, where a charge that is kept open goes back to, and with which receipt.
+    fn successor(&self) -> Option<(Arc<dyn Place>, Receipt)> {
+        None
+    }
 }
 
 /// Names a charge in one of Redis's sorted sets. It is unique in the fleet, and exact as a double.
@@ -56,6 +61,11 @@ impl Charge {
         self.claim.borrow()
     }
 
+    /// Where a part of this charge that has been spent goes back to, and with which receipt.
+    pub fn for_spent_part(&self) -> (Arc<dyn Place>, Receipt) {
+        (self.place.clone(), Receipt { held: 0, ..self.receipt })
+    }
+
     pub fn keep(&mut self) {
         self.amount = self.claim.cost;
     }
@@ -77,7 +87,11 @@ impl Drop for Charge {
 pub(super) fn keep(charges: &mut Vec<(usize, Charge)>) {
     charges.retain_mut(|(_, charge)| {
         charge.keep();
-        charge.claim.rule.settles_late()
+        let stays_open = charge.claim.rule.stays_open();
+        if stays_open && let Some(successor) = charge.place.successor() {
+            (charge.place, charge.receipt) = successor;
+        }
+        stays_open
     });
 }
 

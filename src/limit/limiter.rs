@@ -7,6 +7,7 @@ use tokio::time::Instant;
 
 use super::adaptive::Stopwatch;
 use super::adjustment::Adjustment;
+use super::assignments::Assignments;
 use super::attempt::{Attempt, Places};
 use super::caller::Caller;
 use super::charge::Charges;
@@ -15,20 +16,23 @@ use super::fair::Precedence;
 use super::fleet::store::Store;
 use super::fleet::{Fleet, Recall};
 use super::flow::Flow;
+use super::labels::Labels;
 use super::lines::Lines;
 use super::memory::Memory;
 use super::queue::{Queue, Waiter};
 use super::reading::Reading;
 use super::redis::{Redis, ReplicaId, SetupError, StoreError};
 use super::rule::{Claim, Rule};
-use crate::clock::Clock;
-use crate::config::{self, MAX_LIMITS_PER_ROUTE, MAX_SPAN};
+use crate::clock::{Clock, Micros};
+use crate::config::{self, MAX_LIMITS_PER_ROUTE, MAX_SPAN, OnStoreFailure};
 use crate::fingerprint::Fingerprint;
 
 /// Decides on requests, in memory or with a fleet through Redis. Clones share everything.
 #[derive(Clone)]
 pub struct Limiter {
-    places: Arc<Places>,
+    pub assignments: Arc<Assignments>,
+    pub labels: Arc<Labels>,
+    pub(super) places: Arc<Places>,
     queue: Arc<Queue>,
     paced_streams: Arc<Lines>,
     pub(super) redis: Option<Arc<Redis>>,
@@ -42,13 +46,20 @@ impl Limiter {
     /// Returns at once and connects in the background, on the current tokio runtime.
     pub fn with_redis(config: &config::Redis, max_keys: usize, clock: Clock) -> Result<Self, SetupError> {
         let redis = Redis::start(config)?;
-        Ok(Self { redis: Some(redis.clone()), ..Self::on(Some(redis), max_keys, clock) })
+        Ok(Self {
+            assignments: Arc::new(Assignments::new(Some(redis.clone()))),
+            labels: Arc::new(Labels::in_redis(redis.clone())),
+            redis: Some(redis.clone()),
+            ..Self::on(Some(redis), max_keys, clock)
+        })
     }
 
     pub(super) fn on(store: Option<Arc<dyn Store>>, max_keys: usize, clock: Clock) -> Self {
         let memory = Arc::new(Memory::new(max_keys, clock.clone()));
         let fleet = store.map(|store| Fleet::start(store, max_keys, clock.clone()));
         Self {
+            assignments: Arc::new(Assignments::new(None)),
+            labels: Arc::new(Labels::in_memory(max_keys, clock.clone())),
             places: Arc::new(Places { clock, memory, fleet }),
             queue: Arc::default(),
             paced_streams: Arc::default(),
@@ -78,10 +89,11 @@ impl Limiter {
     /// Waits for the first connection to succeed or fail. It fails only for a mistake that waiting
     /// cannot mend, such as a wrong password, and even then the limiter keeps trying.
     pub async fn ready(&self) -> Result<(), SetupError> {
-        match &self.redis {
-            Some(redis) => redis.ready().await,
-            None => Ok(()),
+        if let Some(redis) = &self.redis {
+            redis.ready().await?;
+            self.assignments.refresh().await;
         }
+        Ok(())
     }
 
     /// Charges every claim or none, and waits out any queue.
@@ -164,6 +176,17 @@ impl Limiter {
         attempt.finish()
     }
 
+    /// What a request would read, for a client that asks about itself. It charges nothing and starts no ban.
+    /// `None` if Redis had no time for it, or is away and `on_store_failure` counts nothing.
+    pub async fn look(&self, claim: Claim<'_>, caller: Caller) -> Option<Reading> {
+        let claims = [claim];
+        let attempt = Attempt::new(&self.places, &claims, caller.source()).only_looking();
+        let reading = *attempt.run().await.finish().readings.first()?;
+        let counts_in_outage =
+            matches!(claim.rule.policy().on_store_failure, OnStoreFailure::Local | OnStoreFailure::Share);
+        (!reading.is_unknown && (counts_in_outage || !reading.fell_back)).then_some(reading)
+    }
+
     /// Looks at or changes one client, and returns what a request of cost 1 would then read.
     /// A change to a shared rule reaches every replica within a second.
     pub async fn adjust(
@@ -196,6 +219,15 @@ impl Limiter {
     /// Every replica's current note on a topic.
     pub async fn read(&self, topic: &str) -> Result<Vec<(ReplicaId, Vec<u8>)>, StoreError> {
         self.redis.as_ref().ok_or(StoreError)?.read(topic).await
+    }
+
+    pub fn has_redis(&self) -> bool {
+        self.redis.is_some()
+    }
+
+    /// The time on the fleet's clock, which is Redis's, so that replicas agree on it.
+    pub fn date(&self) -> Micros {
+        Redis::date(self.redis.as_deref())
     }
 
     pub fn replica_id(&self) -> ReplicaId {

@@ -11,8 +11,9 @@ use super::charge::{Charge, Place, Taken, Ticket};
 use super::pace::{self, Grant};
 use super::reading::Reading;
 use super::rule::{Claim, Rule, Shape};
-use super::table::{Entry, Table};
+use super::table::{Cursor, Entry, Table};
 use crate::clock::{Clock, Micros, micros};
+use crate::fingerprint::Fingerprint;
 
 pub(super) struct Memory {
     clock: Clock,
@@ -85,14 +86,33 @@ impl Memory {
         self.update(claim, now, |entry| {
             match adjustment {
                 Adjustment::Look => {}
-                Adjustment::Reset => entry.value = State::new(claim.rule),
+                Adjustment::Reset => entry.value.reset(claim.rule, step.state_now),
                 Adjustment::Ban(span) => entry.value.banned_until = step.state_now + micros(span),
+                Adjustment::Charge(permits) => {
+                    entry.value.advance(claim.rule, step.state_now);
+                    entry.value.add(claim.rule, permits, claim.rule.window_end(step.state_now));
+                }
                 Adjustment::Unban => entry.value.banned_until = 0,
             }
             step.judge(entry);
             step.conclude(entry, false);
         });
         step.reading
+    }
+
+    /// A client's state, and the time on its clock.
+    pub fn copy_of(&self, rule: &Rule, client: Fingerprint) -> (State, Micros) {
+        let state = self.states.update_existing(rule.state_id(client), |entry| entry.value.clone());
+        (state.unwrap_or_else(|| State::new(rule)), self.state_now(rule, self.clock.now()))
+    }
+
+    /// The clients of `rule` among the next `count` states, or `None` at the end.
+    pub fn clients(&self, rule: &Rule, cursor: &mut Cursor, count: usize) -> Option<Vec<Fingerprint>> {
+        let mut clients = Vec::new();
+        let visit = |id, entry: &Entry<State>| {
+            clients.extend((entry.owner == rule.tag()).then(|| rule.client_of(id)))
+        };
+        self.states.scan(cursor, count, visit).then_some(clients)
     }
 
     /// Charges the claim, whatever is left.
@@ -164,6 +184,7 @@ impl Step<'_> {
         }
         reading.remaining = reading.remaining.saturating_sub(rule.capacity - self.terms.capacity);
         entry.keep_until = state.expires_at(rule) - (self.state_now - self.now);
+        entry.owner = rule.tag();
         entry.appraise(rule, self.now, reading);
         receipt
     }

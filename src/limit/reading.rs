@@ -6,6 +6,8 @@ use crate::clock::{Micros, SECOND};
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Reading {
     pub verdict: Verdict,
+    /// It can be more than the budget, as after a move to a smaller plan.
+    pub used: u64,
     pub remaining: u64,
     /// Until the whole budget is back.
     pub reset: Micros,
@@ -14,6 +16,8 @@ pub struct Reading {
     pub banned: bool,
     /// Redis was away, so `on_store_failure` decided.
     pub fell_back: bool,
+    /// The rule was not asked, so the figures say nothing.
+    pub is_unknown: bool,
     /// Why a request that stood in line got no slot.
     pub shed: Option<Shed>,
 }
@@ -40,7 +44,7 @@ pub enum Verdict {
 impl Reading {
     /// For a rule that was not asked.
     pub(super) fn untouched(capacity: u64) -> Self {
-        Self { remaining: capacity, ..Self::default() }
+        Self { remaining: capacity, is_unknown: true, ..Self::default() }
     }
 
     pub fn reset_seconds(&self) -> u64 {

@@ -1,9 +1,10 @@
 //! A budget and its policy, compiled into the numbers that the algorithms step with.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::calendar;
-use crate::clock::{MILLISECOND, Micros, SECOND, micros};
+use crate::clock::{MILLISECOND, Micros, SECOND, duration, micros};
 use crate::config::{Budget, Charging, MAX_PERMITS, OnStoreFailure, Policy, Scope};
 use crate::fingerprint::Fingerprint;
 
@@ -43,6 +44,7 @@ pub struct Rule {
     pub(super) capacity: u64,
     /// A bucket refills this many in each window.
     pub(super) refill: u64,
+    /// For a calendar, its longest period.
     pub(super) window: Micros,
     pub(super) warmup: Micros,
     pub(super) max_wait: Micros,
@@ -76,7 +78,10 @@ impl Rule {
             Budget::Concurrency(_) => ("cc", Shape::Slots),
         };
         let rate = budget.rate();
-        let window = rate.map_or(SLOT_LIFE, |rate| micros(rate.window).max(MILLISECOND));
+        let window = match budget {
+            Budget::Calendar { period, .. } => calendar::longest(*period),
+            _ => rate.map_or(SLOT_LIFE, |rate| micros(rate.window).max(MILLISECOND)),
+        };
         let span = match budget {
             Budget::Calendar { period, timezone, .. } => calendar::name(*period, timezone),
             Budget::Concurrency(_) => "0".into(),
@@ -147,9 +152,27 @@ impl Rule {
         ((span as f64 * self.refill as f64 / self.window as f64) as u64).max(1)
     }
 
+    /// Whether the two count a client in one state, as plans with one window do.
+    pub fn shares_state_with(&self, other: &Self) -> bool {
+        self.name_hash == other.name_hash
+    }
+
+    pub fn has_longer_window_than(&self, other: &Self) -> bool {
+        self.window > other.window
+    }
+
+    /// The longest that a state is kept after its last charge, if there is no ban.
+    pub fn longest_life(&self) -> Duration {
+        duration(if self.shape == Shape::Calendar { 2 * self.window } else { self.renewal(0) })
+    }
+
     pub(super) fn state_id(&self, client: Fingerprint) -> StateId {
-        let bits = self.name_hash ^ client.bits();
-        StateId((bits >> 64) as u64, bits as u64)
+        StateId::from(self.name_hash ^ client.bits())
+    }
+
+    /// Tells this rule's states from others in one table.
+    pub(super) fn tag(&self) -> u64 {
+        self.name_hash as u64
     }
 
     /// The inverse of [`state_id`](Self::state_id).
@@ -204,18 +227,30 @@ impl Rule {
         matches!(self.shape, Shape::Log | Shape::Slots)
     }
 
-    /// Whether a charge stays open until its request ends.
+    /// Whether a charge is undecided until its request ends.
     pub(super) fn settles_late(&self) -> bool {
         self.shape == Shape::Slots || self.policy.refundable || self.policy.charging == Charging::Reserved
     }
 
+    /// Whether a charge can still go back after its request is admitted. A calendar's does if the request
+    /// reaches no upstream. That is rare, so it counts as final meanwhile.
+    pub(super) fn stays_open(&self) -> bool {
+        self.settles_late() || self.shape == Shape::Calendar
+    }
+
     /// Whether an admitted request neither waits nor has anything to settle.
     pub(super) fn is_final_at_once(&self) -> bool {
-        self.max_wait == 0 && !self.settles_late()
+        self.max_wait == 0 && !self.stays_open()
     }
 
     pub(super) fn waits_for_slots(&self) -> bool {
         self.shape == Shape::Slots && self.max_wait > 0 && !self.policy.shadow
+    }
+}
+
+impl From<u128> for StateId {
+    fn from(bits: u128) -> Self {
+        Self((bits >> 64) as u64, bits as u64)
     }
 }
 

@@ -42,6 +42,8 @@ pub struct Entry<V> {
     pub value: V,
     /// After this the entry says no more than a new one would.
     pub keep_until: Micros,
+    /// Whose it is, for a table that is scanned for one owner's entries.
+    pub owner: u64,
     worth: u64,
 }
 
@@ -141,7 +143,7 @@ impl<V> Part<V> {
     ) -> &mut Entry<V> {
         let index = self.entries.position(&id).unwrap_or_else(|| {
             self.make_room(table, now);
-            self.entries.push(id, Entry { value: new(), keep_until: now, worth: 0 })
+            self.entries.push(id, Entry { value: new(), keep_until: now, owner: 0, worth: 0 })
         });
         self.entries.at(index)
     }

@@ -49,6 +49,9 @@ pub async fn forward(
         line.text("upstream", name);
         line.millis("upstream_ms", began.elapsed());
     }
+    if matches!(result, Err(Error::Unreachable(_) | Error::AtCapacity | Error::BreakerOpen { .. })) {
+        reservation.give_back_to_calendars(view.rulebook.limits());
+    }
     result.map_err(|error| match (&error, fallback(config, upstream)) {
         (Error::BreakerOpen { wait, .. }, Some(Target::Respond(respond))) => {
             record.responded();

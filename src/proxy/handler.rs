@@ -11,6 +11,7 @@ use http_body::Body as _;
 use super::connection::Connection;
 use super::forward::{Outbound, forward};
 use super::headers;
+use super::quota;
 use super::response::{Answer, Body, finish};
 use super::to_https;
 use super::view::View;
@@ -77,6 +78,13 @@ pub async fn handle(
         (Action::Admit, Target::Respond(respond)) => {
             record.responded();
             Answer::Own(Reply::default().configured(respond, &values))
+        }
+        (Action::Admit, Target::Quota(told)) => {
+            record.responded();
+            Answer::Own(match format.preflight(&request) {
+                Some(approval) => approval,
+                None => Box::pin(quota::answer(&view, &head, told, &mut record)).await,
+            })
         }
         (Action::Admit, &Target::Upstream(upstream)) | (Action::Divert(upstream), _) => {
             let resolved_path = if let Cow::Owned(path) = path { Some(path) } else { None };

@@ -9,6 +9,7 @@ mod feedback;
 mod forward;
 mod handler;
 mod headers;
+mod quota;
 mod redirect;
 mod relay;
 mod response;

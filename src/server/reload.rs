@@ -122,9 +122,10 @@ impl Reloader {
         for warning in warnings {
             tracing::warn!("{warning}");
         }
-        for key in deferred {
+        for key in &deferred {
             tracing::warn!("the change to `{key}` needs a restart; the rest is applied");
         }
+        self.replica.metrics.set_needs_restart(deferred);
         Ok(())
     }
 

@@ -60,6 +60,11 @@ impl Breaker {
         matches!(*self.phase.lock(), Phase::Open { .. })
     }
 
+    /// Whether it is open, and would not let a probe through either.
+    pub fn refuses(&self) -> bool {
+        matches!(*self.phase.lock(), Phase::Open { since, probe } if probe.unwrap_or(since).elapsed() < self.config.open_for)
+    }
+
     /// Refuses with the time until a request may next pass.
     pub fn admit(self: &Arc<Self>) -> Result<Pass, Duration> {
         let mut phase = self.phase.lock();

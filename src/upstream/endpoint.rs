@@ -17,6 +17,7 @@ use crate::config::Server;
 
 const FAILURES_TO_EJECT: u32 = 3;
 const EJECTED_FOR: Duration = Duration::from_secs(5);
+const FAILING_FOR: Duration = Duration::from_secs(10);
 
 #[derive(Clone, PartialEq)]
 pub enum Address {
@@ -55,6 +56,7 @@ pub struct Endpoint {
     pub load: AtomicUsize,
     failures_in_a_row: AtomicU32,
     next_trial: Mutex<Instant>,
+    last_failure: Mutex<Instant>,
     failing_checks: AtomicBool,
 }
 
@@ -66,6 +68,7 @@ impl Endpoint {
             load: AtomicUsize::new(0),
             failures_in_a_row: AtomicU32::new(0),
             next_trial: Mutex::new(Instant::now()),
+            last_failure: Mutex::new(Instant::now()),
             failing_checks: AtomicBool::new(false),
         })
     }
@@ -85,6 +88,12 @@ impl Endpoint {
 
     pub fn is_healthy(&self) -> bool {
         !self.is_ejected() && !self.failing_checks.load(Relaxed)
+    }
+
+    /// Whether it is known to be failing now. An ejection ends only with a request, so an old one says nothing.
+    pub fn is_failing(&self) -> bool {
+        self.failing_checks.load(Relaxed)
+            || self.is_ejected() && self.last_failure.lock().elapsed() < FAILING_FOR
     }
 
     /// True for one caller each time that an ejected endpoint is due to be tried again.
@@ -118,6 +127,7 @@ impl Endpoint {
     }
 
     fn count_failures(&self, count: u32, cause: &dyn Display) {
+        *self.last_failure.lock() = Instant::now();
         let add = |before: u32| before.saturating_add(count);
         let before = self.failures_in_a_row.update(Relaxed, Relaxed, add);
         if before < FAILURES_TO_EJECT && add(before) >= FAILURES_TO_EJECT {

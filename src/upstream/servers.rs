@@ -23,6 +23,9 @@ pub struct Status {
     pub healthy: usize,
     /// From when the breaker opens until a probe closes it.
     pub breaker_open: bool,
+    /// The two above change only when a request comes. These also clear with time.
+    pub failing: usize,
+    pub breaker_refuses: bool,
 }
 
 impl Upstream {
@@ -53,6 +56,8 @@ impl Upstream {
             servers: endpoints.len(),
             healthy: endpoints.iter().filter(|endpoint| endpoint.is_healthy()).count(),
             breaker_open: self.breaker.as_ref().is_some_and(|it| it.is_open()),
+            failing: endpoints.iter().filter(|endpoint| endpoint.is_failing()).count(),
+            breaker_refuses: self.breaker.as_ref().is_some_and(|it| it.refuses()),
         }
     }
 }

@@ -12,11 +12,12 @@ export const token = {
   get: () => sessionStorage.getItem("token"),
   /** @param {string} value */
   set: (value) => sessionStorage.setItem("token", value),
+  forget: () => sessionStorage.removeItem("token"),
 };
 
 /** @param {string} path @param {object} [body] */
-async function call(path, body) {
-  const headers = new Headers({ "content-type": "application/json" });
+async function call(path, body, accept = "application/json") {
+  const headers = new Headers({ accept, "content-type": "application/json" });
   if (token.get()) headers.set("authorization", `Bearer ${token.get()}`);
   const response = await fetch(`api/${path}`, {
     method: body ? "POST" : "GET",
@@ -24,16 +25,40 @@ async function call(path, body) {
     body: JSON.stringify(body),
     signal: AbortSignal.timeout(10_000),
   });
-  const answer = await response.json();
-  if (!response.ok) throw new Refusal(response.status, answer.detail);
-  return answer;
+  if (!response.ok) throw new Refusal(response.status, (await response.json()).detail);
+  return response;
 }
 
-/** @param {Record<string, string>} query @returns {Promise<Overview>} */
-export const overview = (query) => call(`overview?${new URLSearchParams(query)}`);
+/** @param {View} view @returns {Promise<Overview>} */
+export const overview = async (view) =>
+  (await call(`overview?${new URLSearchParams({ ...view })}`)).json();
 
-/** @param {string} action @param {Who & {for?: string}} who @returns {Promise<ClientStatus>} */
-export const client = (action, who) => call(`client/${action}`, who);
+/** @param {string} verb @param {Who & Change} query @returns {Promise<ClientStatus>} */
+export const client = async (verb, query) => (await call(`client/${verb}`, query)).json();
+
+/**
+ * The first page that has clients, or else the last.
+ * @param {ListQuery} query @param {(scanned: number) => void} [onProgress] @returns {Promise<Page>}
+ */
+export async function list(query, onProgress) {
+  /** @type {Page} */
+  const page = await (await call("client/list", query)).json();
+  if (page.total !== null) return page;
+  onProgress?.(page.scanned);
+  return list({ ...query, cursor: page.next }, onProgress);
+}
+
+/** Every page, as one file. @param {ListQuery} query */
+export async function listAsCsv(query) {
+  const parts = [];
+  let cursor = null;
+  do {
+    const response = await call("client/list", { ...query, cursor, count: 5000 }, "text/csv");
+    parts.push(await response.blob());
+    cursor = response.headers.get("next-cursor");
+  } while (cursor);
+  return new Blob(parts, { type: "text/csv" });
+}
 
 /** @param {unknown} error */
 export const explain = (error) =>

@@ -74,8 +74,10 @@ function chart(selector, curves, format, leastTop) {
   return (/** @type {Point[]} */ points) => {
     // A curve that never leaves zero would only hide the others there.
     const columns = curves.map(({ value }) => points.map(value));
-    const drawn = columns.map((column) => (column.some(Boolean) ? column : column.map(() => null)));
-    plot.setData([points.map((point) => point.time), ...drawn]);
+    const visible = columns.map((column) =>
+      column.some(Boolean) ? column : column.map(() => null),
+    );
+    plot.setData([points.map((point) => point.time), ...visible]);
   };
 }
 
@@ -104,8 +106,13 @@ const rate = chart(
   0.05,
 );
 
+/** Drawing is slow, and most updates leave the points as they are. @type {Point[]} */
+let drawn = [];
+
 /** @param {Point[]} points */
 export function drawCharts(points) {
+  if (points === drawn) return;
+  drawn = points;
   traffic(points);
   rate(points);
 }

@@ -10,31 +10,81 @@ export function find(selector, type) {
 /** @param {string} selector */
 export const element = (selector) => find(selector, HTMLElement);
 
+/** @param {string} selector @param {() => void} submit */
+export function onSubmit(selector, submit) {
+  element(selector).onsubmit = (event) => {
+    event.preventDefault();
+    submit();
+  };
+}
+
+/** Writing the same text again would end a selection. @param {Element} slot @param {string} text */
+export function setText(slot, text) {
+  if (slot.textContent !== text) slot.textContent = text;
+}
+
+/** @param {HTMLInputElement | HTMLSelectElement} field @param {string} value */
+export function setValue(field, value) {
+  if (field.value !== value) field.value = value;
+}
+
 /** @param {HTMLElement} root @param {Record<string, string>} fields */
 export function fill(root, fields) {
   for (const slot of [root, ...root.querySelectorAll("[data-field]")]) {
     const text = fields[slot.getAttribute("data-field") ?? ""];
-    if (text !== undefined && slot.textContent !== text) slot.textContent = text;
+    if (text !== undefined) setText(slot, text);
   }
 }
 
 /**
- * Keeps one copy of the container's template for each item. Copies are reused, so that a refresh
- * does not take the focus or a selection away.
+ * Keeps one copy of the container's template for each item. A copy stays with its item's id. The
+ * one that has the focus is never moved or removed, as either would take the focus away.
  * @template T
- * @param {string} selector @param {T[]} items @param {(copy: HTMLElement, item: T) => void} show
+ * @param {string} selector @param {T[]} items @param {(item: T, at: number) => string} idOf
+ * @param {(copy: HTMLElement, item: T, at: number) => void} draw
  */
-export function repeat(selector, items, show) {
-  const container = element(selector);
+export function repeat(selector, items, idOf, draw) {
   const template = find(`${selector} > template`, HTMLTemplateElement);
-  while (container.childElementCount <= items.length) {
-    container.append(document.importNode(template.content, true));
+  const old = [...element(selector).children].filter((copy) => copy.hasAttribute("data-id"));
+  const unused = new Map(old.map((copy) => [copy.getAttribute("data-id"), copy]));
+  const focused = old.find((copy) => copy.contains(document.activeElement));
+  /** @type {Element} */
+  let previous = template;
+  items.forEach((item, at) => {
+    const id = idOf(item, at);
+    const copy = unused.get(id) ?? document.importNode(template.content, true).children[0];
+    unused.delete(id);
+    copy.setAttribute("data-id", id);
+    copy.classList.remove("stale");
+    if (copy !== focused && copy !== previous.nextElementSibling) previous.after(copy);
+    if (copy instanceof HTMLElement) draw(copy, item, at);
+    previous = copy;
+  });
+  for (const copy of unused.values()) {
+    if (copy === focused) copy.classList.add("stale");
+    else copy.remove();
   }
-  [...container.children].slice(1).forEach((copy, at) => {
-    if (at >= items.length) copy.remove();
-    else if (copy instanceof HTMLElement) show(copy, items[at]);
+}
+
+/** Gives a select one option for each name. @param {string} selector @param {string[]} names */
+export function offer(selector, names) {
+  repeat(selector, names, String, (option, name) => {
+    setText(option, name);
+    option.setAttribute("value", name);
   });
 }
+
+/** @param {{key: string | null, fingerprint: string}} client */
+export const clientName = ({ key, fingerprint }) => key ?? `#${fingerprint.slice(0, 12)}`;
+
+/** A time of day, with its date unless that is today. @param {string | number} time */
+export function moment(time) {
+  const date = new Date(time);
+  const dateStyle = date.toDateString() === new Date().toDateString() ? undefined : "medium";
+  return date.toLocaleString("en-GB", { dateStyle, timeStyle: "medium" });
+}
+
+export const exact = new Intl.NumberFormat("en").format;
 
 export const number = new Intl.NumberFormat("en", {
   notation: "compact",

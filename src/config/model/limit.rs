@@ -4,6 +4,7 @@ use std::fmt;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
+use http::HeaderName;
 use ipnet::IpNet;
 use strum::{EnumIter, IntoStaticStr};
 
@@ -36,6 +37,8 @@ pub struct Limit {
     pub count_status: Vec<RangeInclusive<u16>>,
     pub on_limit: Option<Target>,
     pub reveal_keys: bool,
+    /// Its own `-Limit`, `-Remaining` and `-Reset` headers.
+    pub headers: Option<[HeaderName; 3]>,
 }
 
 impl Limit {
@@ -80,7 +83,7 @@ pub enum OnMissingKey {
 #[derive(Clone, Debug)]
 pub struct Override {
     pub name: String,
-    /// `None` if only `guard` says who is on it.
+    /// `None` if only `guard` says who is on it. Empty if only operators do.
     pub members: Option<Members>,
     pub guard: Guard,
     pub budget: Budget,

@@ -76,6 +76,8 @@ pub enum Target {
     Respond(Respond),
     /// Every listener decides, and the proxy that asked has an upstream of its own.
     Asker,
+    /// Tells callers their own figures under these of [`Config::limits`](super::Config::limits). Only a route has it.
+    Quota(Vec<usize>),
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -5,7 +5,7 @@ use std::fmt::{self, Formatter};
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use http::StatusCode;
+use http::{HeaderName, StatusCode};
 
 use super::budget::{self, AmountFields, BudgetFields, allowance};
 use super::condition::{GuardFields, forgeable};
@@ -19,8 +19,8 @@ use super::upstream::{TargetFields, Upstreams};
 use super::vocabulary::{Vocabulary, parse_attribute};
 use crate::config::declare::*;
 use crate::config::model::{
-    Attribute, Budget, Config, IneffectiveOption, Limit, OnMissingKey, OnStoreFailure, Override, Policy,
-    Scope, Span,
+    Attribute, Budget, Config, IneffectiveOption, Limit, Members, OnMissingKey, OnStoreFailure, Override,
+    Policy, Scope, Span,
 };
 
 const MAX_KEY_PARTS: usize = 16;
@@ -47,6 +47,8 @@ section!(LimitFields {
     ban: Duration = duration_or_off().or("off"), "After a refusal, how long that client stays refused.";
     on_limit: TargetFields = TargetFields::mapping(), "Serves in place of the standard 429.";
     reveal_keys: bool = flag(), "Shows keys in clear on the dashboard and in logs.";
+    headers: Option<[HeaderName; 3]> = parsed(own_headers).optional(),
+        "A prefix, such as X-Quota, for this limit's own -Limit, -Remaining and -Reset headers.";
 });
 
 section!(PlanFields {
@@ -125,6 +127,7 @@ fn limit(
         on_limit: fields.on_limit.read(|target| upstreams.target(&target, StatusCode::TOO_MANY_REQUESTS))?,
         reveal_keys: fields.reveal_keys.get()?,
         domain,
+        headers: fields.headers.get()?,
         key,
         budget,
     })
@@ -148,6 +151,7 @@ fn policy(fields: &LimitFields, budget: &Budget) -> Result<Policy> {
     }
     if policy.shadow {
         forbid(&[&fields.on_limit], "with `shadow`, which never refuses; remove one")?;
+        forbid(&[&fields.headers], "with `shadow`, which clients never hear of; remove one")?;
     }
     Ok(policy)
 }
@@ -173,8 +177,10 @@ fn plans(
         }
         let guard = plan.guard.read(files, vocabulary)?;
         let members = match plan.members.is_empty() {
+            true if guard.is_empty() && plan.name.written.is_some() => Some(Members::default()),
             true if guard.is_empty() => {
-                return Err(plan.node.error("names no clients; add `when`, `keys`, `keys_file` or `ips`"));
+                let fix = "add `when`, `keys`, `keys_file` or `ips`, or a `name` to assign it by";
+                return Err(plan.node.error(format!("names no clients; {fix}")));
             }
             true => None,
             false => Some(members::read(&plan.members, first_part, files, vocabulary)?),
@@ -205,6 +211,13 @@ fn key_part(node: &Node) -> Result<Attribute> {
         return Err(node.error("write a part with no space after the colon, like header:x-api-key"));
     }
     node.parsed(parse_attribute)
+}
+
+fn own_headers(prefix: &str) -> Result<[HeaderName; 3], &'static str> {
+    const NOT_A_PREFIX: &str = "is not the start of a header's name; write it like X-Quota";
+    let is_word = prefix.ends_with(|c: char| c.is_ascii_alphanumeric());
+    let name = |end| format!("{prefix}-{end}").parse().ok().filter(|_| is_word).ok_or(NOT_A_PREFIX);
+    Ok([name("limit")?, name("remaining")?, name("reset")?])
 }
 
 fn statuses(text: &str) -> Result<RangeInclusive<u16>, &'static str> {
@@ -275,6 +288,9 @@ pub fn describe(f: &mut Formatter<'_>, config: &Config, limit: &Limit) -> fmt::R
     }
     if policy.shadow {
         say("In shadow: it counts and reports, but never delays or refuses")?;
+    }
+    if let Some([limit, remaining, reset]) = &limit.headers {
+        say(&format!("Its figures are sent as {limit}, {remaining} and {reset}"))?;
     }
     if limit.reveal_keys {
         say("Its keys are shown in clear on the dashboard and in logs")?;

@@ -64,6 +64,9 @@ pub fn read(
 
 pub fn describe(members: &Members) -> String {
     match (counted(members.keys.len(), "key"), counted(members.ips.len(), "address range")) {
+        _ if members.ips.is_empty() && members.keys.is_empty() => {
+            "assigned with `tidegate client plan`".into()
+        }
         (keys, _) if members.ips.is_empty() => keys,
         (_, ranges) if members.keys.is_empty() => ranges,
         (keys, ranges) => format!("{keys} and {ranges}"),

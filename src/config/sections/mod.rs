@@ -29,3 +29,4 @@ mod vocabulary;
 
 pub use top::Description;
 pub(super) use top::{TopFields, read};
+pub use value_file::keys_in_file;

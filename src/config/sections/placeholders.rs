@@ -44,7 +44,7 @@ fn responses<'a>(
 ) -> impl Iterator<Item = &'a Respond> {
     let fallback = |target: &&'a Target| match target {
         Target::Upstream(index) => upstreams[*index].circuit_breaker.as_ref()?.fallback.as_ref(),
-        Target::Respond(_) | Target::Asker => None,
+        Target::Respond(_) | Target::Asker | Target::Quota(_) => None,
     };
     let on_limit = route.limits.iter().filter_map(|used| limits[used.limit].on_limit.as_ref());
     let targets = on_limit.chain([&route.target]).flat_map(move |target| successors(Some(target), fallback));

@@ -10,6 +10,12 @@ pub fn fate(config: &Config, target: &Target) -> String {
         Target::Upstream(index) => format!("goes to {}", config.upstreams[*index].name),
         Target::Asker => "is left to the proxy that asks".into(),
         Target::Respond(respond) => format!("is answered {}", respond.status.as_u16()),
+        Target::Quota(limits) => {
+            format!(
+                "is told its usage of {}",
+                joined(limits.iter().map(|&at| &config.limits[at].name), " and ")
+            )
+        }
     }
 }
 

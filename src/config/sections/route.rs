@@ -73,7 +73,19 @@ fn route(
     vocabulary: &mut Vocabulary,
 ) -> Result<Route> {
     let pattern = &fields.pattern;
-    let target = if forwards || TargetFields::names().iter().any(|key| fields.node.get(key).is_some()) {
+    let target = if let Some(told) = route_limits::quota(&fields.limits, limits)? {
+        forbid(
+            &[&fields.target.upstream, &fields.target.respond],
+            "with `quota`, which answers; remove one",
+        )?;
+        if !forwards {
+            return Err(fields
+                .limits
+                .quota
+                .error("is never served, as every listener has `decide`; add one that has not"));
+        }
+        Target::Quota(told)
+    } else if forwards || TargetFields::names().iter().any(|key| fields.node.get(key).is_some()) {
         upstreams.target(&fields.target, StatusCode::OK)?
     } else {
         forbid(
@@ -123,8 +135,9 @@ fn route(
     }
     let placeholders = placeholders::of(&route, &limits.all, &upstreams.all);
     let placeholders = placeholders.map_err(|why| fields.response_headers.error(why))?;
-    if matches!(route.target, Target::Respond(_)) {
-        let because = "with `respond`, which forwards nothing; remove it";
+    if matches!(route.target, Target::Respond(_) | Target::Quota(_)) {
+        let key = if fields.limits.quota.written.is_some() { "quota" } else { "respond" };
+        let because = &format!("with `{key}`, which forwards nothing; remove it");
         forbid(&[&fields.request_headers, &fields.rewrite_location], because)?;
         if !placeholders.contains(&Placeholder::Rewritten) {
             forbid(&[&pattern.strip_prefix, &pattern.rewrite], because)?;

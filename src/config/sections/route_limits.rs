@@ -5,11 +5,14 @@ use foldhash::HashSet;
 use super::contradiction::are_exclusive;
 use super::limit::Limits;
 use crate::config::declare::*;
-use crate::config::model::{Budget, Limit, MAX_LIMITS_PER_ROUTE, MAX_LOG_COST, MAX_PERMITS, RouteLimit};
+use crate::config::model::{
+    Attribute, Budget, Limit, MAX_LIMITS_PER_ROUTE, MAX_LOG_COST, MAX_PERMITS, RouteLimit,
+};
 
 section!(RouteLimitFields {
     limits: Vec<Node> = text().list(), "Names of limits. All are charged, or none.";
     cost: Node = either(permits(), permits().by_name()), "Permits for one request, in all or by limit. Default 1.";
+    quota: Vec<Node> = text().one_or_more(), "In place of upstream: tells callers their own figures under these limits.";
 });
 
 fn permits() -> Type<u64> {
@@ -29,7 +32,12 @@ pub fn read(fields: &RouteLimitFields, limits: &mut Limits) -> Result<Vec<RouteL
     }
     // Only Envoy's descriptors meet a limit with a domain.
     indices.retain(|&index| limits.all[index].domain.is_none());
-    indices.extend(limits.on_all_routes.iter().filter(|index| !listed.contains(index)));
+    let told = quota(fields, limits)?.unwrap_or_default();
+    if told.iter().any(|index| listed.contains(index)) {
+        return Err(fields.limits.error("a limit in `quota` is never charged here; take it out of `limits`"));
+    }
+    indices
+        .extend(limits.on_all_routes.iter().filter(|index| !listed.contains(index) && !told.contains(index)));
 
     if indices.iter().filter(|&&index| limits.all[index].guard.when.is_none()).count() > MAX_LIMITS_PER_ROUTE
     {
@@ -52,6 +60,32 @@ pub fn read(fields: &RouteLimitFields, limits: &mut Limits) -> Result<Vec<RouteL
     let mut route_limits: Vec<_> = indices.into_iter().map(|limit| RouteLimit { limit, cost: 1 }).collect();
     fields.cost.read(|node| set_costs(&node, &mut route_limits, limits))?;
     Ok(route_limits)
+}
+
+/// The limits that the route tells callers about, if it has `quota`.
+pub fn quota(fields: &RouteLimitFields, limits: &mut Limits) -> Result<Option<Vec<usize>>> {
+    if fields.quota.written.is_none() {
+        return Ok(None);
+    }
+    let mut indices = Vec::new();
+    for node in fields.quota.get()? {
+        let index = limits.names.refer(node.text()?, &node)?;
+        let limit = &limits.all[index];
+        let is_of_request = |part: &&Attribute| {
+            matches!(part, Attribute::Route | Attribute::Path | Attribute::Method | Attribute::Body(_))
+        };
+        if let Some(part) = limit.key.iter().find(is_of_request) {
+            return Err(
+                node.error(format!("has `{part}` in its key, so a caller has no one figure; remove it here"))
+            );
+        } else if limit.policy.shadow {
+            return Err(node.error("is in shadow, which clients never hear of; remove it here"));
+        } else if indices.contains(&index) || indices.len() == MAX_LIMITS_PER_ROUTE {
+            return Err(node.error(format!("list each limit once, and at most {MAX_LIMITS_PER_ROUTE}")));
+        }
+        indices.push(index);
+    }
+    Ok(Some(indices))
 }
 
 fn is_rate(limit: &Limit) -> bool {

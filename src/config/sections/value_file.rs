@@ -4,15 +4,27 @@
 //! one column is read as editors and spreadsheets save it, and anything else is an error.
 
 use std::borrow::Cow;
+use std::path::Path;
 
 use super::files::Files;
 use crate::config::declare::*;
+use crate::config::text::text_file;
 
 const MAX_FILE_MIB: u64 = 1024;
 
 /// Gives `add` each value of the file that `node` names.
 pub fn read(node: &Node, files: &mut Files, add: impl FnMut(&str) -> Result<(), &'static str>) -> Result<()> {
     read_lines(&files.text(node, MAX_FILE_MIB)?, add).map_err(|why| node.error(why))
+}
+
+/// The same for a file that a command was given.
+pub fn keys_in_file(path: &Path) -> Result<Vec<String>, String> {
+    let (text, mut keys) = (text_file(path, MAX_FILE_MIB).map_err(|error| error.to_string())?, Vec::new());
+    let add = |key: &str| {
+        keys.push(key.into());
+        Ok(())
+    };
+    read_lines(&text, add).map(|()| keys)
 }
 
 fn read_lines(text: &str, mut add: impl FnMut(&str) -> Result<(), &'static str>) -> Result<(), String> {

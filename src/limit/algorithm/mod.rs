@@ -12,7 +12,7 @@ mod terms;
 pub(super) mod tests;
 
 pub(super) use bucket::Bucket;
-pub(super) use counter::Counter;
+pub(super) use counter::{Counter, Total};
 pub(super) use runs::Runs;
 pub(super) use state::{Receipt, State, Usage};
 pub(super) use terms::{LEASE_LIFE, Purpose, Terms};

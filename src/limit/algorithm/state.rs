@@ -1,7 +1,7 @@
 //! The steps that all algorithms share. What differs between them is the form of [`Usage`].
 
 use super::bucket::Bucket;
-use super::counter::{self, Counter};
+use super::counter::{self, Counter, Total};
 use super::runs::Runs;
 use super::terms::{Fit, SHORT_HOLD, Terms};
 use crate::clock::{Micros, SECOND};
@@ -47,6 +47,15 @@ impl State {
         Self { born: 0, held: 0, held_until: 0, banned_until: 0, usage }
     }
 
+    /// Forgets what is in use, and any ban. A calendar keeps its last period's total, which may yet be billed.
+    pub fn reset(&mut self, rule: &Rule, now: Micros) {
+        self.advance(rule, now);
+        let old = std::mem::replace(self, Self::new(rule));
+        if let (Usage::Counter(old), Usage::Counter(new)) = (old.usage, &mut self.usage) {
+            new.last_period = old.last_period;
+        }
+    }
+
     /// Lets time pass. Every other step expects this to have run for the same `now`.
     pub fn advance(&mut self, rule: &Rule, now: Micros) {
         if self.held > 0 && self.held_until <= now {
@@ -66,7 +75,12 @@ impl State {
                 is_full
             }
             Usage::Bucket(bucket) => bucket.drain(rule, now) && self.held == 0,
-            Usage::Counter(counter) => still_held(&mut self.held, counter.expire(now)),
+            Usage::Counter(counter) => {
+                if rule.shape == Shape::Calendar {
+                    counter.close_period(now);
+                }
+                still_held(&mut self.held, counter.expire(now))
+            }
             Usage::Runs(runs) => still_held(&mut self.held, runs.expire(now)),
         };
         if idle {
@@ -171,6 +185,9 @@ impl State {
         }
         match &mut self.usage {
             Usage::Counter(counter) if is_current => counter.used = counter.used.saturating_sub(refund),
+            Usage::Counter(Counter { last_period, .. }) if last_period.ended == receipt.mark => {
+                last_period.used = last_period.used.saturating_sub(refund);
+            }
             Usage::Runs(runs) if is_current => runs.remove(refund, receipt.mark),
             Usage::Bucket(bucket) if rule.is_measured() => {
                 bucket.undo_turn(rule, refund * u64::from(is_current))
@@ -197,6 +214,7 @@ impl State {
     /// Fills in how much is left and when all of it is back.
     pub fn measure(&self, rule: &Rule, now: Micros, reading: &mut Reading) {
         let used = self.used(rule);
+        reading.used = used;
         reading.remaining = if reading.banned { 0 } else { rule.capacity.saturating_sub(used) };
         reading.reset = match rule.shape {
             Shape::Slots => SECOND * Micros::from(used > 0),
@@ -220,6 +238,18 @@ impl State {
         if rule.is_measured() { 0 } else { self.held }
     }
 
+    /// What was used in the calendar period before the one that holds `now`.
+    pub fn previous(&self, rule: &Rule, now: Micros) -> u64 {
+        match self.usage {
+            Usage::Counter(Counter { last_period: Total { used: used @ 1.., ended }, .. })
+                if now < rule.window_end(ended) =>
+            {
+                used
+            }
+            _ => 0,
+        }
+    }
+
     /// When everything that is in use has returned.
     pub fn clear_at(&self, rule: &Rule) -> Micros {
         match &self.usage {
@@ -234,6 +264,11 @@ impl State {
     pub fn expires_at(&self, rule: &Rule) -> Micros {
         let idle_at = match &self.usage {
             Usage::Bucket(bucket) => bucket.idle_at(rule, self.held_apart(rule), self.held_until),
+            // A period's total is kept through the next period.
+            Usage::Counter(counter) if rule.shape == Shape::Calendar => {
+                let ended = if counter.used > 0 { counter.ends } else { counter.last_period.ended };
+                if ended > 0 { ended + rule.window } else { 0 }
+            }
             _ => self.clear_at(rule),
         };
         idle_at.max(self.banned_until)

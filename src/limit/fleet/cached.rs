@@ -127,6 +127,7 @@ impl Cached {
     pub fn credited(&self, rule: &Rule, mut reading: Reading) -> Reading {
         if let Some(leases) = self.leases.as_ref().filter(|_| reading.has_room()) {
             reading.remaining = (reading.remaining + leases.left()).min(rule.capacity);
+            reading.used = reading.used.saturating_sub(leases.left());
         }
         reading
     }

@@ -83,6 +83,11 @@ impl Place for Lease {
             self.left.fetch_add(claim.cost as i64 - amount as i64, Relaxed);
         }
     }
+
+    /// A slow request must not keep the rest of the block from returning.
+    fn successor(&self) -> Option<(Arc<dyn Place>, Receipt)> {
+        Some(self.block.for_spent_part())
+    }
 }
 
 impl Leases {

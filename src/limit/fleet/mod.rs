@@ -38,6 +38,7 @@ pub(super) use cached::Recall;
 use job::{Job, Then, Waiter};
 pub(super) use job::{Pending, Unanswered};
 use lease::Fetch;
+pub(super) use lease::can_lease;
 use outage::Outage;
 use remote::Remote;
 use replies::Replies;
@@ -232,6 +233,10 @@ impl Fleet {
         let purpose = Purpose::Look;
         let action = match adjustment {
             Adjustment::Look => Action::Take { purpose, charge: false },
+            Adjustment::Charge(permits) => {
+                self.remote.push_additions(claim, vec![(Action::Add { until: None }, permits)]);
+                Action::Take { purpose, charge: false }
+            }
             Adjustment::Reset => Action::Reset,
             Adjustment::Ban(span) => Action::Ban(micros(span)),
             Adjustment::Unban => Action::Ban(0),

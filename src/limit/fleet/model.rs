@@ -104,7 +104,8 @@ impl Stored {
             }
             Action::Ban(span) => state.banned_until = now + span,
             Action::Reset => {
-                *state = State { banned_until: now, ..State::new(rule) };
+                state.reset(rule, now);
+                state.banned_until = now;
                 state.advance(rule, now);
                 self.slots.clear();
             }

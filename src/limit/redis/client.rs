@@ -18,14 +18,15 @@ use tokio::time::{Instant, sleep};
 use super::connections::Connections;
 use super::endpoint::{Endpoint, Kind};
 use super::error::{CallError, Failure, SetupError, StoreError};
-use super::layout::{Layout, TAGS};
+use super::layout::{Layout, TAGS, tag_of};
 use super::node::Node;
 use super::notes::{self, HEARTBEAT_TOPIC, NOTES, ReplicaId};
 use super::probe::Probe;
-use super::script::Script;
+use super::script::{LIMIT, Script};
 use super::topology::Topology;
 use crate::clock::{Clock, Micros, SECOND};
 use crate::config;
+use crate::fingerprint::Fingerprint;
 use crate::limit::fleet::store::MAX_THREADS;
 
 /// The most shards that there can be.
@@ -88,7 +89,7 @@ impl Redis {
         self.topology.mistake().filter(|_| !self.is_whole()).map_or(Ok(()), Err)
     }
 
-    pub(super) fn layout(&self) -> &Layout {
+    pub fn layout(&self) -> &Layout {
         &self.layout
     }
 
@@ -104,6 +105,11 @@ impl Redis {
             _ if self.probe.is_sharded() => tag,
             _ => 0,
         }
+    }
+
+    /// The hash tag of the keys that a script may declare beside this client's. On one server that is any.
+    pub(super) fn tag_to_declare(&self, client: Fingerprint) -> usize {
+        if self.probe.is_sharded() { tag_of(client) } else { 0 }
     }
 
     /// Whether a script that has the keys of several hash tags must hide them from the server.
@@ -139,6 +145,23 @@ impl Redis {
     /// An estimate of the shard's clock, in microseconds.
     pub fn now(&self, shard: usize) -> i64 {
         self.topology.node(shard).map_or_else(|| jiff::Timestamp::now().as_microsecond(), |node| node.now())
+    }
+
+    /// The time on the first shard's clock, or on this machine's if there is no Redis.
+    pub fn date(redis: Option<&Self>) -> i64 {
+        redis.map_or_else(|| jiff::Timestamp::now().as_microsecond(), |redis| redis.now(0))
+    }
+
+    /// Each server that holds a shard, once. `None` if a shard has none.
+    pub(super) fn servers(&self) -> Option<Vec<Arc<Node>>> {
+        let mut servers = Vec::new();
+        for tag in 0..SHARDS {
+            let node = self.topology.node(self.shard_of_tag(tag))?;
+            if !servers.iter().any(|known| Arc::ptr_eq(known, &node)) {
+                servers.push(node);
+            }
+        }
+        Some(servers)
     }
 
     pub fn replica_id(&self) -> ReplicaId {
@@ -187,8 +210,8 @@ impl Redis {
                 Err(CallError::Moved(server)) => (server, false),
                 Err(CallError::Ask(server)) => (server, true),
                 Err(CallError::TryAgain | CallError::CrossSlot) => return Err(Failure::KeysApart),
-                // Trouble with notes is no reason to stop sharing limits.
-                Err(CallError::Rejected(_) | CallError::Setup(_)) if script.sha == NOTES.sha => {
+                // Trouble with any other script is no reason to stop sharing limits.
+                Err(CallError::Rejected(_) | CallError::Setup(_)) if script.sha != LIMIT.sha => {
                     return Err(Failure::NotReady);
                 }
                 Err(error) => return Err(self.fail(shard, &node, &connections, &error)),

@@ -46,6 +46,21 @@ pub enum SetupError {
 #[error("Redis is unavailable")]
 pub struct StoreError;
 
+/// What became of a change when Redis did not answer.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum ChangeError {
+    NotMade,
+    Unknown,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ListError {
+    #[error("Redis stopped answering, or is moving these keys")]
+    Away(#[from] StoreError),
+    #[error(transparent)]
+    Refused(SetupError),
+}
+
 /// Why a script that was meant for a shard has no reply.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Failure {

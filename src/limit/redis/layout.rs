@@ -34,6 +34,27 @@ impl Layout {
         format!("{}reply:{{{}}}:{replica:016x}:{thread}:{place}", self.root, TAGS[tag])
     }
 
+    /// What `SCAN` matches to find the states of `rule`, and their sorted sets.
+    pub fn state_pattern(&self, rule: &Rule) -> String {
+        let literal = |text: &str| String::from_iter(text.chars().flat_map(|c| ['\\', c]));
+        format!("{}limit:{{??}}:{}:*", literal(&self.root), literal(&rule.state_name))
+    }
+
+    /// The client of a key that the pattern of `rule` matched. Another limit's name may start like this
+    /// rule's, so the key must also be as long as this rule's are.
+    pub fn client_of(&self, key: &[u8], rule: &Rule) -> Option<Fingerprint> {
+        let start = self.root.len() + "limit:{..}:".len() + rule.state_name.len() + ":".len();
+        str::from_utf8(key.get(start..)?).ok()?.parse().ok()
+    }
+
+    pub fn label_key(&self, limit: &str, client: Fingerprint) -> String {
+        format!("{}label:{{{}}}:{limit}:{client}", self.root, TAGS[tag_of(client)])
+    }
+
+    pub fn assignments_key(&self) -> String {
+        format!("{}plans:{{{}}}", self.root, TAGS[0])
+    }
+
     pub fn probe_key(&self, tag: usize) -> String {
         format!("{}probe:{{{}}}", self.root, TAGS[tag])
     }

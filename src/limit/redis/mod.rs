@@ -4,6 +4,8 @@
 //! `connection` for as long as it passes the `probe`. `store` and `wire` turn the limiter's steps into
 //! such calls.
 
+mod assignments;
+mod bulk;
 mod client;
 mod connection;
 mod connections;
@@ -29,6 +31,8 @@ mod tests;
 mod topology;
 mod wire;
 
+pub use assignments::Position;
+pub use bulk::KeyScan;
 pub use client::Redis;
-pub use error::{SetupError, StoreError};
+pub use error::{ChangeError, ListError, SetupError, StoreError};
 pub use notes::ReplicaId;

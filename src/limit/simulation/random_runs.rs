@@ -257,7 +257,7 @@ impl Run {
             }
         };
         let amount = move |record: &Record| {
-            record.amount.filter(|_| rule.settles_late() && rule.shape != Shape::Slots).unwrap_or(*cost)
+            record.amount.filter(|_| rule.stays_open() && rule.shape != Shape::Slots).unwrap_or(*cost)
         };
         self.records.iter().filter(is_counted).map(move |record| (record, amount(record)))
     }

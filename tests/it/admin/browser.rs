@@ -1,5 +1,6 @@
 //! Headless Chromium, driven as a person would drive it.
 
+use std::net::SocketAddr;
 use std::process::Command;
 
 use fantoccini::{Client, ClientBuilder, Locator};
@@ -7,11 +8,16 @@ use hyper_util::client::legacy::connect::HttpConnector;
 use serde_json::{Value, json};
 
 use crate::support::redis::spare_port;
-use crate::support::{PATIENCE, Tool, eventually};
+use crate::support::{Call, PATIENCE, Tool, eventually};
+
+/// WebDriver's code for that key.
+pub const ENTER: char = '\u{e007}';
 
 pub struct Browser {
     page: Client,
-    _driver: Tool,
+    driver: Tool,
+    /// The driver's.
+    address: SocketAddr,
 }
 
 impl Browser {
@@ -36,14 +42,17 @@ impl Browser {
         if rustix::process::geteuid().is_root() {
             flags.push("--no-sandbox");
         }
-        let options = ("goog:chromeOptions".to_owned(), json!({"args": flags}));
+        let options = (
+            "goog:chromeOptions".to_owned(),
+            json!({"args": flags, "prefs": {"download.default_directory": driver.folder.path()}}),
+        );
         let page = ClientBuilder::new(HttpConnector::new())
             .capabilities([options].into_iter().collect())
             .connect(&format!("http://127.0.0.1:{port}"))
             .await
             .unwrap();
         page.goto(url).await.unwrap();
-        Self { page, _driver: driver }
+        Self { page, driver, address: ([127, 0, 0, 1], port).into() }
     }
 
     async fn find(&self, selector: &str) -> fantoccini::elements::Element {
@@ -58,9 +67,36 @@ impl Browser {
     }
 
     pub async fn enter(&self, selector: &str, text: &str) {
-        let field = self.find(selector).await;
-        field.clear().await.unwrap();
-        field.send_keys(text).await.unwrap();
+        // Control-A, since WebDriver's own way to clear a field sends the page no input event.
+        self.find(selector).await.send_keys(&format!("\u{e009}a\u{e000}{text}")).await.unwrap();
+    }
+
+    pub async fn look_up(&self, text: &str) {
+        self.enter("#who input", &format!("{text}{ENTER}")).await;
+    }
+
+    pub async fn reload(&self) {
+        self.page.refresh().await.unwrap();
+    }
+
+    /// A window cannot be made this narrow, so this goes through DevTools.
+    pub async fn become_phone(&self) {
+        let screen = json!({"width": 360, "height": 740, "deviceScaleFactor": 1, "mobile": false});
+        let session = self.page.session_id().await.unwrap().unwrap();
+        let call = Call::new(self.address, "POST", &format!("/session/{session}/goog/cdp/execute"));
+        let command = json!({"cmd": "Emulation.setDeviceMetricsOverride", "params": screen});
+        assert_eq!(call.body(command.to_string()).await.status, 200);
+    }
+
+    pub async fn downloaded(&self, name: &str) -> String {
+        let read = || std::fs::read_to_string(self.driver.folder.path().join(name)).unwrap_or_default();
+        eventually(name, async || !read().is_empty()).await;
+        read()
+    }
+
+    /// Waits until a JavaScript expression is true.
+    pub async fn waits_for(&self, condition: &str) {
+        eventually(condition, async || self.evaluate(condition).await == true).await;
     }
 
     /// Waits until the element shows `text`.

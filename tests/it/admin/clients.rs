@@ -1,24 +1,9 @@
-use std::process::Output;
-
-use serde_json::{Value, json};
+use serde_json::json;
 use tidegate::fingerprint::Fingerprint;
-use tokio::process::Command;
 
-use super::{TOKEN, admin_with_token, limited, overview_when, post, sharing, statuses};
+use super::{TOKEN, admin_with_token, answer, client, limited, overview_when, post, sharing, statuses};
 use crate::support::redis::Redis;
-use crate::support::{Proxy, closed_port, eventually};
-
-async fn client(proxy: &Proxy, arguments: &str, token: &str) -> Output {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_tidegate"));
-    command.arg("client").args(arguments.split(' ')).env("TIDEGATE_ADMIN_TOKEN", token);
-    command.arg(format!("--admin=http://{}", proxy.admin)).output().await.unwrap()
-}
-
-async fn standing(proxy: &Proxy, arguments: &str) -> Value {
-    let output = client(proxy, &format!("{arguments} --json"), "").await;
-    assert!(output.status.success(), "{output:?}");
-    serde_json::from_slice(&output.stdout).unwrap()
-}
+use crate::support::{closed_port, eventually};
 
 #[tokio::test]
 async fn changes_reach_other_replicas_and_are_logged_without_the_key() {
@@ -30,7 +15,7 @@ async fn changes_reach_other_replicas_and_are_logged_without_the_key() {
         assert_eq!(statuses(&other, "sesame", 31).await[29..], [200, 429]);
 
         for (verb, banned) in [("reset", false), ("ban", true), ("unban", false)] {
-            assert_eq!(standing(&asked, &format!("{verb} l sesame")).await["banned"], banned);
+            assert_eq!(answer(&asked, &format!("{verb} l sesame")).await["banned"], banned);
             let arrived = async || {
                 let seen = post(&other, "show", json!({"limit": "l", "key": "sesame"})).await;
                 seen.json()["banned"] == banned && (banned || seen.json()["remaining"] != 0)
@@ -63,7 +48,7 @@ async fn a_replica_with_no_admin_port_is_still_of_the_fleet() {
     let options = "rate: 9999/s, scope: local";
     let store = sharing(&redis);
     let (asked, closed) = (limited(options, &store).await, limited(options, &(store + "\nadmin: off")).await);
-    standing(&asked, "ban l a").await;
+    answer(&asked, "ban l a").await;
     eventually("the ban arrives", async || statuses(&closed, "a", 1).await == [429]).await;
     overview_when(&asked, "", |overview| overview["replicas"].as_array().unwrap().len() == 2).await;
 }
@@ -74,13 +59,13 @@ async fn a_fingerprint_reaches_a_client_on_a_plan_with_another_window() {
     let proxy = limited(plans, "").await;
     assert_eq!(statuses(&proxy, "a", 3).await, [200, 200, 429]);
 
-    let shown = standing(&proxy, "show l a").await;
+    let shown = answer(&proxy, "show l a").await;
     assert_eq!(json!([shown["plan"], shown["limit"], shown["remaining"]]), json!(["paid", 2, 0]));
     let fingerprint = shown["fingerprint"].as_str().unwrap();
-    assert_eq!(standing(&proxy, &format!("show l --fingerprint {fingerprint}")).await["plan"], "paid");
-    standing(&proxy, &format!("reset l --fingerprint {fingerprint}")).await;
+    assert_eq!(answer(&proxy, &format!("show l --fingerprint {fingerprint}")).await["plan"], "paid");
+    answer(&proxy, &format!("reset l --fingerprint {fingerprint}")).await;
     assert_eq!(statuses(&proxy, "a", 1).await, [200]);
-    standing(&proxy, &format!("ban l --fingerprint {fingerprint} --for 5min")).await;
+    answer(&proxy, &format!("ban l --fingerprint {fingerprint} --for 5min")).await;
     assert_eq!(statuses(&proxy, "a", 1).await, [429]);
 }
 

@@ -5,9 +5,16 @@ mod browser;
 mod clients;
 mod dashboard;
 mod demo;
+mod fleet;
+mod openapi;
 mod overview;
+mod quota;
+mod usage;
 
-use serde_json::Value;
+use std::process::Output;
+
+use serde_json::{Value, json};
+use tokio::process::Command;
 
 use crate::support::redis::Redis;
 use crate::support::{Call, Proxy, Reply, eventually};
@@ -49,6 +56,28 @@ async fn post(proxy: &Proxy, verb: &str, body: Value) -> Reply {
         .header("content-type", "application/json")
         .body(body.to_string())
         .await
+}
+
+/// Runs `tidegate client`.
+async fn client(proxy: &Proxy, arguments: &str, token: &str) -> Output {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_tidegate"));
+    command.arg("client").args(arguments.split(' ')).env("TIDEGATE_ADMIN_TOKEN", token);
+    command.arg(format!("--admin=http://{}", proxy.admin)).output().await.unwrap()
+}
+
+async fn answer(proxy: &Proxy, arguments: &str) -> Value {
+    let output = client(proxy, &format!("{arguments} --json"), "").await;
+    assert!(output.status.success(), "{output:?}");
+    serde_json::from_slice(&output.stdout).unwrap()
+}
+
+async fn show(proxy: &Proxy, key: &str) -> Value {
+    post(proxy, "show", json!({"limit": "l", "key": key})).await.json()
+}
+
+/// One field of each client in a list.
+fn column(list: &Value, field: &str) -> Value {
+    list["clients"].as_array().unwrap().iter().map(|client| client[field].clone()).collect()
 }
 
 /// The first overview for which `wanted` holds.

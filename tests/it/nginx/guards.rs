@@ -15,6 +15,7 @@ fn status(config: &Config, host: &str, path: &str) -> u16 {
     let route = Router::new(&config.routes).unwrap().find(&Method::GET, host, path.as_bytes());
     route.map_or(404, |route| match &config.routes[route].target {
         Target::Respond(respond) => respond.status.as_u16(),
+        Target::Quota(_) => unreachable!("nginx has no such thing"),
         _ => OPEN,
     })
 }

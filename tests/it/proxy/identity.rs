@@ -53,7 +53,9 @@ fn two_values_for_one_part_are_refused() {
 fn a_typed_key_names_the_client_that_a_request_does() {
     let yaml = "key: ['header:k', ip], rate: 1/s, overrides: [{name: pro, keys: p, rate: 2/s}]";
     let rulebook = rulebook(&one_limit(yaml));
-    let typed = |values: &[&str]| rulebook.limits()[0].look_up(values, &rulebook.config().clients);
+    let typed = |values: &[&str]| {
+        rulebook.limits()[0].look_up(values, &rulebook.config().clients).map(|(client, _)| client)
+    };
     for (sent, values) in [("p", ["p", "2001:db8::/64"]), ("", ["ip:2001:db8::9", "2001:db8::9"])] {
         let request = Request::get("/").header("k", sent).body(()).unwrap();
         let claim = claims(&rulebook, 0, &Head::of(&request, "2001:db8::1".parse().unwrap())).unwrap()[0];

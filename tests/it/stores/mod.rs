@@ -5,8 +5,8 @@ mod faults;
 mod fred_traps;
 mod health;
 mod outage;
-mod servers;
-mod tls;
+pub mod servers;
+pub mod tls;
 mod topologies;
 
 use crate::support::{Proxy, eventually};

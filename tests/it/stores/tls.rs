@@ -8,15 +8,15 @@ use crate::support::redis::{Redis, spare_port};
 use crate::support::{Proxy, eventually};
 
 /// The paths of a self-signed certificate and its key.
-struct Identity {
-    cert: String,
+pub struct Identity {
+    pub cert: String,
     key: String,
     _folder: TempDir,
 }
 
 impl Identity {
     /// `openssl req -x509` marks its certificates as authorities.
-    fn new(name: &str) -> Self {
+    pub fn new(name: &str) -> Self {
         let (folder, secret) = (TempDir::new().unwrap(), KeyPair::generate().unwrap());
         let mut params = CertificateParams::new([name.into()]).unwrap();
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
@@ -27,7 +27,7 @@ impl Identity {
     }
 
     /// A Redis that shows this certificate, and its TLS port.
-    fn serve(&self, config: &str) -> (Redis, u16) {
+    pub fn serve(&self, config: &str) -> (Redis, u16) {
         let (Self { cert, key, .. }, port) = (self, spare_port());
         (Redis::with(&format!("tls-port {port}\ntls-cert-file {cert}\ntls-key-file {key}\n{config}")), port)
     }

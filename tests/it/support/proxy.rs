@@ -28,12 +28,18 @@ impl Proxy {
 
     /// The same in a folder that already holds the files that `yaml` names.
     pub async fn start_in(folder: TempDir, yaml: &str) -> Self {
+        Self::start_with(folder, yaml, &[]).await
+    }
+
+    /// The same with these variables in its environment.
+    pub async fn start_with(folder: TempDir, yaml: &str, variables: &[(&str, &str)]) -> Self {
         fs::write(folder.path().join("proxy.yaml"), complete(yaml)).unwrap();
         let log = File::create(folder.path().join("output.log")).unwrap();
         let process = Command::new(env!("CARGO_BIN_EXE_tidegate"))
             .arg("run")
             .current_dir(&folder)
             .env_remove("RUST_LOG")
+            .envs(variables.iter().copied())
             .stdin(Stdio::null())
             .stdout(log.try_clone().unwrap())
             .stderr(log)

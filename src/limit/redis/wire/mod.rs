@@ -4,4 +4,4 @@ mod batch;
 mod reply;
 
 pub use batch::{Request, encode};
-pub use reply::decode;
+pub use reply::{decode, decode_stored};

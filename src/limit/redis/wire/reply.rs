@@ -5,7 +5,7 @@
 use bytes::Buf;
 
 use crate::clock::Micros;
-use crate::limit::algorithm::{Bucket, Counter, Runs, State, Usage};
+use crate::limit::algorithm::{Bucket, Counter, Runs, State, Total, Usage};
 use crate::limit::fleet::store::{Action, Failure, Observed, Op};
 use crate::limit::rule::{Rule, Shape};
 
@@ -43,11 +43,20 @@ fn decode_ops(mut reply: &[u8], ops: &[Op], now: Micros) -> Option<Vec<Observed>
     reply.is_empty().then_some(observed)
 }
 
+/// A key's value, read at `now`. Anything but a state of this rule counts as missing, as in the script.
+pub fn decode_stored(mut value: &[u8], rule: &Rule, now: Micros) -> Observed {
+    decode_state(&mut value, rule, now).filter(|_| value.is_empty()).unwrap_or_else(|| missing(rule, now))
+}
+
+fn missing(rule: &Rule, now: Micros) -> Observed {
+    Observed { state: State::new(rule), now, written_at: 0, taken: false }
+}
+
 /// A state as Redis stores it, or [`MISSING`].
 fn decode_state(reply: &mut &[u8], rule: &Rule, now: Micros) -> Option<Observed> {
     let code = reply.try_get_u8().ok()?;
     if code == MISSING {
-        return Some(Observed { state: State::new(rule), now, written_at: 0, taken: false });
+        return Some(missing(rule, now));
     }
     let (born, at, _expires) = (whole(reply)?, whole(reply)?, whole(reply)?);
     let (used, ends) = (amount(reply)?, whole(reply)?);
@@ -60,7 +69,12 @@ fn decode_state(reply: &mut &[u8], rule: &Rule, now: Micros) -> Option<Observed>
     };
     let count = used.min(EXACT) as u64;
     let usage = match rule.shape {
-        Shape::Counter | Shape::Calendar => Usage::Counter(Counter { used: count, ends }),
+        Shape::Counter | Shape::Calendar => {
+            let total = whole(&mut tail).zip(whole(&mut tail));
+            let last_period =
+                total.map(|(used, ended)| Total { used: used as u64, ended }).unwrap_or_default();
+            Usage::Counter(Counter { used: count, ends, last_period })
+        }
         Shape::Slots => Usage::Counter(Counter::slots(count)),
         Shape::Bucket => Usage::Bucket(Bucket {
             debt: used,
