@@ -104,6 +104,11 @@ impl<'s, 'a> Request<'s, 'a> {
             (_, Some(name)) if pattern.matches("") && !self.has(name)? => Ok(true),
             (_, Some(name)) => {
                 encodes_nothing(name, pattern.source.contains('%'))?;
+                let seeks_raw =
+                    pattern.source.replace("(?<", "").contains(['<', '"']) && !pattern.source.contains('%');
+                if seeks_raw && ["target", "query_string"].contains(&name) {
+                    return Err("a route sees `<` and `\"` in a query percent-encoded".into());
+                }
                 self.holds(name, Expected::Matches(pattern.clone()))
             }
             _ => pattern.matches_from(text.beginning()).ok_or(UNTESTABLE.into()),

@@ -24,13 +24,12 @@ impl Way {
         if let Some(holds) = self.decides(&test) {
             return holds;
         }
-        let holds = self.choose(2) == 0;
-        if holds {
-            self.assume(test)
-        } else {
-            self.refuted.push(test)
+        if self.choose(2) == 0 {
+            self.assume(test);
+            return true;
         }
-        holds
+        self.refuted.push(test);
+        false
     }
 
     /// One of `count` cases, of which the first that fits a request takes it. The caller then assumes

@@ -30,7 +30,7 @@ fn in_location(before: &str, directives: &str) -> (Config, String) {
 #[test]
 fn what_cannot_be_carried_over_closes_its_route_and_is_named() {
     let zones = "limit_req_zone $jwt_sub zone=jwt:1m rate=1r/s; limit_conn_zone $http_via zone=via:1m;
-        upstream capped { server a:1 max_conns=5; }"
+        limit_req_zone $args zone=args:1m rate=1r/s; upstream capped { server a:1 max_conns=5; }"
         .replace('\n', "");
     for directives in [
         "deny a.test;",
@@ -46,6 +46,7 @@ fn what_cannot_be_carried_over_closes_its_route_and_is_named() {
         "if ($http_x_forwarded_for ~ SECRET) { return 403; }",
         "if ($arg_a ~ %SECRET) { return 403; }",
         "if ($http_a = $http_SECRET) { return 403; }",
+        "if ($args ~ <SECRET) { return 403; }",
         "set $limit_rate 1k;",
         "rewrite ^ /SECRET/$arg_a break;",
         "return 200 '{ip} SECRET';",
@@ -58,6 +59,7 @@ fn what_cannot_be_carried_over_closes_its_route_and_is_named() {
         "limit_rate $arg_SECRET;",
         "limit_req zone=absent;",
         "limit_req zone=jwt;",
+        "limit_req zone=args;",
         "limit_conn via 1;",
         "client_max_body_size big;",
         "proxy_set_header X-User \"SECRET $remote_user\";",
