@@ -27,6 +27,12 @@ refresh_packages() {
     refreshed=true
 }
 
+# The LLM providers' Python SDKs, at the versions that tests/sdks pins.
+install_sdks() {
+    python3 -m venv "$TOOLS/sdks"
+    "$TOOLS/sdks/bin/pip" install --quiet --disable-pip-version-check --requirement tests/sdks/requirements.txt
+}
+
 install_missing() {
     ((${#missing[@]})) || return 0
     refresh_packages

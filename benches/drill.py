@@ -7,7 +7,7 @@ It needs the same programs as side_by_side.py.
 import sys
 from collections.abc import Callable
 
-from drills import accuracy, continuity, customers, memory, pressure, restarts, timings, tokens
+from drills import accuracy, continuity, customers, measures, memory, pressure, restarts, timings, tokens
 from harness.command_line import parser
 from harness.process import Failure
 from harness.rig import Rig
@@ -24,6 +24,10 @@ DRILLS: dict[str, tuple[Callable[[Rig, int], None], int, str]] = {
     "slow-reader": (memory.slow_reader, 2048, "MiB each way"),
     "idle": (memory.idle_connections, 10_000, "connections"),
     "distinct-keys": (memory.distinct_keys, 1_000_000, "keys"),
+    "llm-tokens": (measures.tokens, 20, "seconds for each algorithm"),
+    "first-token": (measures.first_byte, 2000, "requests"),
+    "open-streams": (measures.open_streams, 5000, "streams"),
+    "byte-rate": (measures.byte_rate, 10, "seconds for each rate"),
     "large-config": (timings.large_config, 10_000, "routes"),
     "keys-file": (timings.keys_file, 1_000_000, "keys"),
     "listing": (customers.listing, 1_000_000, "clients"),

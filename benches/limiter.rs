@@ -1,4 +1,5 @@
-//! The cost of one in-memory check, through the library API. Run with `cargo bench`.
+//! The cost of one in-memory check, through the library API, and of reading one event of a model's
+//! stream. Run with `cargo bench`.
 
 use std::hint::black_box;
 use std::time::Duration;
@@ -6,6 +7,7 @@ use std::time::Duration;
 use criterion::{Criterion, criterion_group, criterion_main};
 use futures_util::FutureExt;
 use tidegate::embed::{Budget, Key, Limit, Period, Rate, Store};
+use tidegate::measure::UsageReader;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -55,6 +57,17 @@ fn other_keys(criterion: &mut Criterion) {
     });
 }
 
+fn usage(criterion: &mut Criterion) {
+    let openai = r#"data: {"id":"chatcmpl-0123456789abcdefghijklmnopqrs","object":"chat.completion.chunk","created":1800000000,"model":"sample-model-2027-01-01","service_tier":"default","system_fingerprint":"fp_0123456789","choices":[{"index":0,"delta":{"content":" word"},"logprobs":null,"finish_reason":null}],"usage":null}"#;
+    let anthropic = r#"event: content_block_delta
+data: {"type":"content_block_delta","index":0,"delta":{"type":"text_delta","text":" a few words"}}"#;
+    for (name, event) in [("usage in an OpenAI event", openai), ("usage in an Anthropic event", anthropic)] {
+        let (event, mut reader) = (format!("{event}\n\n"), UsageReader::default());
+        criterion.bench_function(name, |bencher| bencher.iter(|| reader.feed(black_box(event.as_bytes()))));
+        black_box(reader.finish(0, false));
+    }
+}
+
 fn brief() -> Criterion {
     Criterion::default().warm_up_time(Duration::from_millis(300)).measurement_time(Duration::from_secs(1))
 }
@@ -62,6 +75,6 @@ fn brief() -> Criterion {
 criterion_group! {
     name = benches;
     config = brief();
-    targets = warm_key, other_keys
+    targets = warm_key, other_keys, usage
 }
 criterion_main!(benches);

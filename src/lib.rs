@@ -36,6 +36,9 @@ pub mod inspect;
 
 pub mod admission;
 
+#[cfg(feature = "server")]
+pub mod measure;
+
 pub mod limit;
 #[cfg(feature = "server")]
 pub mod listen;

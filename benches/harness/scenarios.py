@@ -83,6 +83,10 @@ FEATURES = {
     "exempt": Scenario(limit={"exempt": {"keys": ["key-0"], "ips": ["10.0.0.0/8"]}}),
     "shadow": Scenario(limit={"shadow": True}),
     "count_status": Scenario(limit={"count_status": [401]}),
+    "header_cost": Scenario(BOTH_STORES, limit={"measure": "header:content-length"}),
+    "byte_quota": Scenario(
+        BOTH_STORES, Traffic(path="/large"), limit={"measure": "bytes", "rate": "1TB/hour"}
+    ),
     "ban": replace(FLOOD, limit={"ban": "1min"}),
     "on_limit": replace(FLOOD, limit={"on_limit": _DEGRADED}),
     "cors_origins": replace(FLOOD, top={"cors_origins": ["https://app.example"]}),

@@ -1,6 +1,7 @@
 """Small servers, each run as `stand_ins.py ROLE PORT [ARGUMENT...]`."""
 
 import asyncio
+import json
 import selectors
 import sys
 from asyncio import StreamReader, StreamWriter
@@ -45,7 +46,43 @@ async def bulk(reader: StreamReader, writer: StreamWriter, chunks: str) -> None:
         await writer.drain()
 
 
-ROLES: dict[str, Callable[..., Awaitable[None]]] = {"relay": relay, "echo": echo, "bulk": bulk}
+async def _request_body(reader: StreamReader) -> bytes:
+    head = await reader.readuntil(b"\r\n\r\n")
+    return await reader.readexactly(int(head.lower().partition(b"content-length:")[2].split()[0]))
+
+
+async def model(reader: StreamReader, writer: StreamWriter) -> None:
+    """Streams a request's `events`, `pause` seconds apart, and reports its `output` as usage."""
+
+    def send(event: object) -> None:
+        data = f"data: {json.dumps(event)}\n\n".encode()
+        writer.write(b"%x\r\n%s\r\n" % (len(data), data))
+
+    while request := json.loads(await _request_body(reader)):
+        writer.write(b"HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n")
+        for _ in range(request["events"]):
+            send({"choices": [{"delta": {"content": "word "}}]})
+            await asyncio.sleep(request.get("pause", 0))
+        send({"usage": {"prompt_tokens": 0, "completion_tokens": request.get("output", 1)}})
+        writer.write(b"0\r\n\r\n")
+
+
+async def endless(reader: StreamReader, writer: StreamWriter) -> None:
+    """Sends a body with no end, as fast as it is taken."""
+    await _request_body(reader)
+    writer.write(b"HTTP/1.1 200 OK\r\ncontent-length: %d\r\n\r\n" % (1 << 50))
+    while True:
+        writer.write(bytes(CHUNK))
+        await writer.drain()
+
+
+ROLES: dict[str, Callable[..., Awaitable[None]]] = {
+    "relay": relay,
+    "echo": echo,
+    "bulk": bulk,
+    "model": model,
+    "endless": endless,
+}
 
 
 async def serve(role: str, port: str, *arguments: str) -> None:

@@ -149,6 +149,7 @@ components:
         exempt: {type: boolean}
         local: {type: boolean, description: "The limit has `scope: local` in a fleet, so the figures are this replica's own."}
         limit: {type: integer, description: The budget.}
+        unit: {enum: [tokens, points, bytes], description: What the figures count. It is left out for requests.}
         used: {type: integer, description: It can be more than the budget.}
         remaining: {type: integer, description: 0 while the client is banned.}
         previous: {type: [integer, "null"], description: "For a `calendar` limit, the last period's total."}

@@ -181,7 +181,10 @@ fn limit_rows(replica: &Replica, seen: &ByName) -> Vec<LimitRow> {
         let key = limit.key.iter().filter(|part| **part != Attribute::Global);
         Some(LimitRow {
             row,
-            budget: format!("{}{shadow}", limit.budget),
+            budget: match limit.measure.other_unit() {
+                Some(unit) => format!("{}, in {unit}{shadow}", limit.budget),
+                None => format!("{}{shadow}", limit.budget),
+            },
             key: key.map(Attribute::to_string).collect(),
             plans: limit.overrides.iter().map(|plan| plan.name.clone()).collect(),
         })

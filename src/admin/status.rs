@@ -24,6 +24,9 @@ pub struct ClientStatus {
     pub plan_ends: Option<String>,
     pub exempt: bool,
     pub local: bool,
+    /// What the figures count, unless that is requests.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unit: Option<String>,
     pub limit: u64,
     #[serde(default)]
     pub used: u64,
@@ -92,6 +95,7 @@ impl Row {
             plan_ends: self.assignment.as_ref().and_then(|it| in_utc(it.ends?)),
             exempt: self.client.exempt,
             local: is_local(limiter, limit),
+            unit: limit.config.measure.other_unit().map(String::from),
             limit: plan.rule.capacity(),
             used: standing.used,
             remaining: standing.remaining,

@@ -100,7 +100,7 @@ impl<'a> Decision<'a> {
     /// Of several claims on one limit, the one nearest to refusal speaks for that limit.
     pub fn new(limits: &'a [CompiledLimit], mut claims: Claims, answer: limit::Decision) -> Self {
         let limit::Decision { outcome, mut readings, charges } = answer;
-        let reservation = Reservation::new(charges, &claims);
+        let reservation = Reservation::new(charges, &claims, &readings, limits);
         let tightness = |reading: &Reading| {
             let is_over = matches!(reading.verdict, Verdict::Refused | Verdict::ShadowRefused);
             (is_over, reading.wait, Reverse(reading.remaining))
@@ -143,8 +143,9 @@ impl<'a> Decision<'a> {
     pub(super) fn tightest(&self) -> Option<ClaimResult<'_>> {
         let enforced =
             self.results().filter(|result| !result.limit.config.policy.shadow && !result.is_adaptive());
-        enforced.min_by_key(|ClaimResult { claim, reading, .. }| match reading.refuses() {
+        enforced.min_by_key(|ClaimResult { limit, claim, reading }| match reading.refuses() {
             true => (None, Reverse(reading.wait)),
+            false if limit.plans[claim.plan].rule.paces() => (Some(u64::MAX), Reverse(0)),
             false => (Some(reading.remaining / claim.cost), Reverse(reading.reset)),
         })
     }
@@ -154,6 +155,13 @@ impl<'a> Decision<'a> {
         let mut offers = self.refusals().map(|result| result.limit.config.on_limit.as_ref());
         let first = offers.next()??;
         offers.all(|offer| offer.is_some()).then_some(first)
+    }
+
+    /// Makes a limit's figures show the `amount` that it settled at, in place of its reservation.
+    pub fn settled(&mut self, limit: usize, amount: u64) {
+        for (claim, reading) in self.claims.iter().zip(&mut self.readings).filter(|it| it.0.limit == limit) {
+            reading.remaining = (reading.remaining + claim.cost).saturating_sub(amount);
+        }
     }
 
     /// Takes what the request holds, to be kept for as long as it runs.
@@ -186,10 +194,5 @@ pub(super) fn assign_plans(limiter: &Limiter, limits: &[CompiledLimit], claims: 
 }
 
 fn with_rules<'a>(limits: &'a [CompiledLimit], claims: &[Claim]) -> SmallVec<[limit::Claim<'a>; 2]> {
-    let with_rule = |&Claim { limit, plan, client, cost, .. }| limit::Claim {
-        rule: &limits[limit].plans[plan].rule,
-        client,
-        cost,
-    };
-    claims.iter().map(with_rule).collect()
+    claims.iter().map(|claim| claim.with_rule(limits)).collect()
 }

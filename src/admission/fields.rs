@@ -41,12 +41,19 @@ type Parse = Box<dyn FnOnce() -> Result<Fields, Rejection>>;
 pub struct WholeBody {
     pub bytes: Bytes,
     fields: LazyCell<Result<Fields, Rejection>, Parse>,
+    #[cfg(feature = "server")]
+    pub(super) token_estimate: std::cell::OnceCell<crate::measure::Estimate>,
 }
 
 impl WholeBody {
     /// `parse` is called only if a field is asked for.
     pub fn new(bytes: Bytes, parse: impl FnOnce() -> Result<Fields, Rejection> + 'static) -> Self {
-        Self { bytes, fields: LazyCell::new(Box::new(parse)) }
+        Self {
+            bytes,
+            fields: LazyCell::new(Box::new(parse)),
+            #[cfg(feature = "server")]
+            token_estimate: Default::default(),
+        }
     }
 
     pub(super) fn fields(&self) -> Result<&Fields, Rejection> {

@@ -11,9 +11,9 @@ use super::members::MemberSet;
 use super::precedence;
 use super::rejection::Rejection;
 use super::shortlist::Shortlist;
-use crate::config::{Attribute, Budget, Guard, Limit, Members, OnMissingKey, Policy};
+use crate::config::{Attribute, Budget, Guard, Limit, Measure, Members, OnMissingKey, Policy};
 use crate::fingerprint::Fingerprint;
-use crate::limit::{Precedence, Rule};
+use crate::limit::{self, Precedence, Rule};
 
 pub struct CompiledLimit {
     /// Its place among the configuration's limits.
@@ -56,6 +56,12 @@ pub struct Claim {
     pub cost: u64,
     /// Its place among those that wait for a slot, if the limit shares them out.
     pub precedence: Option<Precedence>,
+}
+
+impl Claim {
+    pub fn with_rule(self, limits: &[CompiledLimit]) -> limit::Claim<'_> {
+        limit::Claim { rule: &limits[self.limit].plans[self.plan].rule, client: self.client, cost: self.cost }
+    }
 }
 
 pub type Claims = SmallVec<[Claim; 2]>;
@@ -109,6 +115,7 @@ impl CompiledLimit {
             domain: None,
             replaces: Vec::new(),
             budget,
+            measure: Measure::Requests,
             policy,
             sharing: None,
             on_missing_key: OnMissingKey::default(),
@@ -158,6 +165,11 @@ impl CompiledLimit {
         }
         let claim = |identity: &Identity| {
             let plan = self.plan_for(request, identity)?;
+            let cost = match &self.config.measure {
+                Measure::Requests => cost,
+                // A reservation that could never fit would shut the request out for good.
+                measure => request.cost(measure, cost)?.min(self.plans[plan].rule.capacity()).max(1),
+            };
             let precedence = precedence::read(request, &self.config)?;
             Ok(Claim { limit: self.index, plan, client: identity.fingerprint, cost, precedence })
         };

@@ -14,6 +14,7 @@
 mod attributes;
 mod client_address;
 mod condition;
+mod cost;
 mod decision;
 mod domains;
 mod entries;
@@ -23,6 +24,8 @@ mod key;
 #[cfg(feature = "server")]
 mod labeller;
 mod limit;
+#[cfg(feature = "server")]
+mod llm_reply;
 #[cfg(feature = "server")]
 mod logged_headers;
 mod lookup;

@@ -9,7 +9,7 @@ use std::time::Duration;
 use http::header::{ACCESS_CONTROL_ALLOW_ORIGIN, ACCESS_CONTROL_EXPOSE_HEADERS};
 use http::{HeaderMap, HeaderName, HeaderValue};
 
-use crate::config::{Budget, OnStoreFailure, Period};
+use crate::config::{Budget, Measure, OnStoreFailure, Period};
 use crate::limit::{Reading, Rule};
 
 const STANDARD: [HeaderName; 3] = [
@@ -17,6 +17,7 @@ const STANDARD: [HeaderName; 3] = [
     HeaderName::from_static("x-ratelimit-remaining"),
     HeaderName::from_static("x-ratelimit-reset"),
 ];
+const UNIT: HeaderName = HeaderName::from_static("x-ratelimit-unit");
 const IETF_STATE: HeaderName = HeaderName::from_static("ratelimit");
 const IETF_POLICY: HeaderName = HeaderName::from_static("ratelimit-policy");
 
@@ -27,17 +28,20 @@ pub struct Quota {
     name: String,
     /// Its member of `RateLimit-Policy`.
     policy: String,
+    /// `None` for requests.
+    unit: Option<HeaderValue>,
     /// With Redis away, `on_store_failure: allow` counts nothing, so there is nothing to tell.
     silent_in_outage: bool,
 }
 
 impl Quota {
-    pub fn new(name: &str, rule: &Rule) -> Self {
+    pub fn new(name: &str, rule: &Rule, measure: &Measure) -> Self {
         let name = format!("{name:?}");
         Self {
             limit: number(rule.capacity()),
-            policy: format!("{name};{}", policy_parameters(rule.budget())),
+            policy: format!("{name};{}{}", policy_parameters(rule.budget()), unit_parameter(measure)),
             name,
+            unit: measure.other_unit().map(HeaderValue::from_static),
             silent_in_outage: rule.policy().on_store_failure == OnStoreFailure::Allow,
         }
     }
@@ -48,6 +52,9 @@ impl Quota {
 
     pub fn write_standard(&self, reading: &Reading, headers: &mut HeaderMap) {
         self.write(STANDARD, reading, headers);
+        if let Some(unit) = self.unit.as_ref().filter(|_| self.can_tell(reading)) {
+            headers.insert(UNIT, unit.clone());
+        }
     }
 
     /// A page on another origin can read them only if they are exposed.
@@ -86,6 +93,15 @@ pub fn write_ietf<'a>(limits: impl Iterator<Item = (&'a Quota, &'a Reading)>, he
     {
         headers.append(IETF_STATE, states);
         headers.append(IETF_POLICY, policies);
+    }
+}
+
+/// The draft registers a unit for bytes. Tokens and points have none, but must not pass for requests.
+fn unit_parameter(measure: &Measure) -> String {
+    match measure {
+        Measure::Requests => String::new(),
+        Measure::Bytes => ";qu=\"content-bytes\"".into(),
+        other => format!(";qu={:?}", other.unit()),
     }
 }
 

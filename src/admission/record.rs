@@ -17,6 +17,7 @@ use super::rulebook::Rulebook;
 use crate::clock::duration;
 use crate::config::MAX_NAME_LENGTH;
 use crate::limit::{self, Shed, Verdict};
+use crate::measure::Used;
 use crate::telemetry::access_log::Line;
 use crate::telemetry::{NO_ROUTE, Outcome, RefusedClient};
 
@@ -36,13 +37,14 @@ pub struct Record {
     /// `None` until the response's head.
     status: Option<StatusCode>,
     outcome: Outcome,
+    used: Vec<Rc<Used>>,
 }
 
 impl Record {
     pub fn begin(recorder: Rc<Recorder>) -> Self {
         let arrived = Instant::now();
         let line = recorder.rulebook.config().access_log.is_some().then(|| recorder.sinks.log.begin(arrived));
-        Self { recorder, arrived, line, route: None, status: None, outcome: Outcome::Error }
+        Self { recorder, arrived, line, route: None, status: None, outcome: Outcome::Error, used: Vec::new() }
     }
 
     pub fn rulebook(&self) -> &Rulebook {
@@ -115,6 +117,13 @@ impl Record {
         if let Some(line) = &mut self.line {
             log(line, decision, visible_key);
         }
+    }
+
+    /// Where to keep what the request uses of a limit with a `measure`, starting from `amount`.
+    pub fn measures(&mut self, limit: usize, amount: u64) -> Rc<Used> {
+        let used = Rc::new(Used { limit, amount: amount.into(), meter: self.recorder.used_meter(limit) });
+        self.used.push(used.clone());
+        used
     }
 
     /// The answer is a `respond` from the configuration.
@@ -264,6 +273,9 @@ impl Drop for Record {
         };
         self.recorder.route_meter(self.route).count(status, outcome);
         if let Some(line) = &mut self.line {
+            let limits = &self.recorder.rulebook.config().limits;
+            let used = self.used.iter().map(|used| (&limits[used.limit], used.amount.get()));
+            line.amounts("used", used.map(|(limit, amount)| (&*limit.name, amount, limit.measure.unit())));
             line.number("status", status.into());
             line.word("outcome", outcome.as_str());
             line.millis("duration_ms", self.arrived.elapsed());

@@ -19,7 +19,7 @@ pub const fn text(value: &'static str) -> HeaderValue {
 pub struct Reply {
     pub(super) response: Response<Bytes>,
     /// How long the client should wait before it tries again.
-    wait_ms: Option<u64>,
+    pub(super) wait_ms: Option<u64>,
     /// It is a problem document, which has a gRPC form.
     pub(super) is_problem: bool,
 }
@@ -34,6 +34,10 @@ impl Reply {
 
     pub fn status(&self) -> StatusCode {
         self.response.status()
+    }
+
+    pub fn response(&self) -> &Response<Bytes> {
+        &self.response
     }
 
     pub fn rejection(mut self, why: &Rejection) -> Self {

@@ -71,7 +71,8 @@ impl ReplyFormat {
 
 fn allow_origin(origin: &HeaderValue, headers: &mut HeaderMap) {
     const EXPOSED: &str = "retry-after, x-ratelimit-limit, x-ratelimit-remaining, \
-        x-ratelimit-reset, ratelimit, ratelimit-policy, grpc-status, grpc-message";
+        x-ratelimit-reset, x-ratelimit-unit, ratelimit, ratelimit-policy, retry-after-ms, x-should-retry, \
+        grpc-status, grpc-message";
     headers.entry(header::ACCESS_CONTROL_ALLOW_ORIGIN).or_insert_with(|| origin.clone());
     headers.append(header::ACCESS_CONTROL_EXPOSE_HEADERS, text(EXPOSED));
     headers.append(header::VARY, text("origin"));

@@ -117,7 +117,10 @@ impl Responder {
         let (name, plans) = (&result.limit.config.name, &result.limit.plans);
         self.texts[result.claim.limit].get_or_init(|| Texts {
             refusal: refusal_body([name.as_str()]),
-            quotas: plans.iter().map(|plan| Quota::new(name, &plan.rule)).collect(),
+            quotas: plans
+                .iter()
+                .map(|plan| Quota::new(name, &plan.rule, &result.limit.config.measure))
+                .collect(),
         })
     }
 }

@@ -8,7 +8,7 @@ use http::HeaderName;
 use super::explain_conditions::{self, ACCESS, WHEN};
 use crate::admission::{Attributes, Rejection, Routed, Rulebook, Treatment, address_header};
 use crate::canonical::path;
-use crate::config::{Attribute, Config, Guard, HostPattern, PathPattern, Route, RouteLimit, Target};
+use crate::config::{Attribute, Config, Guard, HostPattern, Measure, PathPattern, Route, RouteLimit, Target};
 use crate::jwt::Fault;
 use crate::route::forwarded_target;
 
@@ -147,7 +147,12 @@ impl Explanation<'_> {
         let sources = Vec::from_iter(limit.key.iter().map(source)).join(" + ");
         for claim in claims {
             let plan = &compiled.plans[claim.plan];
-            row(f, "Limit", format_args!("{name}: {}, cost {}", plan.rule.budget(), claim.cost))?;
+            let cost = match &limit.measure {
+                Measure::Requests => format!("cost {}", claim.cost),
+                Measure::Bytes => "charged for each byte that passes".into(),
+                measure => format!("reserves {} {}, and settles by {measure}", claim.cost, measure.unit()),
+            };
+            row(f, "Limit", format_args!("{name}: {}, {cost}", plan.rule.budget()))?;
             match &plan.name {
                 Some(plan) => row(f, "", format_args!("override {plan}, the first that takes this request"))?,
                 None if limit.overrides.is_empty() => {}

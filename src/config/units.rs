@@ -150,6 +150,12 @@ pub fn parse_rate(text: &str) -> Result<WrittenRate, String> {
     Ok(WrittenRate::Per(Rate { permits, window }))
 }
 
+/// Reads `2MB/s` or `10GB per month`.
+pub fn parse_byte_rate(text: &str) -> Result<WrittenRate, String> {
+    let (size, window) = split_at_divider(text).ok_or("is not a rate; write it like 2MB/s or 10GB/month")?;
+    parse_rate(&format!("{}/{window}", parse_size(size.trim())?))
+}
+
 /// Splits around `/`, or `per` in any letter case.
 fn split_at_divider(text: &str) -> Option<(&str, &str)> {
     text.split_once('/').or_else(|| {

@@ -60,7 +60,7 @@ impl Reading {
         self.verdict == Verdict::Refused
     }
 
-    pub(super) fn has_room(&self) -> bool {
+    pub fn has_room(&self) -> bool {
         matches!(self.verdict, Verdict::Allowed | Verdict::Delayed)
     }
 }

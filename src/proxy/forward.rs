@@ -15,6 +15,7 @@ use crate::admission::{Record, Reply, Reservation, TemplateValues};
 use crate::client_body::ClientBody;
 use crate::clock::{SECOND, micros};
 use crate::config::{Config, Target};
+use crate::measure::Transfer;
 use crate::upstream::{Downstream, Error, ResponseBody};
 
 /// A request that is ready for its upstream.
@@ -25,6 +26,7 @@ pub struct Outbound {
     pub address: IpAddr,
     pub route: usize,
     pub upstream: usize,
+    pub transfer: Option<Rc<Transfer>>,
 }
 
 /// The upstream that was tried last, and what came of it.
@@ -86,13 +88,19 @@ async fn send_detached(view: &Rc<View>, outbound: Outbound, reservation: &mut Re
 }
 
 async fn send(view: &View, outbound: Outbound, has_left: &dyn Fn() -> bool) -> Sent {
-    let Outbound { mut request, connection, address, route, mut upstream } = outbound;
+    let Outbound { mut request, connection, address, route, mut upstream, transfer } = outbound;
     let config = view.rulebook.config();
     let max_body = config.routes[route].max_body;
     // Fallbacks may name each other, so give up once every upstream could have been tried.
     let mut detours = 0..config.upstreams.len();
     loop {
-        let downstream = Downstream { connection: &connection.upstream, address, config, has_left };
+        let downstream = Downstream {
+            connection: &connection.upstream,
+            address,
+            config,
+            has_left,
+            transfer: transfer.as_ref(),
+        };
         match view.pools[upstream].send(*request, max_body, &view.trailer_filter, downstream).await {
             Err(Error::BreakerOpen { request: unsent, .. })
                 if let Some(&Target::Upstream(other)) = fallback(config, upstream)

@@ -11,6 +11,7 @@ use http_body::Body as _;
 use super::connection::Connection;
 use super::forward::{Outbound, forward};
 use super::headers;
+use super::measurement::Measurement;
 use super::quota;
 use super::response::{Answer, Body, finish};
 use super::to_https;
@@ -21,7 +22,7 @@ use crate::admission::{
 };
 use crate::client_body::ClientBody;
 use crate::config::Target;
-use crate::limit::Caller;
+use crate::limit::{Caller, Outcome};
 
 /// The request is boxed, so that this future holds a pointer to it and stays quick to move.
 pub async fn handle(
@@ -48,12 +49,19 @@ pub async fn handle(
     }
 
     let mut attributes = view.rulebook.attributes(&head, None);
-    let decided = decide(&view, &mut attributes, request.body(), &mut record).await;
+    let mut decided = decide(&view, &mut attributes, request.body(), &mut record).await;
     let values = TemplateValues::read(
         record.route().map_or(&[], |route| &config.routes[route].placeholders),
         &attributes,
         &request_id,
     );
+    let (mut reservation, mut measurement) = (Reservation::default(), None);
+    if let Ok((_, decision)) = &mut decided
+        && decision.outcome() == Outcome::Admitted
+    {
+        reservation = decision.take_reservation();
+        measurement = Measurement::begin(&view, &reservation, &attributes, &mut record);
+    }
     drop(attributes);
     let (Routed { route, path }, mut decision) = match decided {
         Ok(decided) => decided,
@@ -64,7 +72,6 @@ pub async fn handle(
         }
     };
 
-    let mut reservation = decision.take_reservation();
     let answer = match (decision.action(), &config.routes[route].target) {
         (Action::TurnAway, _) => {
             turn_away(&mut request, &format, |reply| view.responder.turn_away_with(&decision, &values, reply))
@@ -97,12 +104,19 @@ pub async fn handle(
                 &config.routes[route],
                 &values,
             );
-            let outbound = Outbound { request, connection, address, route, upstream };
+            let transfer = measurement.as_ref().and_then(|it| it.prepare_request(request.headers_mut()));
+            let outbound = Outbound { request, connection, address, route, upstream, transfer };
             match forward(&view, outbound, &values, &mut reservation, &mut record).await {
-                Ok(response) => Answer::Upstream(response, origin),
+                Ok(response) => Answer::Upstream(response, origin, None),
                 Err(reply) => Answer::Own(reply),
             }
         }
+    };
+    let answer = match measurement {
+        Some(measurement) => {
+            answer.measured(measurement, &mut decision, &mut reservation, view.rulebook.limits())
+        }
+        None => answer,
     };
     Ok(finish(&view, answer, Some(&decision), &format, &values, reservation, record))
 }

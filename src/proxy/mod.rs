@@ -9,6 +9,7 @@ mod feedback;
 mod forward;
 mod handler;
 mod headers;
+mod measurement;
 mod quota;
 mod redirect;
 mod relay;

@@ -11,15 +11,18 @@ use http::StatusCode;
 use http_body::{Body, Frame, SizeHint};
 
 use super::headers::is_internal;
+use super::measurement::Measurement;
 use crate::admission::{Record, Reservation};
 use crate::grpc;
+use crate::measure::MeteredBody;
 use crate::upstream::{Error, ResponseBody};
 
 /// Dropping it frees the request's slots, and counts and logs the request.
 pub struct Relay {
-    body: Box<ResponseBody>,
+    body: MeteredBody<Box<ResponseBody>>,
     record: Record,
     reservation: Reservation,
+    measurement: Option<Box<Measurement>>,
     awaits: Awaits,
     bytes_out: u64,
 }
@@ -38,9 +41,11 @@ impl Relay {
         body: Box<ResponseBody>,
         record: Record,
         reservation: Reservation,
+        measurement: Option<Box<Measurement>>,
         awaits: Awaits,
     ) -> Box<Self> {
-        Box::new(Self { body, record, reservation, bytes_out: 0, awaits })
+        let body = MeteredBody::new(body, measurement.as_ref().and_then(|it| it.transfer.as_ref()));
+        Box::new(Self { body, record, reservation, measurement, bytes_out: 0, awaits })
     }
 
     fn end(&mut self, grpc_status: impl FnOnce() -> Option<StatusCode>) {
@@ -76,6 +81,9 @@ impl Body for Relay {
                     trailers.retain(|name, _| !is_internal(name.as_str()));
                     this.end(|| grpc::http_status(trailers));
                 }
+                if let Some(measurement) = &mut this.measurement {
+                    measurement.read_frame(frame, &mut this.reservation, this.record.rulebook().limits());
+                }
             }
             Some(Err(error)) => this.cut(error),
             None => this.end(|| None),
@@ -94,7 +102,7 @@ impl Body for Relay {
 
 impl Drop for Relay {
     fn drop(&mut self) {
-        self.record.sized(self.body.bytes_uploaded(), self.bytes_out);
+        self.record.sized(self.body.get_ref().bytes_uploaded(), self.bytes_out);
         // hyper does not poll past the last byte of a body whose length it knows.
         let has_all_bytes = || self.body.size_hint().exact() == Some(0);
         match self.awaits {
@@ -102,6 +110,9 @@ impl Drop for Relay {
             Awaits::Body if has_all_bytes() => {}
             _ if self.body.is_end_stream() => self.end(|| None),
             _ => self.record.cut_by_client(&"the client left before the response ended"),
+        }
+        if let Some(measurement) = self.measurement.take() {
+            measurement.end(&mut self.reservation, self.record.rulebook().limits());
         }
     }
 }

@@ -5,18 +5,46 @@ use std::mem;
 use http::{Response, StatusCode};
 
 use super::headers;
+use super::measurement::Measurement;
 use super::redirect::{self, Origin};
 use super::relay::{Awaits, Relay};
 use super::view::View;
-use crate::admission::{Decision, Record, Reply, ReplyFormat, Reservation, TemplateValues};
+use crate::admission::{CompiledLimit, Decision, Record, Reply, ReplyFormat, Reservation, TemplateValues};
 use crate::grpc;
 use crate::upstream::{self, ResponseBody};
 
 pub type Body = crate::body::Body<Box<Relay>>;
 
 pub enum Answer {
-    Upstream(Response<Box<ResponseBody>>, Origin),
+    Upstream(Response<Box<ResponseBody>>, Origin, Option<Box<Measurement>>),
     Own(Reply),
+}
+
+impl Answer {
+    /// Settles what the head shows. An upstream's body takes `measurement` along.
+    pub fn measured(
+        mut self,
+        mut measurement: Box<Measurement>,
+        decision: &mut Decision,
+        reservation: &mut Reservation,
+        limits: &[CompiledLimit],
+    ) -> Self {
+        let (status, headers) = match &self {
+            Self::Upstream(response, ..) => (response.status(), response.headers()),
+            Self::Own(reply) => (reply.status(), reply.response().headers()),
+        };
+        for (limit, amount) in measurement.answered(status, headers, reservation, limits) {
+            decision.settled(limit, amount);
+        }
+        match &mut self {
+            Self::Upstream(.., place) => *place = Some(measurement),
+            Self::Own(reply) => {
+                measurement.read_own_body(reply.response().body());
+                measurement.end(reservation, limits);
+            }
+        }
+        self
+    }
 }
 
 /// `decision` is `None` for a request that was rejected before any limit was asked.
@@ -34,15 +62,16 @@ pub fn finish(
         Answer::Own(reply) => {
             record.answered(reply.status());
             reservation.settle(view.rulebook.limits(), reply.status().as_u16());
-            let response = format.render(reply);
+            let is_llm = route.is_some_and(|route| view.rulebook.config().counts_llm_tokens(route));
+            let response = format.render(if is_llm { reply.for_llm_sdks() } else { reply });
             record.sized(0, response.body().len() as u64);
             (response.map(|body| Body::from(body).holding(reservation)), true)
         }
-        Answer::Upstream(mut response, origin) => {
+        Answer::Upstream(mut response, origin, measurement) => {
             if let Some(route) = route {
                 redirect::replace(response.headers_mut(), route, values);
             }
-            let (response, status) = relay(response, &origin, format, reservation, record);
+            let (response, status) = relay(response, &origin, format, reservation, measurement, record);
             // Our figures would tell a client that the upstream has refused that it has plenty left.
             (response, status != StatusCode::TOO_MANY_REQUESTS)
         }
@@ -62,6 +91,7 @@ fn relay(
     origin: &Origin,
     format: &ReplyFormat,
     mut reservation: Reservation,
+    measurement: Option<Box<Measurement>>,
     mut record: Record,
 ) -> (Response<Body>, StatusCode) {
     let is_grpc = headers::prepare_response(&mut response, origin);
@@ -81,7 +111,8 @@ fn relay(
         reservation.settle(record.rulebook().limits(), status.as_u16());
     }
     if status == StatusCode::SWITCHING_PROTOCOLS {
-        upstream::tunnel(response.body_mut(), mem::take(&mut reservation));
+        let transfer = measurement.as_ref().and_then(|it| it.transfer.clone());
+        upstream::tunnel(response.body_mut(), transfer, mem::take(&mut reservation));
     }
-    (response.map(|body| Body::passed(Relay::new(body, record, reservation, awaits))), status)
+    (response.map(|body| Body::passed(Relay::new(body, record, reservation, measurement, awaits))), status)
 }

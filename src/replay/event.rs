@@ -7,9 +7,9 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 
 use super::fields::Headers;
 use super::line::{Request, Rest};
-use crate::admission::{Attributes, Claims, Head, Rejection, Rulebook, Treatment, client_address};
+use crate::admission::{Attributes, Claim, Claims, Head, Rejection, Rulebook, Treatment, client_address};
 use crate::clock::Micros;
-use crate::config::{Attribute, Budget, HostPattern, Limit, RouteLimit};
+use crate::config::{Attribute, Budget, HostPattern, Limit, Measure, RouteLimit};
 
 pub struct Event {
     pub time: Micros,
@@ -17,8 +17,17 @@ pub struct Event {
     pub status: u16,
     pub route: usize,
     pub claims: Claims,
+    /// By limit, for those with a `measure`.
+    pub used: Vec<(usize, u64)>,
     /// By limit, for those with `reveal_keys`.
     pub revealed: Vec<(usize, String)>,
+}
+
+impl Event {
+    /// What the request came to under `claim`.
+    pub fn amount(&self, claim: &Claim) -> u64 {
+        self.used.iter().find(|(limit, _)| *limit == claim.limit).map_or(claim.cost, |(_, amount)| *amount)
+    }
 }
 
 pub struct Interpreter<'a> {
@@ -127,13 +136,21 @@ impl<'a> Interpreter<'a> {
             status: request.status,
             route,
             claims: Claims::new(),
+            used: Vec::new(),
             revealed: Vec::new(),
         };
         for &charge in &config.routes[route].limits {
             let (limit, compiled) = (&config.limits[charge.limit], &rulebook.limits()[charge.limit]);
+            let used = (!limit.measure.is_requests()).then(|| request.used.under(limit));
+            event.used.extend(used.flatten().map(|amount| (charge.limit, amount)));
+            // The body that the reservation was made from is not logged.
+            let charge = match (&limit.measure, used) {
+                (Measure::LlmTokens { .. }, Some(Some(cost))) => RouteLimit { cost, ..charge },
+                _ => charge,
+            };
             let treatment = if attributes.passes(&limit.guard) == Ok(false) {
                 continue;
-            } else if matches!(limit.budget, Budget::Concurrency(_)) {
+            } else if matches!(limit.budget, Budget::Concurrency(_)) || used == Some(None) {
                 None
             } else if limit.key.iter().all(is_logged) {
                 let treatment = compiled.treat(&attributes, charge.cost);

@@ -6,9 +6,9 @@ use jiff::Timestamp;
 use super::clients::{Demand, Refusals};
 use super::event::Event;
 use super::report::{LimitReport, RefusedClient, Report};
-use crate::admission::{Claim, ClaimResult, Decision, Head, Rulebook};
+use crate::admission::{Claim, ClaimResult, Decision, Head, Reservation, Rulebook};
 use crate::clock::{Clock, Micros, micros};
-use crate::config::{Attribute, Limit};
+use crate::config::{Attribute, Limit, Measure};
 use crate::limit::{Limiter, Outcome, Verdict};
 
 /// Clients tracked at once, over all limits.
@@ -59,7 +59,7 @@ impl<'a> Judge<'a> {
         self.clock.advance_to(event.time);
         for claim in &event.claims {
             if self.rulebook.limits()[claim.limit].counts(event.status) {
-                self.scores[claim.limit].demand.add(claim.client, claim.cost, event.time);
+                self.scores[claim.limit].demand.add(claim.client, event.amount(claim), event.time);
             }
         }
         self.decide(&event);
@@ -79,7 +79,9 @@ impl<'a> Judge<'a> {
     fn decide(&mut self, event: &Event) {
         let rulebook = self.rulebook;
         let mut decision = Decision::in_memory(&self.limiter, rulebook.limits(), event.claims.clone());
-        decision.take_reservation().settle(rulebook.limits(), event.status);
+        if decision.outcome() == Outcome::Admitted {
+            self.settle(decision.take_reservation(), event);
+        }
 
         self.refused += u64::from(decision.outcome() == Outcome::Refused);
         self.delayed += u64::from(decision.results().any(|each| each.reading.verdict == Verdict::Delayed));
@@ -97,6 +99,16 @@ impl<'a> Judge<'a> {
                 }
             }
         }
+    }
+
+    fn settle(&self, mut reservation: Reservation, event: &Event) {
+        let limits = self.rulebook.limits();
+        reservation.settle(limits, event.status);
+        for claim in reservation.claims().filter(|claim| limits[claim.limit].config.measure == Measure::Bytes)
+        {
+            self.limiter.flow(claim.with_rule(limits)).add(event.amount(&claim).saturating_sub(claim.cost));
+        }
+        event.used.iter().for_each(|&(limit, amount)| reservation.settle_at(limit, amount));
     }
 
     pub fn into_report(self) -> Report {

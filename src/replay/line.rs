@@ -12,6 +12,7 @@ use memchr::{memchr, memchr_iter};
 
 use super::fields::{Fields, Headers, Layout, Text};
 use super::formats;
+use super::used::LoggedUse;
 use crate::clock::Micros;
 use crate::config::Clients;
 use crate::telemetry::access_log::Entry;
@@ -30,6 +31,7 @@ pub struct Request<'a> {
     /// Our log's name for the route, where it masked a segment of the path.
     pub masked_on: Option<Cow<'a, str>>,
     pub status: u16,
+    pub used: LoggedUse<'a>,
     pub rest: Rest<'a>,
 }
 
@@ -84,6 +86,10 @@ impl<'c> Parser<'c> {
             masked_on: entry.route.filter(|_| entry.path.split('/').any(|segment| segment == "*")),
             target: entry.path,
             status: entry.status,
+            used: LoggedUse {
+                by_limit: entry.used,
+                bytes: entry.bytes_in.zip(entry.bytes_out).map(|(up, down)| up.saturating_add(down)),
+            },
             rest: Rest::Fingerprints(entry.clients),
         })
     }
@@ -131,6 +137,7 @@ fn request<'a>(
             b"0" | b"-1" => CLIENT_LEFT,
             status => StatusCode::from_bytes(status).ok()?.as_u16(),
         },
+        used: LoggedUse::default(),
         rest: Rest::Headers(fields.headers),
     })
 }

@@ -11,6 +11,7 @@ mod judge;
 mod line;
 mod merge;
 mod report;
+mod used;
 mod wrapping;
 
 use std::sync::mpsc;

@@ -76,6 +76,13 @@ impl LimitReport {
             shadow: limit.policy.shadow,
             why_not_evaluated: Some(match limit.budget {
                 Budget::Concurrency(_) => "a log does not say how long a response stayed in flight".into(),
+                _ if !limit.measure.is_requests() => {
+                    format!(
+                        "the log does not hold its key ({}) and the {} used",
+                        key.join(", "),
+                        limit.measure.unit()
+                    )
+                }
                 _ if tested.is_empty() => format!("the log does not hold its key ({})", key.join(", ")),
                 _ => format!(
                     "the log does not hold all of its key ({}) and conditions ({})",

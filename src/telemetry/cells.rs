@@ -27,7 +27,7 @@ impl Count {
         self.add(1);
     }
 
-    pub(super) fn add(&self, amount: u64) {
+    pub fn add(&self, amount: u64) {
         self.0.store(self.get().wrapping_add(amount), Relaxed);
     }
 
@@ -97,6 +97,8 @@ pub struct LimitCounts {
 
 /// A route's name, a status and an outcome.
 type RequestLabels = (Arc<str>, u16, Outcome);
+/// A limit's name and its unit.
+pub(super) type UsedLabels = (Arc<str>, &'static str);
 pub(super) type ByLabel<L, T> = Mutex<BTreeMap<L, Vec<Arc<T>>>>;
 
 /// Every worker's cells, by label. Labels are names, so counts outlive a reload.
@@ -105,6 +107,8 @@ pub(super) struct Cells {
     pub requests: ByLabel<RequestLabels, Count>,
     pub routes: ByLabel<Arc<str>, RouteEvents>,
     pub limits: ByLabel<Arc<str>, LimitMeter>,
+    /// By limit and unit.
+    pub used: ByLabel<UsedLabels, Count>,
 }
 
 impl Cells {
@@ -132,6 +136,13 @@ impl Cells {
             }
         });
         totals.collect()
+    }
+
+    pub fn used(&self) -> Vec<(UsedLabels, u64)> {
+        let used = self.used.lock();
+        used.iter()
+            .map(|(labels, cells)| (labels.clone(), cells.iter().map(|cell| cell.get()).sum()))
+            .collect()
     }
 
     pub fn limits(&self) -> Vec<LimitCounts> {

@@ -53,6 +53,12 @@ impl Collector for Cells {
             }
         }
 
+        let help = "Tokens, points or bytes that requests settled at, under each limit with a measure.";
+        let mut family = counters(&mut page, "tidegate_limit_used", help)?;
+        for ((limit, unit), amount) in self.used() {
+            sample(&mut family, [("limit", &*limit), ("unit", unit)], amount)?;
+        }
+
         let help = "Decisions left to on_store_failure.";
         let mut family = counters(&mut page, "tidegate_store_fallbacks", help)?;
         for row in &limits {

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::cells::{BUCKETS, ByLabel, Cells, Count, LimitMeter, RouteEvents};
+use super::cells::{BUCKETS, ByLabel, Cells, Count, LimitMeter, RouteEvents, UsedLabels};
 use super::outcome::Outcome;
 
 /// The `route` label of a request that matched none.
@@ -46,11 +46,12 @@ pub struct Meter {
     all: Arc<Cells>,
     routes: RefCell<HashMap<Arc<str>, Rc<RouteMeter>>>,
     limits: RefCell<HashMap<Arc<str>, Arc<LimitMeter>>>,
+    used: RefCell<HashMap<UsedLabels, Arc<Count>>>,
 }
 
 impl Meter {
     pub(super) fn new(all: Arc<Cells>) -> Self {
-        Self { all, routes: RefCell::default(), limits: RefCell::default() }
+        Self { all, routes: RefCell::default(), limits: RefCell::default(), used: RefCell::default() }
     }
 
     pub fn route(&self, name: &str) -> Rc<RouteMeter> {
@@ -64,6 +65,14 @@ impl Meter {
             })
         });
         meter.clone()
+    }
+
+    /// Counts what requests settle at under a limit with a `measure`.
+    pub fn used(&self, limit: &str, unit: &'static str) -> Arc<Count> {
+        let mut used = self.used.borrow_mut();
+        used.entry((limit.into(), unit))
+            .or_insert_with_key(|labels| add_cell(&self.all.used, labels.clone()))
+            .clone()
     }
 
     pub fn limit(&self, name: &str) -> Arc<LimitMeter> {

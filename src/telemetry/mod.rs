@@ -12,7 +12,7 @@ mod metrics;
 mod most_refused;
 mod outcome;
 
-pub use cells::LimitMeter;
+pub use cells::{Count, LimitMeter};
 pub use diagnostics::init_logs;
 pub use meter::{Meter, NO_ROUTE, RouteMeter};
 pub use metrics::Metrics;

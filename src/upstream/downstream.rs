@@ -20,6 +20,7 @@ use super::error::Error;
 use super::servers::Upstream;
 use crate::capacity::{Held, STREAMS_PER_ADDRESS, chargeable, files};
 use crate::config::Config;
+use crate::measure::Transfer;
 
 const CONNECTION_SCHEMES: [&[u8]; 4] = [b"ntlm", b"negotiate", b"nego2", b"kerberos"];
 /// Past this many on one client connection, the one that was used longest ago closes.
@@ -33,6 +34,8 @@ pub struct Downstream<'a> {
     pub config: &'a Config,
     /// Asked before each attempt, so that no work is started for a client that has gone.
     pub has_left: &'a dyn Fn() -> bool,
+    /// What the request's body counts towards.
+    pub transfer: Option<&'a Rc<Transfer>>,
 }
 
 /// What one client connection owns on the upstream side. Drop it when that connection ends.

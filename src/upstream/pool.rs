@@ -25,6 +25,7 @@ use crate::canonical::path::with_query;
 use crate::client_body::ClientBody;
 use crate::config::{self, Protocol};
 use crate::grpc;
+use crate::measure::MeteredBody;
 
 /// Each request earns one credit, so retries are at most a fifth of the traffic.
 const RETRY_PRICE: u32 = 5;
@@ -74,7 +75,15 @@ impl Pool {
         let Upstream { config, breaker, .. } = &**self.upstream();
         // Done before the future exists, which then need not have room for the request twice.
         let (mut pass, mut outgoing) = match breaker.as_ref().map(|it| it.admit()).transpose() {
-            Ok(pass) => (pass, Outgoing::new(request, max_body, filter, config)),
+            Ok(pass) => (
+                pass,
+                Outgoing::new(
+                    request.map(|body| MeteredBody::new(body, downstream.transfer)),
+                    max_body,
+                    filter,
+                    config,
+                ),
+            ),
             Err(wait) => (None, Err(Error::BreakerOpen { wait, request: Box::new(request) })),
         };
         if let (Some(pass), Ok(outgoing)) = (&mut pass, &outgoing) {
@@ -200,7 +209,7 @@ fn report(pass: Pass, response: &mut Response<Box<ResponseBody>>) {
 
 impl Outgoing {
     fn new(
-        request: Request<ClientBody>,
+        request: Request<MeteredBody<ClientBody>>,
         max_body: Option<u64>,
         filter: &TrailerFilter,
         upstream: &config::Upstream,

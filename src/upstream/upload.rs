@@ -15,6 +15,7 @@ use tokio::time::Instant;
 use super::error::Error;
 use super::watchdog::Watchdog;
 use crate::client_body::ClientBody;
+use crate::measure::MeteredBody;
 
 const MOST_KEPT: u64 = 128 * 1024;
 /// Each kept chunk may pin a whole read buffer.
@@ -32,7 +33,7 @@ pub type TrailerFilter = Rc<dyn Fn(&mut HeaderMap)>;
 pub struct Upload(Option<Rc<RefCell<Progress>>>);
 
 struct Progress {
-    source: ClientBody,
+    source: MeteredBody<ClientBody>,
     filter: TrailerFilter,
     max_body: u64,
     received: u64,
@@ -59,7 +60,12 @@ pub struct RequestBody {
 }
 
 impl Upload {
-    pub fn new(source: ClientBody, max_body: Option<u64>, filter: &TrailerFilter, keeps: bool) -> Self {
+    pub fn new(
+        source: MeteredBody<ClientBody>,
+        max_body: Option<u64>,
+        filter: &TrailerFilter,
+        keeps: bool,
+    ) -> Self {
         if source.is_end_stream() {
             return Self(None);
         }
@@ -271,7 +277,7 @@ mod tests {
             }
         });
         let filter: TrailerFilter = Rc::new(|_| {});
-        let upload = Upload::new(bodies.recv().await.unwrap(), None, &filter, false);
+        let upload = Upload::new(MeteredBody::new(bodies.recv().await.unwrap(), None), None, &filter, false);
         let (mut body, limit) = (upload.rewind().unwrap(), Duration::from_secs(2));
         // A server that is slow to read costs the client nothing.
         sleep(Duration::from_secs(100)).await;

@@ -33,16 +33,17 @@ function drawSearch(state) {
 /** @param {Found} shown @param {string[]} plans */
 function drawStanding({ status, problem }, plans) {
   const { previous, ban_ends, plan_ends } = status;
+  const unit = status.unit ? ` ${status.unit}` : "";
   const detail = [
     `Limit ${status.name}`,
     status.plan && `${status.assigned ? "assigned plan" : "plan"} ${status.plan}`,
     plan_ends && `until ${moment(plan_ends)}`,
-    `${exact(status.used)} used`,
+    `${exact(status.used)}${unit} used`,
     previous !== null && `${exact(previous)} in the last period`,
     status.local && "as this replica counts",
     status.reset > 0 && !status.banned && `full again in ${span(status.reset)}`,
   ];
-  const left = `${exact(status.remaining)} of ${exact(status.limit)} left`;
+  const left = `${exact(status.remaining)} of ${exact(status.limit)}${unit} left`;
   const verdict = ban_ends ? `Banned until ${moment(ban_ends)}` : left;
   fill(element("#standing"), {
     verdict: (problem ? "Stale: " : "") + (status.exempt ? "Exempt" : verdict),

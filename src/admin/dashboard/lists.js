@@ -63,12 +63,13 @@ export function drawLists(state) {
   view.setText(element("#list-status"), listing ? progress(listing) : "");
   element("#listing").hidden = element("#download").hidden = !listing?.clients.length;
   element("#more").hidden = !listing?.next;
-  drawClients("#listed", listing?.clients ?? [], ({ used, limit, plan, previous, ban_ends }) => [
+  const listed = listing?.clients ?? [];
+  drawClients("#listed", listed, ({ used, limit, unit, plan, previous, ban_ends }) => [
     {
       ban: ban_ends ? `banned until ${moment(ban_ends)}` : "",
       plan: plan ?? "",
       previous: previous === null ? "" : exact(previous),
-      used: `${exact(used)} of ${exact(limit)}`,
+      used: `${exact(used)} of ${exact(limit)}${unit ? ` ${unit}` : ""}`,
     },
     used / (limit || 1),
   ]);

@@ -128,6 +128,7 @@ interface ClientStatus {
   exempt: boolean;
   local: boolean;
   limit: number;
+  unit?: string;
   used: number;
   remaining: number;
   previous: number | null;

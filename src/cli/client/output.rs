@@ -107,12 +107,13 @@ impl Display for InWords<'_> {
             writeln!(f, "key          {}", escaped(key))?;
         }
         writeln!(f, "fingerprint  {}", status.fingerprint)?;
-        writeln!(f, "used         {}", status.used)?;
+        let unit = status.unit.as_deref().map(|unit| format!(" {}", escaped(unit))).unwrap_or_default();
+        writeln!(f, "used         {}{unit}", status.used)?;
         if let Some(previous) = status.previous {
             writeln!(f, "last period  {previous}")?;
         }
         let whose = if status.local { ", on this replica" } else { "" };
-        writeln!(f, "remaining    {} of {}{whose}", status.remaining, status.limit)?;
+        writeln!(f, "remaining    {} of {}{unit}{whose}", status.remaining, status.limit)?;
         if status.exempt {
             writeln!(f, "exempt       never counted, refused or banned")
         } else if let Some(end) = &status.ban_ends {

@@ -14,6 +14,7 @@ use super::condition::Guard;
 use super::decider::Dialect;
 use super::jwt::Issuer;
 use super::limit::Limit;
+use super::measure::Measure;
 use super::redis::Redis;
 use super::route::Route;
 use super::secret::Secret;
@@ -22,6 +23,8 @@ use super::upstream::Upstream;
 pub const DEFAULT_LISTEN: &str = "127.0.0.1:8080";
 pub const DEFAULT_ADMIN: &str = "127.0.0.1:4290";
 const DEFAULT_MAX_INSPECTED_BODY: u64 = 1 << 20;
+/// A prompt may hold images and documents.
+const DEFAULT_MAX_LLM_BODY: u64 = 32 << 20;
 pub const DEFAULT_MAX_LOCAL_KEYS: usize = 1_000_000;
 
 #[derive(Clone, Debug)]
@@ -69,7 +72,14 @@ impl Config {
     pub fn largest_inspected_body(&self, route: Option<&Route>) -> u64 {
         let written = route.and_then(|route| route.max_inspected_body).or(self.max_inspected_body);
         let max_body = route.and_then(|route| route.max_body).unwrap_or(u64::MAX);
-        written.unwrap_or(DEFAULT_MAX_INSPECTED_BODY).min(max_body)
+        let is_llm = route.is_some_and(|route| self.counts_llm_tokens(route));
+        written
+            .unwrap_or(if is_llm { DEFAULT_MAX_LLM_BODY } else { DEFAULT_MAX_INSPECTED_BODY })
+            .min(max_body)
+    }
+
+    pub fn counts_llm_tokens(&self, route: &Route) -> bool {
+        route.limits.iter().any(|used| matches!(self.limits[used.limit].measure, Measure::LlmTokens { .. }))
     }
 }
 

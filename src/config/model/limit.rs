@@ -11,6 +11,7 @@ use strum::{EnumIter, IntoStaticStr};
 use super::attribute::Attribute;
 use super::budget::Budget;
 use super::condition::{Guard, Test};
+use super::measure::Measure;
 use super::policy::Policy;
 use super::route::Target;
 use super::sharing::Sharing;
@@ -27,6 +28,7 @@ pub struct Limit {
     /// The limits, by index, that are left out of a call that this one applies to.
     pub replaces: Vec<usize>,
     pub budget: Budget,
+    pub measure: Measure,
     pub policy: Policy,
     /// `None` if requests wait in order of arrival, or not at all.
     pub sharing: Option<Sharing>,
@@ -54,7 +56,10 @@ impl Limit {
 
     /// Whether a request's head is too little to enforce it, as it is all that a decider sees.
     pub fn needs_body_or_response(&self) -> bool {
-        matches!(self.budget, Budget::Concurrency(_)) || !self.count_status.is_empty() || self.reads_body()
+        matches!(self.budget, Budget::Concurrency(_))
+            || !self.count_status.is_empty()
+            || !self.measure.is_requests()
+            || self.reads_body()
     }
 
     fn reads_body(&self) -> bool {

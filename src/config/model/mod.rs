@@ -12,6 +12,7 @@ mod config;
 mod decider;
 mod jwt;
 mod limit;
+mod measure;
 mod name;
 mod networks;
 mod policy;
@@ -32,4 +33,5 @@ pub use self::{
     networks::*, redis::*, rewrite::*, route::*, secret::*, segment::*, sharing::*, span::*, template::*,
     upstream::*,
 };
+pub use measure::*;
 pub(crate) use name::*;

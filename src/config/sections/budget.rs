@@ -5,14 +5,14 @@ use std::time::Duration;
 use jiff::tz::TimeZone;
 
 use super::overload::{Concurrency, concurrency};
-use super::prose::counted;
+use super::prose::amount;
 use crate::config::declare::*;
-use crate::config::model::{Algorithm, Budget, MAX_PERMITS, OutOfBounds, Period, Rate, Span};
-use crate::config::units::{WrittenRate, parse_rate};
+use crate::config::model::{Algorithm, Budget, MAX_PERMITS, Measure, OutOfBounds, Period, Rate, Span};
+use crate::config::units::{WrittenRate, parse_byte_rate, parse_rate, parse_size};
 
 section!(AmountFields {
-    rate: Node = text(), "Such as 100/min, 5/10s or 1000/month.";
-    burst: u64 = number(1, MAX_PERMITS), "How many a bucket lets through at once.";
+    rate: Node = text(), "Such as 100/min, 5/10s, 1000/month or, for bytes, 2MB/s.";
+    burst: Node = text(), "How many a bucket lets through at once.";
     concurrency: Concurrency = concurrency(), "In place of rate: requests in flight.";
 });
 
@@ -29,9 +29,9 @@ impl AmountFields {
     }
 }
 
-fn algorithm(limit: &BudgetFields) -> Result<Algorithm> {
+fn algorithm(limit: &BudgetFields, measure: &Measure) -> Result<Algorithm> {
     exactly_one(&[&limit.amounts.rate, &limit.amounts.concurrency])?;
-    let algorithm = match limit.amounts.rate.read(|node| node.parsed(parse_rate))? {
+    let algorithm = match limit.amounts.rate.read(|node| node.parsed(|text| parse_rate_of(text, measure)))? {
         None => {
             let because = "on a concurrency limit; remove it, or add a rate limit beside this one";
             forbid(&[&limit.algorithm], because).map(|()| Algorithm::Concurrency)?
@@ -49,8 +49,8 @@ fn algorithm(limit: &BudgetFields) -> Result<Algorithm> {
 }
 
 /// `own` belongs to the limit itself, or to a plan, which inherits the numbers that it does not set.
-pub fn read(limit: &BudgetFields, own: &AmountFields) -> Result<Budget> {
-    let algorithm = algorithm(limit)?;
+pub fn read(limit: &BudgetFields, own: &AmountFields, measure: &Measure) -> Result<Budget> {
+    let algorithm = algorithm(limit, measure)?;
     if !matches!(algorithm, Algorithm::TokenBucket | Algorithm::LeakyBucket) {
         forbid(&[&own.burst], "without a bucket; use `algorithm: token_bucket` or `leaky_bucket`")?;
     }
@@ -60,10 +60,10 @@ pub fn read(limit: &BudgetFields, own: &AmountFields) -> Result<Budget> {
     }
     let written_rate = if own.rate.written.is_some() { &own.rate } else { &limit.amounts.rate };
     let written_burst = if own.burst.written.is_some() { &own.burst } else { &limit.amounts.burst };
-    let rate = || written_rate.get()?.parsed(fixed_rate);
+    let rate = || written_rate.get()?.parsed(|text| fixed_rate(text, measure));
     let burst_or = |default| match rate()?.permits {
         0 => forbid(&[&own.burst], "at a rate of 0, which refuses everything; remove it").map(|()| 0),
-        _ => Ok(written_burst.read(Ok)?.unwrap_or(default)),
+        _ => Ok(written_burst.read(|node| burst(&node, measure))?.unwrap_or(default)),
     };
     let budget = match algorithm {
         Algorithm::SlidingWindow => Budget::SlidingWindow(rate()?),
@@ -71,10 +71,12 @@ pub fn read(limit: &BudgetFields, own: &AmountFields) -> Result<Budget> {
         Algorithm::FixedWindow => Budget::FixedWindow(rate()?),
         Algorithm::TokenBucket => Budget::TokenBucket { rate: rate()?, burst: burst_or(rate()?.permits)? },
         Algorithm::LeakyBucket => {
-            Budget::LeakyBucket { rate: rate()?, burst: burst_or(1)?, warmup: limit.warmup.get()? }
+            // One token or byte at a time would leave no room for a reservation or a block.
+            let usual = if measure.is_requests() { 1 } else { rate()?.permits };
+            Budget::LeakyBucket { rate: rate()?, burst: burst_or(usual)?, warmup: limit.warmup.get()? }
         }
         Algorithm::Calendar => {
-            let (permits, period) = written_rate.get()?.parsed(calendar_rate)?;
+            let (permits, period) = written_rate.get()?.parsed(|text| calendar_rate(text, measure))?;
             Budget::Calendar { permits, period, timezone: limit.timezone.get()? }
         }
         Algorithm::Concurrency => Budget::Concurrency(own.concurrency.get()?.max),
@@ -86,8 +88,26 @@ pub fn read(limit: &BudgetFields, own: &AmountFields) -> Result<Budget> {
     Ok(budget)
 }
 
-fn fixed_rate(text: &str) -> Result<Rate, String> {
-    match parse_rate(text)? {
+fn burst(node: &Node, measure: &Measure) -> Result<u64> {
+    let size = |text: &str| match parse_size(text)? {
+        bytes @ 1..=MAX_PERMITS => Ok(bytes),
+        _ => Err("is not a size from 1B to 1TB"),
+    };
+    if *measure == Measure::Bytes { node.parsed(size) } else { number(1, MAX_PERMITS).read(node) }
+}
+
+fn parse_rate_of(text: &str, measure: &Measure) -> Result<WrittenRate, String> {
+    match measure {
+        Measure::Bytes => parse_byte_rate(text),
+        _ => parse_rate(text).map_err(|why| match parse_byte_rate(text) {
+            Ok(_) if text.contains(['b', 'B']) => "is a rate of bytes, which needs `measure: bytes`".into(),
+            _ => why,
+        }),
+    }
+}
+
+fn fixed_rate(text: &str, measure: &Measure) -> Result<Rate, String> {
+    match parse_rate_of(text, measure)? {
         WrittenRate::Per(rate) => Ok(rate),
         WrittenRate::Monthly(permits) => {
             Err(format!("needs `algorithm: calendar`, as months differ in length; or write {permits}/30d"))
@@ -95,10 +115,10 @@ fn fixed_rate(text: &str) -> Result<Rate, String> {
     }
 }
 
-fn calendar_rate(text: &str) -> Result<(u64, Period), String> {
+fn calendar_rate(text: &str, measure: &Measure) -> Result<(u64, Period), String> {
     const NOT_BY_CALENDAR: &str =
         "is not by the calendar; write a whole number for one hour, day, week or month";
-    parse_rate(text)?.by_calendar().ok_or(NOT_BY_CALENDAR.into())
+    parse_rate_of(text, measure)?.by_calendar().ok_or(NOT_BY_CALENDAR.into())
 }
 
 fn timezone(name: &str) -> Result<TimeZone, &'static str> {
@@ -107,8 +127,8 @@ fn timezone(name: &str) -> Result<TimeZone, &'static str> {
 }
 
 /// Completes "each client gets ...".
-pub fn allowance(budget: &Budget) -> String {
-    let requests = counted(budget.capacity(), "request");
+pub fn allowance(budget: &Budget, measure: &Measure) -> String {
+    let requests = amount(budget.capacity(), measure);
     match budget {
         _ if budget.capacity() == 0 => "nothing: every request is refused".into(),
         Budget::SlidingWindow(rate) => format!("at most {requests} in any span of {}", Span(rate.window)),

@@ -11,6 +11,7 @@ use super::budget::{self, AmountFields, BudgetFields, allowance};
 use super::condition::{GuardFields, forgeable};
 use super::deciders;
 use super::files::Files;
+use super::measure::{self, MeasureFields};
 use super::members::{self, MemberFields};
 use super::names::{Names, name};
 use super::overload::{self, SharingFields};
@@ -19,8 +20,8 @@ use super::upstream::{TargetFields, Upstreams};
 use super::vocabulary::{Vocabulary, parse_attribute};
 use crate::config::declare::*;
 use crate::config::model::{
-    Attribute, Budget, Config, IneffectiveOption, Limit, Members, OnMissingKey, OnStoreFailure, Override,
-    Policy, Scope, Span,
+    Attribute, Budget, Config, IneffectiveOption, Limit, Measure, Members, OnMissingKey, OnStoreFailure,
+    Override, Policy, Scope, Span,
 };
 
 const MAX_KEY_PARTS: usize = 16;
@@ -28,6 +29,7 @@ const LEAKY_BUCKET_WAIT: Duration = Duration::from_millis(500);
 
 section!(LimitFields {
     ..budget: BudgetFields;
+    ..measure: MeasureFields;
     ..guard: GuardFields;
     ..sharing: SharingFields;
     key: Vec<Attribute> = text().list().read_by(key).or(Attribute::Ip),
@@ -105,9 +107,13 @@ fn limit(
     if !key.iter().any(Attribute::may_be_missing) {
         forbid(&[&fields.on_missing_key], "as every request has this key; remove it, or set `key`")?;
     }
-    let budget = budget::read(&fields.budget, &fields.budget.amounts)?;
+    let measure = fields.measure.read()?;
+    let budget = budget::read(&fields.budget, &fields.budget.amounts, &measure)?;
+    if !measure.is_requests() {
+        budget.check_measurable().map_err(|why| fields.measure.measure.error(why))?;
+    }
     let domain = fields.domain.get()?;
-    let policy = policy(fields, &budget)?;
+    let policy = policy(fields, &budget, &measure)?;
     if policy.adaptive_min.is_some() && key != [Attribute::Global] {
         return Err(fields.key.error("`adaptive` finds one number for all clients; write `key: global`"));
     }
@@ -130,11 +136,14 @@ fn limit(
         headers: fields.headers.get()?,
         key,
         budget,
+        measure,
     })
 }
 
-fn policy(fields: &LimitFields, budget: &Budget) -> Result<Policy> {
-    let queues = matches!(budget, Budget::LeakyBucket { .. }) && fields.domain.written.is_none();
+fn policy(fields: &LimitFields, budget: &Budget, measure: &Measure) -> Result<Policy> {
+    let queues = matches!(budget, Budget::LeakyBucket { .. })
+        && fields.domain.written.is_none()
+        && *measure != Measure::Bytes;
     let adaptive_min = fields.budget.amounts.adaptive_min()?;
     let policy = Policy {
         adaptive_min,
@@ -144,7 +153,7 @@ fn policy(fields: &LimitFields, budget: &Budget) -> Result<Policy> {
         ban: fields.ban.get()?,
         shadow: fields.shadow.get()?,
         refundable: fields.count_status.written.is_some(),
-        charging: Default::default(),
+        charging: measure.charging(),
     };
     for IneffectiveOption { key, because, fix, .. } in policy.ineffective_options(budget) {
         fields.node.get(key).map_or(Ok(()), |node| node.forbid(&format!("{because}; {fix}")))?;
@@ -171,7 +180,7 @@ fn plans(
         if !names.insert(name.clone()) {
             return Err(plan.node.error("an earlier plan has this name; rename one"));
         }
-        let budget = budget::read(&limit.budget, &plan.amounts)?;
+        let budget = budget::read(&limit.budget, &plan.amounts, &limit.measure.read()?)?;
         if limit.budget.amounts.adaptive_min()?.or(plan.amounts.adaptive_min()?).is_some() {
             return Err(plan.node.error("a plan does not go with `adaptive`; use `priority`"));
         }
@@ -234,9 +243,18 @@ pub fn describe(f: &mut Formatter<'_>, config: &Config, limit: &Limit) -> fmt::R
         [Attribute::Global] => "All clients together get".into(),
         _ => format!("Each {} gets", joined(limit.key.iter().map(Attribute::noun), " and ")),
     };
-    writeln!(f, "  {}: {}\n    {whom} {}.", limit.name, limit.budget, allowance(&limit.budget))?;
+    writeln!(
+        f,
+        "  {}: {}\n    {whom} {}.",
+        limit.name,
+        limit.budget,
+        allowance(&limit.budget, &limit.measure)
+    )?;
     deciders::describe_limit(f, config, limit)?;
     let mut say = |sentence: &str| writeln!(f, "    {sentence}.");
+    if let Some(sentence) = measure::describe(limit) {
+        say(&sentence)?;
+    }
     if !limit.guard.is_empty() {
         say(&format!("It applies {}", limit.guard))?;
     }
@@ -246,7 +264,7 @@ pub fn describe(f: &mut Formatter<'_>, config: &Config, limit: &Limit) -> fmt::R
     for plan in &limit.overrides {
         let conditions = (!plan.guard.is_empty()).then(|| plan.guard.to_string());
         let who = joined(plan.members.iter().map(members::describe).chain(conditions), ", ");
-        say(&format!("Plan {} ({who}) gets {}", plan.name, allowance(&plan.budget)))?;
+        say(&format!("Plan {} ({who}) gets {}", plan.name, allowance(&plan.budget, &limit.measure)))?;
         let by_key = plan.members.as_ref().and_then(|members| members::forgeable(members, &limit.key[0]));
         if let Some(forgeable) = forgeable(plan.guard.tests()).or(by_key) {
             say(&format!("That plan rests on {forgeable}"))?;

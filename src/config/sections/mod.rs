@@ -9,6 +9,7 @@ mod files;
 mod jwt;
 mod limit;
 mod logs;
+mod measure;
 mod members;
 mod names;
 mod network;

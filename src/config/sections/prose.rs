@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use crate::config::model::{Config, Target};
+use crate::config::model::{Config, Measure, Target};
 
 /// Completes "a request ...".
 pub fn fate(config: &Config, target: &Target) -> String {
@@ -21,6 +21,10 @@ pub fn fate(config: &Config, target: &Target) -> String {
 
 pub fn counted<N: Display + From<u8> + PartialEq>(count: N, noun: &str) -> String {
     format!("{count} {noun}{}", if count == N::from(1) { "" } else { "s" })
+}
+
+pub fn amount(count: u64, measure: &Measure) -> String {
+    counted(count, measure.unit().trim_end_matches('s'))
 }
 
 pub fn joined(items: impl IntoIterator<Item = impl Display>, between: &str) -> String {

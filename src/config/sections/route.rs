@@ -217,7 +217,7 @@ pub fn describe(f: &mut Formatter<'_>, config: &Config, route: &Route) -> fmt::R
     let pattern = route.pattern().to_string();
     let name = if route.name == pattern { String::new() } else { format!("{}: ", route.name) };
     let costs = route.limits.iter().map(|used| match (&config.limits[used.limit].name, used.cost) {
-        (name, 1) => name.clone(),
+        (name, cost) if cost == 1 || !config.limits[used.limit].measure.is_requests() => name.clone(),
         (name, cost) => format!("{name} (cost {cost})"),
     });
     let limits = if route.limits.is_empty() { "no limit".into() } else { joined(costs, ", ") };

@@ -57,7 +57,8 @@ pub fn read(fields: &RouteLimitFields, limits: &mut Limits) -> Result<Vec<RouteL
             first.name, second.name
         )));
     }
-    let mut route_limits: Vec<_> = indices.into_iter().map(|limit| RouteLimit { limit, cost: 1 }).collect();
+    let charge = |limit: usize| RouteLimit { limit, cost: limits.all[limit].measure.first_charge() };
+    let mut route_limits = Vec::from_iter(indices.into_iter().map(charge));
     fields.cost.read(|node| set_costs(&node, &mut route_limits, limits))?;
     Ok(route_limits)
 }
@@ -94,7 +95,8 @@ fn is_rate(limit: &Limit) -> bool {
 
 fn set_costs(node: &Node, route_limits: &mut [RouteLimit], limits: &mut Limits) -> Result<()> {
     if !node.is_map() {
-        let mut priced = route_limits.iter_mut().filter(|used| is_rate(&limits.all[used.limit])).peekable();
+        let is_priced = |limit: &Limit| is_rate(limit) && limit.measure.is_requests();
+        let mut priced = route_limits.iter_mut().filter(|used| is_priced(&limits.all[used.limit])).peekable();
         if priced.peek().is_none() {
             return Err(node.error("has no effect, as this route has no rate limit; add one to `limits`"));
         }
@@ -112,6 +114,11 @@ fn set_costs(node: &Node, route_limits: &mut [RouteLimit], limits: &mut Limits) 
         if !is_rate(&limits.all[index]) {
             return Err(entry
                 .error("has no effect on a concurrency limit, where a request takes one slot; remove it"));
+        }
+        if !limits.all[index].measure.is_requests() {
+            return Err(
+                entry.error("has no effect on a limit with `measure`, which charges what is used; remove it")
+            );
         }
         used.cost = cost(entry, &limits.all[index])?;
     }

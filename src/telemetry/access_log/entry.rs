@@ -46,4 +46,16 @@ pub struct Entry<'a> {
     pub outcome: Outcome,
     /// Time until the response ended.
     pub duration_ms: f64,
+    /// What the request settled at, under each limit that has a `measure`.
+    #[serde(borrow, default)]
+    pub used: BTreeMap<Cow<'a, str>, Amount<'a>>,
+    /// The lengths of the request's body and the response's.
+    pub bytes_in: Option<u64>,
+    pub bytes_out: Option<u64>,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Amount<'a> {
+    pub amount: u64,
+    pub unit: &'a str,
 }

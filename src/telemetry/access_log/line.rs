@@ -77,6 +77,24 @@ impl Line {
         }
     }
 
+    /// An object of amounts by name, each with its unit, unless there are none.
+    pub fn amounts<'a>(&mut self, name: &str, amounts: impl Iterator<Item = (&'a str, u64, &'static str)>) {
+        let mut amounts = amounts.enumerate().peekable();
+        if amounts.peek().is_none() {
+            return;
+        }
+        self.name(name);
+        for (at, (limit, amount, unit)) in amounts {
+            self.0.push(if at == 0 { b'{' } else { b',' });
+            self.quoted(limit);
+            self.0.extend_from_slice(b":{\"amount\":");
+            self.digits(amount);
+            self.word("unit", unit);
+            self.0.push(b'}');
+        }
+        self.0.push(b'}');
+    }
+
     pub(super) fn thousandths(&mut self, fraction: u32) {
         let digit = |place: u32| b'0' + (fraction / place % 10) as u8;
         self.0.extend([b'.', digit(100), digit(10), digit(1)]);

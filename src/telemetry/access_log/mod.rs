@@ -9,6 +9,6 @@ mod line;
 mod writer;
 
 pub use buffer::Buffer;
-pub use entry::Entry;
+pub use entry::{Amount, Entry};
 pub use line::Line;
 pub use writer::AccessLog;

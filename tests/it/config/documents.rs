@@ -84,7 +84,7 @@ async fn the_table_of_metrics_has_the_names_and_labels_that_are_served() {
         .unwrap();
     let listen = "listen: ['127.0.0.1:0', {address: '127.0.0.1:0', tls: {cert: a.pem, key: a.pem}}]";
     let yaml = format!(
-        "{listen}\nredis: {}\nlimits: {{l: {{rate: 1/s}}}}\nroutes: {{upstream: '{}', limits: l}}",
+        "{listen}\nredis: {}\nlimits: {{l: {{rate: 1/s, measure: bytes}}}}\nroutes: {{upstream: '{}', limits: l}}",
         redis.url(),
         upstream.url
     );

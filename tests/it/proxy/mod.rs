@@ -7,6 +7,7 @@ mod forwarding;
 mod identity;
 mod library;
 mod log_fields;
+mod measures;
 mod overload;
 mod policies;
 mod properties;
