@@ -58,6 +58,7 @@ mod grpc;
 mod hop_by_hop;
 #[cfg(feature = "server")]
 mod jwt;
+pub mod pattern;
 mod problem;
 #[cfg(feature = "server")]
 pub mod telemetry;

@@ -9,6 +9,15 @@ from harness.process import free_port, output_of, require
 from harness.rig import Rig
 from harness.tidegate import API_KEY, Settings, Tidegate, guarding
 
+#: A route's number goes in place of #.
+PATTERNS = [
+    r"^/service-#/items/\d+$",
+    r"^/(en|de|fr)/v\d+/shop-#/([\w-]+)$",
+    r"/assets-#/.*\.(jpe?g|png|webp)$",
+    r"^/\w+/(?:order|invoice)s?-#/[0-9a-f]{8}-[0-9a-f]{4}-[0-9a-f]{4}/[^/]+$",
+    r"^/api/v[12]/(?<tenant>[a-z0-9-]+)/report-#(\.json|\.csv)?$",
+]
+
 
 @contextmanager
 def _timed(what: str, items: int = 0) -> Iterator[None]:
@@ -29,17 +38,26 @@ def _life_cycle(rig: Rig, settings: Settings) -> None:
         require(proxy.get("/metrics"), "no metrics")
     with _timed("reload"):
         proxy.reload(settings | {"rate_limit_headers": "off"})
+    for idle_seconds in range(61, 65):
+        proxy.reload(settings | {"idle_timeout": f"{idle_seconds}s"})
+    print(f"resident after five reloads: {proxy.process.megabytes():.1f} MB")
 
 
 def large_config(rig: Rig, routes: int) -> None:
-    """With a limit for every ten routes."""
+    """With a limit for every ten routes: first as paths, then as patterns."""
     limits = {f"limit-{n // 10}": {"key": API_KEY, "rate": "100/min"} for n in range(routes)}
     settings = guarding(free_port(), limits)
-    settings["routes"] = [
-        {"path": f"/service-{n}/items", "upstream": "service", "limits": [f"limit-{n // 10}"]}
-        for n in range(routes)
-    ]
-    _life_cycle(rig, settings)
+    for key, shapes in ("path", ["/service-#/items"]), ("path_regex", PATTERNS):
+        print(f"with {key}")
+        settings["routes"] = [
+            {
+                key: shapes[n % len(shapes)].replace("#", str(n)),
+                "upstream": "service",
+                "limits": [f"limit-{n // 10}"],
+            }
+            for n in range(routes)
+        ]
+        _life_cycle(rig, settings)
 
 
 def keys_file(rig: Rig, keys: int) -> None:

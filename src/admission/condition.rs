@@ -8,7 +8,7 @@ use super::attributes::Attributes;
 use super::rejection::Rejection;
 use crate::canonical::path;
 use crate::config::{Attribute, Condition, Expected, Guard, Segment, Test};
-use crate::route::as_text;
+use crate::pattern::Subject;
 
 impl Attributes<'_> {
     pub fn passes(&self, guard: &Guard) -> Result<bool, Rejection> {
@@ -31,7 +31,7 @@ impl Attributes<'_> {
             Expected::Present(wanted) => return Ok(self.has(attribute)? == *wanted),
             Expected::OneOf(values) => &|value| values.0.contains(value),
             Expected::Under(prefixes) => &|path| prefixes.iter().any(|prefix| is_under(path, prefix)),
-            Expected::Matches(regex) => &|value| regex.is_match(&as_text(value)),
+            Expected::Matches(regex) => &|value| regex.is_match(&Subject::new(value)),
         };
         let values = self.read(attribute)?;
         match values.iter().filter(|value| fits(value)).count() {

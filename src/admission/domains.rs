@@ -12,6 +12,7 @@ use super::attributes::{Attributes, Head};
 use super::limit::{Claim, CompiledLimit, Treatment};
 use super::shortlist::Shortlist;
 use crate::config::ANY_DOMAIN;
+use crate::pattern::PatternError;
 
 pub struct Domains {
     named: HashMap<Box<[u8]>, Domain>,
@@ -46,12 +47,12 @@ impl<'a> Head<'a> {
 }
 
 impl Domains {
-    pub(super) fn new(all: &[CompiledLimit]) -> Result<Self, regex::Error> {
+    pub(super) fn new(all: &[CompiledLimit]) -> Result<Self, PatternError> {
         let domain = |name: &str| {
             let is_in = |at: &usize| all[*at].config.domain.iter().any(|it| it == name || it == ANY_DOMAIN);
             let limits = Vec::from_iter((0..all.len()).filter(is_in));
             let shortlist = Shortlist::new(limits.iter().map(|&at| &all[at].config.guard))?;
-            Ok(Domain { limits, shortlist })
+            Ok::<_, PatternError>(Domain { limits, shortlist })
         };
         let mut named = HashMap::default();
         for name in all.iter().flat_map(|limit| &limit.config.domain) {

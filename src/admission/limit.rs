@@ -14,6 +14,7 @@ use super::shortlist::Shortlist;
 use crate::config::{Attribute, Budget, Guard, Limit, Measure, Members, OnMissingKey, Policy};
 use crate::fingerprint::Fingerprint;
 use crate::limit::{self, Precedence, Rule};
+use crate::pattern::PatternError;
 
 pub struct CompiledLimit {
     /// Its place among the configuration's limits.
@@ -92,7 +93,7 @@ impl Identity {
 }
 
 impl CompiledLimit {
-    pub(super) fn new(index: usize, limit: Limit) -> Result<Self, regex::Error> {
+    pub(super) fn new(index: usize, limit: Limit) -> Result<Self, PatternError> {
         let plan = |name, budget| Plan { name, rule: Rule::new(&limit.name, budget, limit.policy) };
         let overrides = limit.overrides.iter();
         let mut plans = vec![plan(None, &limit.budget)];

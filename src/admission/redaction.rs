@@ -14,6 +14,7 @@ use super::attributes::Attributes;
 use super::limit::CompiledLimit;
 use crate::canonical::path;
 use crate::config::{Attribute, HostPattern, PathPattern, Route, RouteLimit, Segment};
+use crate::pattern::PatternError;
 use crate::route::Router;
 
 /// A shorter key turns up inside other words by chance, so it counts only as whole segments.
@@ -28,7 +29,7 @@ pub struct Redaction {
 }
 
 impl Redaction {
-    pub fn new(limits: &[CompiledLimit], routes: &[Route]) -> Result<Self, regex::Error> {
+    pub fn new(limits: &[CompiledLimit], routes: &[Route]) -> Result<Self, PatternError> {
         let mut parts = Vec::new();
         for limit in limits {
             for part in limit.config.identifiers().filter(|part| limit.hides(part)) {
@@ -97,7 +98,7 @@ impl Redaction {
         let (head, pattern) = (request.head, request.route.map(|route| &route.path));
         if let Some(keyed_paths) = &self.keyed_paths {
             let matched = path::of_request(head.path);
-            if pattern.is_none() || keyed_paths.find(head.method, head.host, &matched).is_some() {
+            if pattern.is_none() || keyed_paths.find(head.method, head.host, &matched) != Ok(None) {
                 return only_pattern(pattern, &matched).into();
             }
         }

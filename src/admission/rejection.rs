@@ -3,6 +3,7 @@
 use http::StatusCode;
 
 use crate::config::Attribute;
+use crate::pattern::TooManyPatterns;
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum Rejection {
@@ -12,6 +13,8 @@ pub enum Rejection {
     HiddenDotSegment,
     #[error("the rewritten path would have a dot segment, or be too long")]
     BadRewrite,
+    #[error("the path holds the text of too many routes' patterns")]
+    TooManyPatterns,
     #[error("the request has two different values for {0}")]
     AmbiguousKey(Attribute),
     #[error("the request has too many different values for {0}")]
@@ -50,12 +53,19 @@ pub enum Source {
     Log,
 }
 
+impl From<TooManyPatterns> for Rejection {
+    fn from(_: TooManyPatterns) -> Self {
+        Self::TooManyPatterns
+    }
+}
+
 impl Rejection {
     pub fn status(&self) -> StatusCode {
         match self {
             Self::NoRoute => StatusCode::NOT_FOUND,
             Self::HiddenDotSegment
             | Self::BadRewrite
+            | Self::TooManyPatterns
             | Self::AmbiguousKey(_)
             | Self::TooManyValues(_)
             | Self::TooManyClaims => StatusCode::BAD_REQUEST,

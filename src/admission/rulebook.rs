@@ -16,6 +16,7 @@ use super::rejection::{Rejection, Source};
 use super::shortlist::{Positions, Shortlist};
 use crate::canonical::path;
 use crate::config::{Attribute, Config, MAX_LIMITS_PER_ROUTE, Placeholder, RouteLimit};
+use crate::pattern::PatternError;
 use crate::route::{Respellings, Router, forwarded_target};
 
 pub struct Rulebook {
@@ -38,7 +39,7 @@ pub struct Routed<'a> {
 }
 
 impl Rulebook {
-    pub fn new(config: Config) -> Result<Self, regex::Error> {
+    pub fn new(config: Config) -> Result<Self, PatternError> {
         let limits = config.limits.iter().cloned().enumerate();
         let limits =
             limits.map(|(index, limit)| CompiledLimit::new(index, limit)).collect::<Result<Vec<_>, _>>()?;
@@ -74,7 +75,7 @@ impl Rulebook {
         // A condition with no answer matters only if its route would be the one.
         let may_pass = |route: usize| request.passes(&routes[route].guard) != Ok(false);
         let Some(route) =
-            self.router.find_where(head.method, head.host, &path::matched(&path), &path, &may_pass)
+            self.router.find_where(head.method, head.host, &path::matched(&path), &path, &may_pass)?
         else {
             let is_denied = request.passes(&self.config.access) == Ok(false);
             return Err(if is_denied { Rejection::Denied } else { Rejection::NoRoute });
@@ -92,7 +93,8 @@ impl Rulebook {
         let (head, routes) = (request.head, &self.config.routes);
         let passes = |route: usize| request.passes(&routes[route].guard) == Ok(true);
         let path = path::resolved(head.path).unwrap_or(head.path.into());
-        let route = self.router.find_where(head.method, head.host, &path::matched(&path), &path, &passes)?;
+        let route =
+            self.router.find_where(head.method, head.host, &path::matched(&path), &path, &passes).ok()??;
         (request.route, request.route_index) = (Some(&routes[route]), Some(route));
         Some(route)
     }
@@ -101,7 +103,7 @@ impl Rulebook {
     pub fn passed_over(&self, request: &Attributes) -> Vec<usize> {
         let (head, mut passed_over) = (request.head, Vec::new());
         let path = path::resolved(head.path).unwrap_or(head.path.into());
-        while let Some(route) =
+        while let Ok(Some(route)) =
             self.router.find_where(head.method, head.host, &path::matched(&path), &path, &|route| {
                 !passed_over.contains(&route)
             })
@@ -132,18 +134,20 @@ impl Rulebook {
     }
 
     /// The further limits of any case-sensitive route that the request misses only by its spelling.
-    pub fn respelled_charges(&self, request: &Attributes) -> Vec<RouteLimit> {
-        let (Some(respellings), Some(route)) = (&self.respellings, request.route) else { return Vec::new() };
+    pub fn respelled_charges(&self, request: &Attributes) -> Result<Vec<RouteLimit>, Rejection> {
+        let (Some(respellings), Some(route)) = (&self.respellings, request.route) else {
+            return Ok(Vec::new());
+        };
         let (head, routes, mut charges) = (request.head, &self.config.routes, Vec::<RouteLimit>::new());
         let path = path::resolved(head.path).unwrap_or(head.path.into());
         let may_pass = |route: usize| request.passes(&routes[route].guard) != Ok(false);
-        let missed = respellings.missed(routes, (head.method, head.host, &path), &may_pass);
+        let missed = respellings.missed(routes, (head.method, head.host, &path), &may_pass)?;
         for charge in missed.flat_map(|missed| &missed.limits) {
             if !route.limits.iter().chain(&charges).any(|paid| paid.limit == charge.limit) {
                 charges.push(*charge);
             }
         }
-        charges
+        Ok(charges)
     }
 
     /// What a request claims, in the order of its route's limits, unless it is denied.
@@ -177,7 +181,7 @@ impl Rulebook {
             Some(shortlist) => shortlist.of(request),
             None => (0..charges.len()).collect(),
         };
-        for charge in positions.into_iter().map(|at| charges[at]).chain(self.respelled_charges(request)) {
+        for charge in positions.into_iter().map(|at| charges[at]).chain(self.respelled_charges(request)?) {
             match self.limits[charge.limit].treat(request, charge.cost) {
                 Treatment::Counted(more) => claims.extend_from_slice(&more),
                 Treatment::Rejected(why) => unless_it_can_wait(why)?,
@@ -193,7 +197,7 @@ impl Rulebook {
 }
 
 /// Routes with the same limits share one, since `all_routes` can put many limits on many routes.
-fn shortlists(config: &Config) -> Result<Vec<Option<Arc<Shortlist>>>, regex::Error> {
+fn shortlists(config: &Config) -> Result<Vec<Option<Arc<Shortlist>>>, PatternError> {
     let (mut known, mut by_route) = (HashMap::new(), Vec::new());
     for route in &config.routes {
         let limits = Vec::from_iter(route.limits.iter().map(|charge| charge.limit));

@@ -9,12 +9,11 @@ use std::collections::BTreeSet;
 use foldhash::HashMap;
 use http::HeaderName;
 use ipnet::IpNet;
-use regex::{RegexSet, RegexSetBuilder};
 use smallvec::SmallVec;
 
 use super::attributes::Attributes;
 use crate::config::{Attribute, Expected, Guard, Segment, Test};
-use crate::route::{SET_BYTES, as_text};
+use crate::pattern::{Pattern, PatternError, PatternSet, Subject, TooManyPatterns};
 
 /// A test with more values is one lookup as it stands, and is not worth a copy.
 const MOST_FILED: usize = 1024;
@@ -41,13 +40,13 @@ struct Index {
     /// Of those beginnings in bytes, or of those networks in bits.
     lengths: BTreeSet<usize>,
     when_present: Vec<usize>,
-    by_pattern: Vec<(String, usize)>,
-    patterns: Option<RegexSet>,
+    by_pattern: Vec<(Pattern, usize)>,
+    patterns: Option<PatternSet>,
 }
 
 impl Shortlist {
     /// Fails only if the patterns on one attribute are too large together.
-    pub fn new<'a>(guards: impl Iterator<Item = &'a Guard> + Clone) -> Result<Self, regex::Error> {
+    pub fn new<'a>(guards: impl Iterator<Item = &'a Guard> + Clone) -> Result<Self, PatternError> {
         // Of an alternative's tests, the one that the fewest others share tells it apart best.
         let mut shared = HashMap::<_, usize>::default();
         for test in guards.clone().flat_map(|guard| &guard.when).flat_map(|when| when.tests()) {
@@ -132,15 +131,15 @@ impl Index {
                     self.by_network.entry(network).or_default().push(position);
                 }
             }
-            Expected::Matches(regex) => self.by_pattern.push((regex.as_str().into(), position)),
+            Expected::Matches(regex) => self.by_pattern.push((regex.clone(), position)),
             Expected::Present(_) => self.when_present.push(position),
         }
     }
 
-    fn compile(&mut self) -> Result<(), regex::Error> {
+    fn compile(&mut self) -> Result<(), PatternError> {
         if !self.by_pattern.is_empty() {
-            let mut set = RegexSetBuilder::new(self.by_pattern.iter().map(|(pattern, _)| pattern));
-            self.patterns = Some(set.case_insensitive(true).size_limit(SET_BYTES).build()?);
+            let patterns = self.by_pattern.iter().map(|(pattern, _)| pattern.clone());
+            self.patterns = Some(PatternSet::new(patterns.collect())?);
         }
         Ok(())
     }
@@ -162,11 +161,10 @@ impl Index {
             found.extend(
                 beginnings.chain([&**value]).filter_map(|it| self.by_value.get(it)).flatten().copied(),
             );
-            if let Some(patterns) = &self.patterns
-                && let text = as_text(value)
-                && patterns.is_match(&text)
-            {
-                found.extend(patterns.matches(&text).iter().map(|at| self.by_pattern[at].1));
+            let Some(patterns) = &self.patterns else { continue };
+            match patterns.matching(&Subject::new(value)) {
+                Ok(matching) => found.extend(matching.map(|at| self.by_pattern[at].1)),
+                Err(TooManyPatterns) => found.extend_from_slice(&self.all),
             }
         }
     }

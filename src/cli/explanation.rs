@@ -57,7 +57,8 @@ impl Display for Explanation<'_> {
             .ok()
             .flatten()
             .unwrap_or_else(|| routed.path.to_string());
-        let charges = [&route.limits[..], &self.rulebook.respelled_charges(request)].concat();
+        let respelled = self.rulebook.respelled_charges(request).unwrap_or_default();
+        let charges = [&route.limits[..], &respelled].concat();
         if charges.is_empty() {
             row(f, "Limits", "none")?;
         }

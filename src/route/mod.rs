@@ -10,7 +10,6 @@ mod respelling;
 mod router;
 mod target;
 
-pub(crate) use patterns::{SET_BYTES, as_text};
 pub use respelling::Respellings;
 pub use router::Router;
 pub use target::{forwarded_target, stripped_prefix};

@@ -4,12 +4,12 @@ use std::cmp::Reverse;
 
 use foldhash::HashMap;
 use http::Method;
-use regex::RegexBuilder;
 
 use super::candidate::{Candidate, Wanted};
 use super::patterns::Patterns;
 use crate::canonical::{host, path};
 use crate::config::{HostPattern, PathPattern, Route, Segment};
+use crate::pattern::{Case, Pattern, PatternError, TooManyPatterns};
 
 /// The longest name that DNS allows.
 const LONGEST_DOMAIN: usize = 253;
@@ -39,6 +39,8 @@ struct Node {
     routes: Vec<Candidate>,
 }
 
+type Found = Result<Option<usize>, TooManyPatterns>;
+
 /// A route found in a tree, and how many segments it matched.
 struct Hit {
     route: usize,
@@ -47,16 +49,16 @@ struct Hit {
 
 impl Router {
     /// Fails only if the `path_regex` patterns of one host are too large together.
-    pub fn new(routes: &[Route]) -> Result<Self, regex::Error> {
+    pub fn new(routes: &[Route]) -> Result<Self, PatternError> {
         Self::build(routes, true)
     }
 
     /// As if no route were case-sensitive.
-    pub fn ignoring_case(routes: &[Route]) -> Result<Self, regex::Error> {
+    pub fn ignoring_case(routes: &[Route]) -> Result<Self, PatternError> {
         Self::build(routes, false)
     }
 
-    fn build(routes: &[Route], minds_case: bool) -> Result<Self, regex::Error> {
+    fn build(routes: &[Route], minds_case: bool) -> Result<Self, PatternError> {
         let mut router = Self::default();
         for (rank, index) in ranked(routes).into_iter().enumerate() {
             let route = &routes[index];
@@ -78,13 +80,12 @@ impl Router {
                 PathPattern::Exact(segments) => site.exact.at(segments).routes.push(candidate),
                 PathPattern::Prefix(segments) => site.prefixes.at(segments).routes.push(candidate),
                 PathPattern::Regex(regex) if is_cased => {
-                    site.literal_patterns.get_or_insert_with(Patterns::case_sensitive).add(regex, candidate);
+                    site.literal_patterns.get_or_insert_default().add(regex.clone(), candidate);
                 }
                 PathPattern::Regex(regex) if route.case_sensitive => {
-                    site.patterns
-                        .add(&RegexBuilder::new(regex.as_str()).case_insensitive(true).build()?, candidate);
+                    site.patterns.add(Pattern::new(regex.as_str(), Case::Ignored)?, candidate);
                 }
-                PathPattern::Regex(regex) => site.patterns.add(regex, candidate),
+                PathPattern::Regex(regex) => site.patterns.add(regex.clone(), candidate),
             }
         }
         let named = router.exact_hosts.values_mut();
@@ -97,7 +98,7 @@ impl Router {
     }
 
     /// `authority` is as the client sent it, and `path` is in its matched form. Conditions are taken to hold.
-    pub fn find(&self, method: &Method, authority: &str, path: &[u8]) -> Option<usize> {
+    pub fn find(&self, method: &Method, authority: &str, path: &[u8]) -> Found {
         self.find_where(method, authority, path, &String::from_utf8_lossy(path), &|_| true)
     }
 
@@ -110,21 +111,24 @@ impl Router {
         path: &[u8],
         resolved: &str,
         meets: &dyn Fn(usize) -> bool,
-    ) -> Option<usize> {
+    ) -> Found {
         let wanted = Wanted { method, resolved, meets };
-        self.find_by_host(wanted, authority, path).or_else(|| self.any_host.find(wanted, path))
+        match self.find_by_host(wanted, authority, path)? {
+            None => self.any_host.find(wanted, path),
+            found => Ok(found),
+        }
     }
 
-    fn find_by_host(&self, wanted: Wanted, authority: &str, path: &[u8]) -> Option<usize> {
+    fn find_by_host(&self, wanted: Wanted, authority: &str, path: &[u8]) -> Found {
         if self.exact_hosts.is_empty() && self.parent_domains.is_empty() {
-            return None;
+            return Ok(None);
         }
         let host = host::matched(authority);
         let parents = host.match_indices('.').map(|(dot, _)| &host[dot + 1..]);
         let parents = parents.filter(|parent| parent.len() <= LONGEST_DOMAIN);
         let wildcards = parents.filter_map(|parent| self.parent_domains.get(parent));
         let mut sites = self.exact_hosts.get(&*host).into_iter().chain(wildcards);
-        sites.find_map(|site| site.find(wanted, path))
+        sites.find_map(|site| site.find(wanted, path).transpose()).transpose()
     }
 }
 
@@ -147,19 +151,22 @@ fn ranked(routes: &[Route]) -> Vec<usize> {
 }
 
 impl Site {
-    fn find(&self, wanted: Wanted, path: &[u8]) -> Option<usize> {
+    fn find(&self, wanted: Wanted, path: &[u8]) -> Found {
         let segments = path.get(1..).unwrap_or_default();
         let search = |tree: &Node, whole| tree.deepest(wanted, segments, whole).map(|hit| hit.route);
-        search(&self.exact, true)
-            .or_else(|| self.first_pattern(wanted, path))
-            .or_else(|| search(&self.prefixes, false))
+        if let Some(route) = search(&self.exact, true) {
+            return Ok(Some(route));
+        }
+        Ok(self.first_pattern(wanted, path)?.or_else(|| search(&self.prefixes, false)))
     }
 
-    fn first_pattern(&self, wanted: Wanted, path: &[u8]) -> Option<usize> {
-        let literal =
-            self.literal_patterns.as_ref().and_then(|it| it.find(wanted, &path::literal(wanted.resolved)));
-        let found = self.patterns.find(wanted, path).into_iter().chain(literal);
-        found.min_by_key(|found| found.rank).map(|found| found.route)
+    fn first_pattern(&self, wanted: Wanted, path: &[u8]) -> Found {
+        let literal = self
+            .literal_patterns
+            .as_ref()
+            .map_or(Ok(None), |it| it.find(wanted, &path::literal(wanted.resolved)))?;
+        let found = self.patterns.find(wanted, path)?.into_iter().chain(literal);
+        Ok(found.min_by_key(|found| found.rank).map(|found| found.route))
     }
 }
 

@@ -3,11 +3,10 @@
 use std::borrow::Cow;
 
 use percent_encoding::{AsciiSet, percent_encode};
-use regex::Regex;
 
-use super::patterns::as_text;
 use crate::canonical::path::{self, QUERY_VALUE, with_query};
 use crate::config::{PathPattern, Rewrite, RewritePiece, Route};
+use crate::pattern::{Pattern, Subject};
 
 /// What is encoded in a path. The matched form has no parameters, so a `;` in it was sent as `%3B`.
 const PATH: &AsciiSet = &QUERY_VALUE
@@ -100,12 +99,11 @@ fn rewritten(
 }
 
 /// A final slash is no part of the matched form, but a group that can take it in gets it.
-fn groups(regex: &Regex, subject: &[u8], has_final_slash: bool) -> Vec<Vec<u8>> {
+fn groups(regex: &Pattern, subject: &[u8], has_final_slash: bool) -> Vec<Vec<u8>> {
     let slashed = (has_final_slash && !subject.ends_with(b"/")).then(|| [subject, b"/"].concat());
     let found = slashed.as_deref().into_iter().chain([subject]).find_map(|subject| {
-        let text = as_text(subject);
-        let captures = regex.captures(&text)?;
-        Some(captures.iter().map(|group| group.map_or(Vec::new(), |it| subject[it.range()].into())).collect())
+        let captures = regex.captures(&Subject::new(subject))?;
+        Some(captures.into_iter().map(|group| subject[group].into()).collect())
     });
     found.unwrap_or_default()
 }

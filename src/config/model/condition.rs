@@ -3,11 +3,10 @@
 use std::fmt;
 use std::sync::Arc;
 
-use regex::Regex;
-
 use super::attribute::Attribute;
 use super::networks::Networks;
 use super::segment::Segment;
+use crate::pattern::Pattern;
 
 /// It holds if all the tests of one alternative do. No list in it is empty.
 #[derive(Clone, Debug)]
@@ -29,7 +28,7 @@ pub enum Expected {
     /// The path is under one of these prefixes.
     Under(Vec<Vec<Segment>>),
     /// Case-insensitive.
-    Matches(Regex),
+    Matches(Pattern),
     Present(bool),
 }
 

@@ -1,6 +1,6 @@
 //! A route's `rewrite`: the target that it forwards, with places for what `path_regex` captured.
 
-use regex::Regex;
+use crate::pattern::Pattern;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Rewrite {
@@ -21,7 +21,7 @@ pub enum RewritePiece {
 
 impl Rewrite {
     /// The error continues a sentence that starts with `text`.
-    pub fn parse(text: &str, pattern: Option<&Regex>) -> Result<Self, String> {
+    pub fn parse(text: &str, pattern: Option<&Pattern>) -> Result<Self, String> {
         let is_target =
             format!("/{text}").parse::<http::uri::PathAndQuery>().is_ok() && !text.contains(['#', '{']);
         if !is_target || !text.starts_with(['/', '$']) {
@@ -41,7 +41,7 @@ impl Rewrite {
     }
 }
 
-fn pieces(text: &str, pattern: Option<&Regex>) -> Result<Vec<RewritePiece>, String> {
+fn pieces(text: &str, pattern: Option<&Pattern>) -> Result<Vec<RewritePiece>, String> {
     let mut parts = text.split('$');
     let mut pieces = vec![RewritePiece::Text(parts.next().unwrap_or_default().into())];
     for part in parts {
@@ -50,10 +50,7 @@ fn pieces(text: &str, pattern: Option<&Regex>) -> Result<Vec<RewritePiece>, Stri
             false => part.find(|c: char| !c.is_ascii_alphanumeric() && c != '_').unwrap_or(part.len()),
         };
         let (name, rest) = part.split_at(length);
-        let mut groups = pattern.into_iter().flat_map(Regex::capture_names).enumerate();
-        let Some((group, _)) =
-            groups.find(|&(index, known)| known == Some(name) || name.parse() == Ok(index))
-        else {
+        let Some(group) = pattern.and_then(|pattern| pattern.group(name)) else {
             return Err(format!(
                 "uses ${name}, but `path_regex` has no such group; write %24 for a dollar sign"
             ));

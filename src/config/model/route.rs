@@ -5,12 +5,12 @@ use std::mem::{Discriminant, discriminant};
 
 use bytes::Bytes;
 use http::{HeaderName, HeaderValue, Method, StatusCode};
-use regex::Regex;
 
 use super::condition::Guard;
 use super::rewrite::Rewrite;
 use super::segment::{Segment, write_path};
 use super::template::{HeaderTemplates, Placeholder, Template};
+use crate::pattern::Pattern;
 
 #[derive(Clone, Debug)]
 pub struct Route {
@@ -57,7 +57,7 @@ pub enum PathPattern {
     Prefix(Vec<Segment>),
     Exact(Vec<Segment>),
     /// Unless the route is case-sensitive, it ignores case and is tried on the matched form of the path.
-    Regex(Regex),
+    Regex(Pattern),
 }
 
 /// A route's use of a limit, and what each request costs under it.

@@ -16,6 +16,7 @@ use super::vocabulary::{Vocabulary, parse_attribute};
 use crate::config::declare::*;
 use crate::config::error::quoted;
 use crate::config::model::{Attribute, Condition, Expected, Guard, Networks, Segment, Test, ValueSet};
+use crate::pattern::Case;
 
 const NOT_A_NETWORK: &str = "not an address or a network; write it like 203.0.113.7 or 10.0.0.0/8";
 
@@ -145,7 +146,7 @@ fn operator(attribute: &Attribute, fields: &OperatorFields, files: &mut Files) -
         if attribute.is_address() {
             return Err(pattern.error("cannot be used on an address; list networks, like 10.0.0.0/8"));
         }
-        return regex(pattern).map(Expected::Matches);
+        return regex(pattern, Case::Ignored).map(Expected::Matches);
     }
     if let Some(file) = &fields.file.written {
         let mut expected = Listed::default();

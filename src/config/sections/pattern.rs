@@ -4,12 +4,11 @@ use std::net::Ipv6Addr;
 
 use http::Method;
 use percent_encoding::percent_decode_str;
-use regex::{Regex, RegexBuilder};
 
 use crate::config::declare::*;
 use crate::config::model::{HostPattern, PathPattern, Rewrite, Segment};
+use crate::pattern::{Case, Pattern};
 
-const MAX_REGEX_BYTES: usize = 1 << 20;
 const MAX_SEGMENTS: usize = 128;
 
 section!(PatternFields {
@@ -59,25 +58,13 @@ pub fn path(fields: &PatternFields) -> Result<PathPattern> {
         });
     };
     forbid(&[&fields.path, &fields.exact, &fields.strip_prefix], "beside `path_regex`; keep one")?;
-    compiled(&pattern, !fields.case_sensitive.get()?).map(PathPattern::Regex)
+    let case = if fields.case_sensitive.get()? { Case::Sensitive } else { Case::Ignored };
+    regex(&pattern, case).map(PathPattern::Regex)
 }
 
-/// A regular expression that ignores case.
-pub fn regex(node: &Node) -> Result<Regex> {
-    compiled(node, true)
-}
-
-fn compiled(node: &Node, ignores_case: bool) -> Result<Regex> {
-    let built =
-        RegexBuilder::new(node.text()?).case_insensitive(ignores_case).size_limit(MAX_REGEX_BYTES).build();
-    built.map_err(|why| {
-        // The last line has the reason; those above it draw the pattern.
-        let why = why.to_string();
-        node.error(format!(
-            "not a usable regular expression: {}",
-            why.lines().last().unwrap_or_default().trim_start_matches("error: ")
-        ))
-    })
+pub fn regex(node: &Node, case: Case) -> Result<Pattern> {
+    Pattern::new(node.text()?, case)
+        .map_err(|why| node.error(format!("not a usable regular expression: {why}")))
 }
 
 pub fn segments(path: &str) -> Result<Vec<Segment>, &'static str> {

@@ -12,7 +12,7 @@ const CLOSED: u16 = 501;
 
 /// The status that the route for `path` answers with, or `OPEN` if it forwards.
 fn status(config: &Config, host: &str, path: &str) -> u16 {
-    let route = Router::new(&config.routes).unwrap().find(&Method::GET, host, path.as_bytes());
+    let route = Router::new(&config.routes).unwrap().find(&Method::GET, host, path.as_bytes()).unwrap();
     route.map_or(404, |route| match &config.routes[route].target {
         Target::Respond(respond) => respond.status.as_u16(),
         Target::Quota(_) => unreachable!("nginx has no such thing"),

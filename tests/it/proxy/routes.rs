@@ -85,3 +85,15 @@ async fn a_body_declared_too_large_is_refused_before_it_costs_anything() {
     assert_eq!(site.request("POST", "/").body(vec![0; 1025]).await.status, 413);
     assert_eq!(site.request("POST", "/").body(vec![0; 1024]).await.status, 200);
 }
+
+#[tokio::test]
+async fn a_path_made_up_to_try_many_patterns_is_refused_and_takes_no_other_route() {
+    let routes =
+        (0..200).map(|n| format!("{{path_regex: '/shop-{n}/.*[.]png$', respond: {{status: 403}}}},"));
+    let routes = String::from_iter(routes) + "{path: /, respond: {status: 204}}";
+    let site = Site::start(&config("", &routes)).await;
+    for (shops, file, status) in [(100, "a.png", 403), (100, "a.txt", 204), (101, "a.png", 400)] {
+        let path = String::from_iter((0..shops).map(|n| format!("/shop-{n}"))) + "/" + file;
+        assert_eq!(site.get(&path).await.status, status, "{shops} {file}");
+    }
+}
