@@ -1,10 +1,12 @@
 # From the project's root: docker build -f deploy/Dockerfile -t tidegate .
 FROM rust:1.95-bookworm AS build
+RUN rustup component add llvm-tools && apt-get update && \
+    apt-get install --yes --no-install-recommends redis-server
 WORKDIR /src
 COPY . .
 RUN --mount=type=cache,target=/usr/local/cargo/registry \
     --mount=type=cache,target=/src/target \
-    cargo build --release --locked && install --strip target/release/tidegate /tidegate
+    deploy/build && install --strip target/tuned/tidegate /tidegate
 
 # glibc, root certificates and time zones, with no shell or package manager.
 FROM gcr.io/distroless/cc-debian12:nonroot

@@ -1,5 +1,6 @@
 //! The files in deploy/, each put to the program that will read it, where that can run in a test.
 
+mod build;
 mod monitoring;
 
 use std::fs;

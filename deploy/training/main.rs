@@ -1,0 +1,13 @@
+//! The load that `deploy/build` trains on. Its one argument is the binary to run.
+
+#[allow(dead_code)]
+#[path = "../../tests/it/support/redis.rs"]
+mod redis;
+mod workload;
+
+use anyhow::{Context, Result};
+
+fn main() -> Result<()> {
+    let binary = std::env::args_os().nth(1).context("give the path of a tidegate binary")?;
+    workload::train(&std::path::absolute(binary)?, &redis::Redis::start().url(), 100)
+}
