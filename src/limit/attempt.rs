@@ -298,7 +298,8 @@ impl<'a> Attempt<'a> {
     pub fn shed(mut self, index: usize, why: Shed) -> Self {
         let (reading, verdict) = (self.readings[index], Verdict::Refused);
         let (wait, reset) = (reading.wait.max(SECOND), reading.reset.max(SECOND));
-        self.record(index, Reading { verdict, remaining: 0, wait, reset, shed: Some(why), ..reading }, None);
+        let refusal = Reading { verdict, remaining: 0, wait, reset, is_unknown: false, ..reading };
+        self.record(index, Reading { shed: Some(why), ..refusal }, None);
         self
     }
 
