@@ -15,9 +15,9 @@ def tidegate(concurrency: object) -> Proxy:
     def start(rig: Rig, upstream: int) -> int:
         limit = {"key": "global", "concurrency": concurrency, "max_wait": "1s", "fair_by": API_KEY}
         limits = {"service": limit | {"priority": [{"path": "/checkout"}]}}
-        settings = guarding(upstream, limits) | {"workers": 1}
+        settings = guarding(upstream, limits)
         settings["routes"].append(settings["routes"][0] | {"name": "slow", "path": "/slow"})
-        return Tidegate(rig, settings).port
+        return Tidegate(rig, settings | {"workers": 1}).port
 
     return start
 

@@ -6,6 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::notes;
+use super::overload::Overload;
 use super::refused::{self, Refusals};
 use crate::replica::Replica;
 use crate::upstream::Status;
@@ -36,6 +37,8 @@ pub struct ReplicaHealth {
     /// How many states this replica has found that Redis lost, since the replica started.
     #[serde(default)]
     lost_states: u64,
+    #[serde(default)]
+    overload: Overload,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -84,6 +87,7 @@ impl Report {
                 needs_restart: replica.metrics.needs_restart().into_iter().map(String::from).collect(),
                 redis_evicts: replica.limiter.store_evicts(),
                 lost_states: replica.limiter.lost_states(),
+                overload: Overload::of(replica),
             },
             most_refused: refused::own(replica),
         }

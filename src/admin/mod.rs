@@ -16,6 +16,7 @@ mod history;
 mod listing;
 mod local_changes;
 mod notes;
+mod overload;
 mod overview;
 mod query;
 mod refused;

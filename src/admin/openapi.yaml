@@ -230,12 +230,27 @@ components:
         - {type: object, required: [name], properties: {name: {type: string}}}
     Replica:
       type: object
-      required: [reload_error, needs_restart, upstreams, redis_evicts, lost_states]
+      required: [reload_error, needs_restart, upstreams, redis_evicts, lost_states, overload]
       properties:
         reload_error: {type: [string, "null"], description: Why the file on disk is not served.}
         needs_restart: {type: array, items: {type: string}, description: The keys whose change is not in force.}
         redis_evicts: {type: boolean}
         lost_states: {type: integer, description: "How often it has found a count or ban lost, since it started."}
+        overload:
+          type: object
+          required: [waiting, limits]
+          properties:
+            waiting: {type: integer, description: Requests in this replica's queues.}
+            limits:
+              type: array
+              description: Concurrency limits that are adaptive or have shed a request.
+              items:
+                type: object
+                required: [name, adaptive, shed]
+                properties:
+                  name: {type: string}
+                  adaptive: {type: [integer, "null"], description: Its number on this replica.}
+                  shed: {type: object, additionalProperties: {type: integer}, description: By reason since the start.}
         upstreams:
           description: Up to 20, those in trouble first.
           type: array

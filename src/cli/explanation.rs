@@ -163,6 +163,18 @@ impl Explanation<'_> {
             let visible = visible.map(|key| format!(" = {}", key.escape_debug()));
             row(f, "", format_args!("key {sources}{}", visible.unwrap_or_default()))?;
             row(f, "", format_args!("fingerprint {}", claim.client))?;
+            if let Some((precedence, sharing)) = claim.precedence.zip(limit.sharing.as_ref()) {
+                let (class, classes, fair_by) =
+                    (precedence.class + 1, limit.classes(), source(&sharing.fair_by));
+                row(
+                    f,
+                    "",
+                    format_args!("waits for a slot with priority {class} of {classes}, shared by {fair_by}"),
+                )?;
+            }
+            if let Some(min) = limit.policy.adaptive_min {
+                row(f, "", format_args!("adaptive: as few as {min} under strain, and a refusal is 503"))?;
+            }
         }
         match &limit.on_limit {
             _ if limit.policy.shadow => row(f, "", "in shadow: it counts, and never refuses"),

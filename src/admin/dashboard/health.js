@@ -36,6 +36,31 @@ function upstreamBadges(upstreams) {
   return [["unknown", `${plural(unchecked.size, "upstream")} not checked`]];
 }
 
+const SHED = {
+  no_slot: "found no slot",
+  max_wait: "waited too long",
+  queue_full: "met a full queue",
+};
+
+/** Each figure is the sum over the replicas. @param {Replica[]} replicas @returns {Badge[]} */
+function overloadBadges(replicas) {
+  const waiting = replicas.reduce((sum, { overload }) => sum + overload.waiting, 0);
+  const limits = replicas.flatMap(({ overload }) => overload.limits);
+  /** @type {Badge[]} */
+  const all = waiting ? [["delayed", `${number(waiting)} waiting for a slot or a turn`]] : [];
+  for (const name of new Set(limits.map((limit) => limit.name))) {
+    const own = limits.filter((limit) => limit.name === name);
+    const slots = own.reduce((sum, { adaptive }) => sum + (adaptive ?? 0), 0);
+    if (slots) all.push(["unknown", `${name}: adapted to ${plural(slots, "slot")}`]);
+    const reasons = Object.entries(SHED).flatMap(([reason, words]) => {
+      const count = own.reduce((sum, { shed }) => sum + (shed[reason] ?? 0), 0);
+      return count ? [`${number(count)} ${words}`] : [];
+    });
+    if (reasons.length) all.push(["unknown", `${name} since the start: ${reasons.join(", ")}`]);
+  }
+  return all;
+}
+
 /** @param {Replica[]} replicas @returns {Badge} */
 function configBadge(replicas) {
   const failed = replicas.filter((replica) => replica.reload_error).length;
@@ -56,7 +81,7 @@ function badges({ redis, replicas, limits }) {
   if (fallbacks) all.push(["delayed", `${number(fallbacks)} decided without Redis`]);
   if (evicts) all.push(["delayed", "Redis evicts when full: set noeviction"]);
   if (lost) all.push(["delayed", `Redis lost state: ${plural(lost, "count")} put back`]);
-  return [...all, configBadge(replicas)];
+  return [...all, ...overloadBadges(replicas), configBadge(replicas)];
 }
 
 /** @param {State} state */

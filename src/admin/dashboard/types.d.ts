@@ -87,7 +87,14 @@ interface Upstream {
   breaker_refuses: boolean;
 }
 
+interface SlotLimit {
+  name: string;
+  adaptive: number | null;
+  shed: Record<string, number>;
+}
+
 interface Replica {
+  overload: { waiting: number; limits: SlotLimit[] };
   reload_error: string | null;
   needs_restart: string[];
   upstreams: Upstream[];

@@ -63,6 +63,19 @@ async fn an_evicting_redis_and_lost_state_show() {
     browser.sees("#health", "Redis lost state").await;
 }
 
+#[tokio::test]
+async fn an_adaptive_number_shows_and_so_does_why_requests_were_shed() {
+    let proxy = Proxy::start(
+        "limits: {a: {key: global, concurrency: {adaptive: {min: 2, max: 40}}}, b: {concurrency: 0}}\n\
+         routes: [{respond: {}, limits: [a, b]}]",
+    )
+    .await;
+    proxy.statuses(3, "/").await;
+    let browser = page_of(&proxy).await;
+    browser.sees("#health", "a: adapted to 40 slots").await;
+    browser.sees("#health", "b since the start: 3 found no slot").await;
+}
+
 async fn page_of(proxy: &Proxy) -> Browser {
     Browser::open(&format!("http://{}/", proxy.admin)).await
 }

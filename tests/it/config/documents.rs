@@ -144,6 +144,9 @@ fn every_key_in_the_schema_is_read() {
             let plan = json!({"ips": "::1", "concurrency": adaptive});
             file["limits"]["*"] = json!({"key": "global", "concurrency": adaptive, "overrides": plan});
         }
+        if path.contains(".priority") {
+            file["limits"]["*"] = json!({"concurrency": 1, "max_wait": "1s"});
+        }
         if path.starts_with("listen.tls.") {
             file["listen"] = json!({"tls": {"cert": [[]], "key": [[]]}});
         }

@@ -63,3 +63,14 @@ fn it_shows_each_value_of_a_cookie_and_an_unreadable_address() {
         assert!(text.contains(words), "{words}\n{text}");
     }
 }
+
+#[test]
+fn it_names_the_class_in_which_a_request_waits_for_a_slot() {
+    let yaml = super::one_limit(
+        "key: global, concurrency: {adaptive: {min: 4, max: 9}}, max_wait: 1s, fair_by: bearer, \
+         priority: [{path: /pay}, {method: GET}]",
+    );
+    let text = explain_under(&yaml, &["/cart"]);
+    assert!(text.contains("priority 2 of 3, shared by bearer (missing, so the address stands in)"), "{text}");
+    assert!(text.contains("adaptive: as few as 4"), "{text}");
+}

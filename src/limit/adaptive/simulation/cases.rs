@@ -80,11 +80,19 @@ fn a_flood_that_meets_the_limit_at_its_maximum_is_soon_worked_off() {
     let from_the_start: fn(f64) -> f64 = |_| 800.0;
     let with_a_burst = |time| if time < 0.1 { 4000.0 } else { 800.0 };
     for offered in [from_the_start, with_a_burst] {
-        for_each_seed(World { seconds: 26, offered, work, ..OVERLOAD }, |run| {
-            let (rate, p99) = run.served(12..24);
+        for_each_seed(World { seconds: 20, offered, work, ..OVERLOAD }, |run| {
+            let (rate, p99) = run.served(10..18);
             assert!(rate >= 144 && p99 < 540, "{rate} a second, p99 {p99} ms");
         });
     }
+}
+
+#[test]
+fn replicas_with_equal_traffic_get_similar_numbers() {
+    let work = |_, random: &mut Rng| (0, about(150.0, random));
+    for_each_seed(World { seconds: 14, offered: |_| 800.0, work, ..OVERLOAD }, |run| {
+        assert!(run.limits.iter().all(|&limit| limit >= 5), "{:?}", run.limits);
+    });
 }
 
 #[test]
