@@ -20,6 +20,8 @@ const CONGESTED: f64 = 1.5;
 const CALM: f64 = 1.2;
 /// A rise in the part of requests that fail, from which the limit is cut.
 const FAILING: f64 = 0.1;
+/// The slots that a limit which is reached gains in the time of one request.
+const CREEP: f64 = 0.3;
 /// One cut leaves at least this part of the load.
 const DEEPEST_CUT: f64 = 0.25;
 /// The part of the capacity that a drain uses.
@@ -130,7 +132,9 @@ impl Controller {
             return;
         }
         let haste = (0.03 * f64::from(self.calm_rounds)).min(0.5);
-        self.limit += (self.limit * haste).max(self.limit.sqrt() / 8.0);
+        // A replica with fewer slots has longer rounds. All creep at one pace in time, so that they even out.
+        let creep = (CREEP * (1.0 + round.answered() / round.load().max(1.0))).min(self.limit / 3.0);
+        self.limit += (self.limit * haste).max(creep);
         self.plan_drain(now);
     }
 
