@@ -68,6 +68,11 @@ impl Reservation {
         });
     }
 
+    /// Whether a charge on `limit` has yet to be settled.
+    pub fn is_open(&self, limit: usize) -> bool {
+        self.charges.open_indices().any(|claim| self.claims[claim].is_some_and(|claim| claim.limit == limit))
+    }
+
     /// Settles what is reserved on one limit.
     pub fn settle_at(&mut self, limit: usize, amount: u64) {
         self.charges.settle(|claim, _| (self.claims[claim]?.limit == limit).then_some(amount));

@@ -126,6 +126,11 @@ impl Charges {
         self.0.iter().flat_map(|open| &open.0).map(|(_, charge)| charge.claim())
     }
 
+    /// The index of each claim whose charge is open.
+    pub fn open_indices(&self) -> impl Iterator<Item = usize> {
+        self.0.iter().flat_map(|open| &open.0).map(|(index, _)| *index)
+    }
+
     /// Whether one of these is a concurrency slot.
     pub fn holds_slot(&self) -> bool {
         self.claims().any(|claim| claim.rule.shape == Shape::Slots)

@@ -9,6 +9,10 @@ use tokio::task::JoinSet;
 use super::used::Used;
 use crate::limit::Flow;
 
+/// Small frames are charged together, in blocks of up to this many bytes.
+const LARGEST_BLOCK: u64 = 16 * 1024;
+
+/// Dropping it charges the last block.
 #[derive(Default)]
 pub struct Transfer {
     /// These are charged before bytes pass.
@@ -16,7 +20,9 @@ pub struct Transfer {
     /// These are charged afterwards.
     counted: Vec<Flow>,
     used: Vec<Rc<Used>>,
-    has_begun: Cell<bool>,
+    passed: Cell<u64>,
+    /// How many of those `counted` has been charged, after the one byte that admission charges.
+    charged: Cell<u64>,
 }
 
 /// One direction of a [`Transfer`].
@@ -42,12 +48,34 @@ impl Transfer {
     }
 
     fn count(&self, bytes: u64) {
-        if bytes > 0 {
-            // Admission has charged the first byte.
-            let unpaid = bytes - u64::from(!self.has_begun.replace(true));
-            self.counted.iter().for_each(|flow| flow.add(unpaid));
-            self.used.iter().for_each(|used| used.amount.update(|amount| amount + bytes));
+        self.passed.update(|passed| passed + bytes);
+        self.used.iter().for_each(|used| used.amount.set(self.passed.get()));
+        if self.uncharged() >= self.block() {
+            self.charge();
         }
+    }
+
+    /// It grows with the transfer, so that it is never a large part of it.
+    fn block(&self) -> u64 {
+        (self.passed.get() / 64).min(LARGEST_BLOCK)
+    }
+
+    fn uncharged(&self) -> u64 {
+        self.passed.get().saturating_sub(self.charged.get() + 1)
+    }
+
+    fn charge(&self) {
+        let bytes = self.uncharged();
+        if bytes > 0 {
+            self.charged.update(|charged| charged + bytes);
+            self.counted.iter().for_each(|flow| flow.add(bytes));
+        }
+    }
+}
+
+impl Drop for Transfer {
+    fn drop(&mut self) {
+        self.charge();
     }
 }
 
@@ -61,13 +89,14 @@ impl Throttle {
         let mut allowed = wanted as u64;
         for (flow, paid) in self.transfer.paced.iter().zip(&mut self.paid) {
             while *paid == 0 && allowed > 0 {
+                let block = allowed.max(self.transfer.block());
                 if let Some(turn) = &mut self.turn {
                     *paid = ready!(turn.poll_join_next(cx)).and_then(Result::ok).unwrap_or(allowed);
                     self.turn = None;
-                } else if let Some(taken) = flow.try_take(allowed) {
+                } else if let Some(taken) = flow.try_take(block) {
                     *paid = taken;
                 } else {
-                    self.turn = Some(JoinSet::from_iter([flow.clone().take(allowed)]));
+                    self.turn = Some(JoinSet::from_iter([flow.clone().take(block)]));
                 }
             }
             allowed = allowed.min(*paid);

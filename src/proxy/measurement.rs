@@ -85,6 +85,10 @@ impl Measurement {
         limits: &[CompiledLimit],
     ) -> Vec<(usize, u64)> {
         self.status = status;
+        // A calendar has been given back its reservation if the request reached no upstream.
+        self.open
+            .extract_if(.., |(used, _)| !reservation.is_open(used.limit))
+            .for_each(|(used, _)| used.amount.set(0));
         let is_encoded = headers.get(CONTENT_ENCODING).is_some_and(|coding| coding != "identity");
         if self.input_tokens.is_some() && !is_encoded && status != StatusCode::SWITCHING_PROTOCOLS {
             let is_text =

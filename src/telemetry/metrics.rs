@@ -115,11 +115,6 @@ impl Metrics {
         self.cells.limits()
     }
 
-    /// What requests have settled at, by limit and unit.
-    pub fn used(&self) -> Vec<((Arc<str>, &'static str), u64)> {
-        self.cells.used()
-    }
-
     pub fn routes(&self) -> Vec<RouteCounts> {
         self.cells.routes()
     }

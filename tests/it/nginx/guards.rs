@@ -267,3 +267,15 @@ fn headers_that_nginx_hid_stay_hidden() {
         assert_eq!(config.routes[0].response_headers.remove, [hidden], "{directives}");
     }
 }
+
+#[test]
+fn limit_rate_becomes_a_limit_on_bytes() {
+    let folder = folder_with(&[(
+        "nginx.conf",
+        "server { limit_rate 50k; limit_rate_after 1m; location / { proxy_pass http://app; } }",
+    )]);
+    let yaml = tidegate::import::nginx::import(&folder.path().join("nginx.conf"), None).unwrap().yaml;
+    for line in ["measure: bytes", "rate: 50KiB/s", "burst: 1MiB", "- limit_rate"] {
+        assert!(yaml.contains(line), "{yaml}");
+    }
+}

@@ -5,7 +5,8 @@ use http_body::Frame;
 
 use super::await_remaining;
 use super::scripted::Scripted;
-use crate::proxy::{Site, on_both_stores, one_limit};
+use crate::proxy::{Site, UPSTREAM, on_both_stores, one_limit};
+use crate::support::closed_port;
 
 const POINTS: &str = "rate: 1000/day, measure: 'header:x-cost', reserve: 10";
 
@@ -38,4 +39,14 @@ async fn the_cost_may_come_in_a_trailer_and_a_status_may_not_count() {
         assert_eq!(site.get("/").header("te", "trailers").header("connection", "te").await.status, status);
     }
     await_remaining(&site, 1000 - 77).await;
+}
+
+#[tokio::test]
+async fn a_request_that_reaches_no_upstream_costs_a_calendar_nothing() {
+    let (address, _socket) = closed_port();
+    let yaml = one_limit("rate: 100/month, measure: 'header:x-cost', reserve: 10");
+    let site = Site::start(&yaml.replace(UPSTREAM, &format!("http://{address}"))).await;
+    assert_eq!(site.get("/").await.status, 502);
+    await_remaining(&site, 100).await;
+    assert_eq!(site.metric("tidegate_limit_used_total", &[]).await, 0.0);
 }
