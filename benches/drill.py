@@ -7,7 +7,17 @@ It needs the same programs as side_by_side.py.
 import sys
 from collections.abc import Callable
 
-from drills import accuracy, continuity, customers, measures, memory, pressure, restarts, timings, tokens
+from drills import (
+    accuracy,
+    continuity,
+    customers,
+    measures,
+    memory,
+    pressure,
+    restarts,
+    timings,
+    tokens,
+)
 from harness.command_line import parser
 from harness.process import Failure
 from harness.rig import Rig
