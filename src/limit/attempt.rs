@@ -120,6 +120,16 @@ impl<'a> Attempt<'a> {
         self.take_in_memory(all, self.purpose(true), self.places.clock.now());
     }
 
+    pub fn decide_as_in_outage(&mut self) {
+        let Some(fleet) = &self.places.fleet else { return self.decide_in_memory() };
+        for group in self.decide_here(fleet) {
+            match group.shard {
+                Some(_) => self.fall_back(fleet, group.members),
+                None => self.take_in_memory(group.members, self.purpose(false), self.places.clock.now()),
+            }
+        }
+    }
+
     /// Does all that needs no trip to Redis, and returns the groups that are left.
     fn decide_here(&mut self, fleet: &Fleet) -> Groups {
         let now = self.places.clock.now();

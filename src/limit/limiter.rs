@@ -176,6 +176,15 @@ impl Limiter {
         attempt.finish()
     }
 
+    /// For a caller that cannot wait for Redis: applies `on_store_failure` although Redis may be up. It
+    /// counts on from what this replica last heard, and Redis is told afterwards.
+    pub fn decide_as_in_outage(&self, claims: &[Claim<'_>]) -> Decision {
+        assert!(claims.len() <= MAX_LIMITS_PER_ROUTE, "too many claims for one request");
+        let mut attempt = Attempt::new(&self.places, claims, None).without_waiting();
+        attempt.decide_as_in_outage();
+        attempt.finish()
+    }
+
     /// What a request would read, for a client that asks about itself. It charges nothing and starts no ban.
     /// `None` if Redis had no time for it, or is away and `on_store_failure` counts nothing.
     pub async fn look(&self, claim: Claim<'_>, caller: Caller) -> Option<Reading> {

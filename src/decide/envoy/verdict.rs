@@ -1,9 +1,8 @@
 //! Puts a call's claims to the limiter, and has an answer before the caller gives up.
 //!
 //! Envoy waits 20 ms by default, far less than `redis.timeout`, and then lets the request pass
-//! uncounted. So a call that Redis is too slow for is decided in this replica's memory.
+//! uncounted. So a call that Redis is too slow for is decided as in an outage, and charged afterwards.
 
-use std::borrow::Cow;
 use std::pin::pin;
 
 use futures_util::future::{join_all, poll_immediate};
@@ -12,9 +11,8 @@ use smallvec::SmallVec;
 use tokio::time::timeout_at;
 
 use super::claims::Claim;
-use crate::config::{OnStoreFailure, Policy, Scope};
 use crate::decide::grpc::wire;
-use crate::limit::{Adjustment, Caller, Charges, Decision, Limiter, Outcome, Reading, Rule};
+use crate::limit::{Adjustment, Caller, Charges, Decision, Limiter, Outcome, Reading};
 
 /// Charges every claim or none. The readings are in the order of `claims`.
 pub async fn ask(limiter: &Limiter, claims: &[Claim<'_>], caller: Caller, headers: &HeaderMap) -> Decision {
@@ -65,32 +63,12 @@ async fn look_then_charge(limiter: &Limiter, claims: &[Claim<'_>], caller: Calle
     Some(decision(charged.outcome, readings))
 }
 
-/// Follows `on_store_failure`, with counts of its own. Under `share` each request costs as much as
-/// if every replica had seen one, so that the fleet admits about one budget in this way.
 fn without_store(limiter: &Limiter, claims: &[Claim<'_>]) -> Decision {
-    let fallback = |claim: &Claim| {
-        let policy = claim.rule.policy();
-        (policy.scope == Scope::Shared).then_some(policy.on_store_failure)
-    };
-    let unasked = |claim: &Claim| Reading {
-        remaining: claim.rule.capacity(),
-        fell_back: fallback(claim).is_some(),
-        ..Reading::default()
-    };
+    let unasked = |claim: &Claim| Reading { remaining: claim.rule.capacity(), ..Reading::default() };
     let mut readings = Vec::from_iter(claims.iter().map(unasked));
-    if claims.iter().any(|claim| fallback(claim) == Some(OnStoreFailure::Deny) && !claim.rule.policy().shadow)
-    {
-        return decision(Outcome::Unavailable, readings);
-    }
-    let is_counted = |claim: &Claim| claim.cost > 0 && fallback(claim) != Some(OnStoreFailure::Allow);
-    let local = Vec::from_iter(claims.iter().filter(|claim| is_counted(claim)).map(|claim| {
-        let shares = if fallback(claim) == Some(OnStoreFailure::Share) { limiter.replicas() } else { 1 };
-        let cost = claim.cost.saturating_mul(shares).min(claim.rule.capacity()).max(claim.cost);
-        let policy = Policy { scope: Scope::Local, ..*claim.rule.policy() };
-        Claim { rule: Cow::Owned(Rule::new(claim.name, claim.rule.budget(), policy)), cost, ..*claim }
-    }));
-    let counted = limiter.decide_in_memory(&Vec::from_iter(local.iter().map(Claim::for_limiter)));
-    replace(&mut readings, claims, is_counted, &counted);
+    let costly = Vec::from_iter(claims.iter().filter(|claim| claim.cost > 0).map(Claim::for_limiter));
+    let counted = limiter.decide_as_in_outage(&costly);
+    replace(&mut readings, claims, |claim| claim.cost > 0, &counted);
     decision(counted.outcome, readings)
 }
 

@@ -88,7 +88,7 @@ impl Cached {
         (charge, is_final): (bool, bool),
         fetch: impl FnOnce(Fetch),
     ) -> Recall {
-        if now >= self.trusted_until || self.outage.is_some() {
+        if now >= self.trusted_until {
             return Recall::Unknown;
         }
         let (rule, state_now) = (claim.rule, now + self.clock_offset);

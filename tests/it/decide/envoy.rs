@@ -165,6 +165,7 @@ async fn a_slow_redis_is_not_waited_for_past_the_callers_deadline() {
         redis.url()
     );
     let proxy = decider("envoy", &yaml).await;
+    expect(&proxy, &[(call("shop", "user=spent"), "OK: 0 of 1/HOUR")]);
     redis.signal(Signal::STOP);
     let hurried = |descriptors| with(call("shop", descriptors), "", "timeout", 2);
     expect(
@@ -172,10 +173,11 @@ async fn a_slow_redis_is_not_waited_for_past_the_callers_deadline() {
         &[
             (hurried("user=ann | open=x"), "OK: 0 of 1/HOUR | 0 of 0/HOUR"),
             (hurried("user=ann"), "OVER_LIMIT: 0 of 1/HOUR over"),
+            (hurried("user=spent"), "OVER_LIMIT: 0 of 1/HOUR over"),
             (hurried("closed=x"), "OVER_LIMIT: 0 of 1/HOUR over"),
         ],
     );
-    assert_eq!(proxy.metric("tidegate_store_fallbacks_total", &[("limit", "shared")]).await, 2.0);
+    assert_eq!(proxy.metric("tidegate_store_fallbacks_total", &[("limit", "shared")]).await, 3.0);
     redis.signal(Signal::CONT);
     eventually("what the abandoned check took is given back", async || {
         summary(&ask(&proxy, &[call("shop", "closed=x")])[0]) == "OK: 0 of 1/HOUR"
