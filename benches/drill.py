@@ -15,6 +15,7 @@ from drills import (
     memory,
     pressure,
     restarts,
+    threads,
     timings,
     tokens,
 )
@@ -27,6 +28,7 @@ DRILLS: dict[str, tuple[Callable[[Rig, int], None], int, str]] = {
     "accuracy": (accuracy.twice_the_limit, 60, "seconds"),
     "pressure": (pressure.one_hostile_address, 4, "seconds for each flood"),
     "forged-tokens": (tokens.forged_flood, 5, "seconds for each flood"),
+    "threads": (threads.quiet_keys, 4, "seconds"),
     "reloads": (continuity.reloads, 100, "reloads"),
     "rolling-restart": (continuity.rolling_restart, 3, "replicas"),
     "replace-binary": (restarts.replace_binary, 20, "restarts"),

@@ -69,11 +69,14 @@ class Process:
         require(self.child.poll() is None, f"a server would not start:\n{self.log.read_text()}")
 
     def cpu_seconds(self) -> float:
-        """User and system time, with that of nginx's workers."""
+        return sum(self.thread_seconds())
+
+    def thread_seconds(self) -> list[float]:
+        """Each thread's user and system time, with that of nginx's workers."""
         workers = (self._proc / "task" / self._proc.name / "children").read_text().split()
         processes = [self._proc, *(Path("/proc", pid) for pid in workers)]
         threads = (file for process in processes for file in process.glob("task/*/schedstat"))
-        return sum(int(thread.read_text().split()[0]) for thread in threads) / 1e9
+        return [int(thread.read_text().split()[0]) / 1e9 for thread in threads]
 
     def megabytes(self, field: str = "VmRSS") -> float:
         kibibytes = re.findall(rf"{field}:\s+(\d+)", (self._proc / "status").read_text())[0]

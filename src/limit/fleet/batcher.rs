@@ -78,7 +78,8 @@ impl Batcher {
         let remote = self.replies.remote.clone();
         let (store, backlog) = (&*remote.store, &remote.threads.backlogs(self.thread)[self.shard]);
         let tick_length = (self.timeout / TICKS_IN_TIMEOUT).max(Duration::from_millis(1));
-        let (mut calls, mut gathering) = (FuturesOrdered::new(), pin!(gather(backlog, &activity).fuse()));
+        let (mut calls, mut gathering) =
+            (FuturesOrdered::new(), pin!(gather(backlog, &activity, false).fuse()));
         let mut tick = pin!(sleep(Duration::ZERO));
         loop {
             if gathering.is_terminated() && self.may_send() {
@@ -91,7 +92,8 @@ impl Batcher {
                         break;
                     }
                 }
-                gathering.set(gather(backlog, &activity).fuse());
+                let had_company = self.out.iter().map(|out| out.thens.len()).sum::<usize>() > 1;
+                gathering.set(gather(backlog, &activity, had_company).fuse());
             }
             tokio::select! {
                 biased;
@@ -254,9 +256,12 @@ async fn exchange(store: &dyn Store, call: Call, is_recovery: bool) -> (Call, Re
 }
 
 /// Waits for a job, then lets others join it for as long as the worker has requests to read or answer.
-/// An idle worker waits one turn.
-async fn gather(backlog: &Backlog, activity: &Activity) {
+/// If the last job had no company, the worker is idle and this one goes at once.
+async fn gather(backlog: &Backlog, activity: &Activity, had_company: bool) {
     backlog.woken().await;
+    if !had_company {
+        return;
+    }
     let progress = || (backlog.len(), activity.get().map(|count| count()));
     let (started, mut before) = (Instant::now(), progress());
     loop {

@@ -234,9 +234,9 @@ impl Run {
     }
 
     fn assert_waits_are_bounded_and_only_outages_fall_back(&self) {
-        // A request in line for a slot asks once on arrival and once more when its time is up.
+        // A request in line for a slot asks on arrival, may be asking when its time is up, and asks as it leaves.
         let waits_in_line = self.fleet.usual.claims.iter().any(|claim| claim.rule.waits_for_slots());
-        let longest = if waits_in_line { MAX_WAIT + TIMEOUT * 8 / 3 } else { TIMEOUT * 4 / 3 };
+        let longest = if waits_in_line { MAX_WAIT + TIMEOUT * 4 } else { TIMEOUT * 4 / 3 };
         let (is_paused, is_slow) =
             (self.faults.contains(&Fault::Pause), self.faults.contains(&Fault::LateReplies));
         for record in &self.records {

@@ -11,7 +11,7 @@ use super::servers::{Cluster, THIRDS};
 use super::{admits, await_store, patient, replica};
 use crate::limiter::{Fleet, claim, hourly, rule};
 use crate::support::eventually;
-use crate::support::redis::Redis;
+use crate::support::redis::{Redis, spare_port};
 
 /// Uses every command that the scripts have, and must never fall back.
 async fn exercise(url: &str) {
@@ -193,4 +193,23 @@ async fn move_slots_under_load(cluster: Cluster) {
         round().await;
     }
     assert!(rounds > 4 && !target.cli(&["keys", "*:limit:*"]).is_empty());
+}
+
+#[tokio::test]
+async fn one_call_carries_all_the_hash_tags_of_a_server() {
+    let config = format!("cluster-enabled yes\ncluster-port {}", spare_port());
+    for program in ["redis-server", "valkey-server"] {
+        let server = Redis::launch(Command::new(program), &config, &["--save", ""]);
+        server.cli(&["cluster", "addslotsrange", "0", "16383"]);
+        eventually("the cluster forms", async || server.cli(&["cluster", "info"]).contains("state:ok")).await;
+        let fleet = Fleet::at(&format!("redis-cluster://127.0.0.1:{}", server.port)).await;
+        let rules = [Budget::SlidingWindow(hourly(1)), Budget::SlidingLog(hourly(1))].map(|it| rule("l", it));
+        let claims = Vec::from_iter((0..200).map(|client| [claim(&rules[client % 2], &client.to_string())]));
+        for (replica, expected) in fleet.replicas.iter().zip([Outcome::Admitted, Outcome::Refused]) {
+            let decisions = futures_util::future::join_all(claims.iter().map(|it| replica.acquire(it))).await;
+            assert!(decisions.iter().all(|decision| decision.outcome == expected), "{program}");
+        }
+        // Each call that wrote has left its reply under the tag of its shard.
+        assert!(server.cli(&["keys", "*:reply:*"]).lines().all(|key| key.contains("{u0}")), "{program}");
+    }
 }
