@@ -64,10 +64,27 @@ def rolling_restart(rig: Rig, replicas: int) -> None:
     require(not failed and statuses[200] <= allowed, "requests failed, or the limit did not hold")
 
 
+def _featured(upstream: int, redis: Redis, revision: int) -> Settings:
+    """The same with conditions, measures, fair and adaptive slots, templates and an access log."""
+    plan = {"when": {"header:x-api-key": {"matches": "7$"}}, "rate": "90000000/min"}
+    slots: Settings = {"key": "global", "max_wait": "1s", "fair_by": API_KEY}
+    settings: Settings = _generous(upstream, redis, revision) | {"access_log": "/dev/null"}
+    settings["limits"]["limit"]["overrides"] = [plan]
+    settings["limits"] |= {
+        "transfer": {"key": API_KEY, "rate": "1GB/month", "measure": "bytes"},
+        "points": {"key": API_KEY, "rate": "1000/min", "measure": "header:content-length"},
+        "fair": slots | {"concurrency": 100, "priority": [{"method": "GET"}]},
+        "adaptive": slots | {"concurrency": {"adaptive": {"min": 4, "max": 100}}},
+    }
+    templates = {"set": {"x-request-id": "{request_id}", "x-client": "{ip}"}}
+    settings["routes"][0] |= {"limits": [*settings["limits"]], "request_headers": templates}
+    return settings
+
+
 def soak(rig: Rig, minutes: int) -> None:
     """Every request has a new key. Every 10 s there is a reload and a Redis fault."""
     upstream, redis = rig.upstream(), Redis(rig)
-    proxy = Tidegate(rig, _generous(upstream, redis, 0))
+    proxy = Tidegate(rig, _featured(upstream, redis, 0))
 
     def freeze() -> None:
         redis.process.child.send_signal(signal.SIGSTOP)
@@ -87,7 +104,7 @@ def soak(rig: Rig, minutes: int) -> None:
     heading("Minute", "Resident MB", "Descriptors", "Reloads", "Redis up")
     for step in range(1, minutes * 6 + 1):
         end = time.monotonic() + 10
-        proxy.reload(_generous(upstream, redis, step))
+        proxy.reload(_featured(upstream, redis, step))
         next(faults)()
         time.sleep(max(0, end - time.monotonic()))
         if step % 6 == 0:
