@@ -115,6 +115,9 @@ impl<'a> Attributes<'a> {
 
     /// Whatever calls this has the body read for it, after the limits that do without.
     pub fn body(&self) -> Result<&WholeBody, Rejection> {
+        if self.is_question {
+            return Err(Rejection::Undecidable("test the request's body"));
+        }
         let supplied = self.body.get().ok_or(Rejection::Unread(Source::Body))?;
         (**supplied).as_ref().map_err(Rejection::clone)
     }

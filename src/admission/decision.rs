@@ -92,7 +92,8 @@ impl<'a> Decision<'a> {
     }
 
     /// Like [`ask`](Self::ask), counting in this process alone and never waiting.
-    pub fn in_memory(limiter: &Limiter, limits: &'a [CompiledLimit], claims: Claims) -> Self {
+    pub fn in_memory(limiter: &Limiter, limits: &'a [CompiledLimit], mut claims: Claims) -> Self {
+        assign_plans(limiter, limits, &mut claims);
         let answer = limiter.decide_in_memory(&with_rules(limits, &claims));
         Self::new(limits, claims, answer)
     }
@@ -181,15 +182,22 @@ async fn queue(
     limiter.queue_for(&with_rules(limits, claims), &precedences, caller, only_reserves).await
 }
 
-/// Moves each claim to the plan that an operator has put its client on, if any.
+/// Moves each claim to the plan that an operator has put its client on, if any, and fits its cost to its plan.
 #[inline]
-pub(super) fn assign_plans(limiter: &Limiter, limits: &[CompiledLimit], claims: &mut [Claim]) {
-    for claim in claims.iter_mut().filter(|claim| limits[claim.limit].plans.len() > 1) {
+pub fn assign_plans<'c>(
+    limiter: &Limiter,
+    limits: &[CompiledLimit],
+    claims: impl IntoIterator<Item = &'c mut Claim>,
+) {
+    for claim in claims {
         let limit = &limits[claim.limit];
-        let assigned = limiter
-            .assignments
-            .find(&limit.config.name, claim.client, |it| limit.plan_named(it.plan.as_deref()?));
-        claim.plan = assigned.flatten().unwrap_or(claim.plan);
+        if limit.plans.len() > 1 {
+            let assigned = limiter
+                .assignments
+                .find(&limit.config.name, claim.client, |it| limit.plan_named(it.plan.as_deref()?));
+            claim.plan = assigned.flatten().unwrap_or(claim.plan);
+        }
+        claim.cost = limit.cost_of(claim);
     }
 }
 

@@ -166,11 +166,7 @@ impl CompiledLimit {
         }
         let claim = |identity: &Identity| {
             let plan = self.plan_for(request, identity)?;
-            let cost = match &self.config.measure {
-                Measure::Requests => cost,
-                // A reservation that could never fit would shut the request out for good.
-                measure => request.cost(measure, cost)?.min(self.plans[plan].rule.capacity()).max(1),
-            };
+            let cost = request.cost(&self.config.measure, cost)?;
             let precedence = precedence::read(request, &self.config)?;
             Ok(Claim { limit: self.index, plan, client: identity.fingerprint, cost, precedence })
         };
@@ -182,6 +178,15 @@ impl CompiledLimit {
             }
             Err(_) if self.config.policy.shadow => Treatment::Skipped,
             Err(why) => Treatment::Rejected(why),
+        }
+    }
+
+    /// What a claim is charged on its plan. A reservation that could never fit would shut the request out for good.
+    #[inline]
+    pub fn cost_of(&self, claim: &Claim) -> u64 {
+        match self.config.measure {
+            Measure::Requests => claim.cost,
+            _ => claim.cost.min(self.plans[claim.plan].rule.capacity()).max(1),
         }
     }
 

@@ -51,7 +51,7 @@ mod template;
 
 pub use attributes::{Attributes, Head, Value, Values};
 pub use client_address::{X_FORWARDED_FOR, address_header, client_address};
-pub use decision::{Action, ClaimResult, Decision};
+pub use decision::{Action, ClaimResult, Decision, assign_plans};
 pub use domains::Match;
 pub use entries::Entry;
 pub use fields::{Fields, WholeBody};

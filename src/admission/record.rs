@@ -55,22 +55,16 @@ impl Record {
         self.route
     }
 
-    /// Logs what finds the request in other logs, and the headers that `access_log` lists.
+    /// Logs what finds the request in other logs.
     pub fn identify(&mut self, head: &Head, id: &RequestId) {
         let Some(line) = &mut self.line else { return };
-        let rulebook = &self.recorder.rulebook;
-        let (redaction, request) = (&rulebook.redaction, rulebook.attributes(head, None));
+        let redaction = &self.recorder.rulebook.redaction;
         let id = String::from_utf8_lossy(id.get());
         line.text("request_id", if redaction.hides_header(&X_REQUEST_ID) { MASK } else { &id });
         let traceparent = head.headers.get(TRACEPARENT).filter(|_| !redaction.hides_header(&TRACEPARENT));
         if let Some(trace_id) = traceparent.and_then(|value| logged_headers::trace_id(value.to_str().ok()?)) {
             line.text("trace_id", trace_id);
         }
-        let names = rulebook.config().logged_headers.iter();
-        line.texts(
-            "headers",
-            names.filter_map(|name| Some((name.as_str(), logged_headers::value(redaction, &request, name)?))),
-        );
     }
 
     /// The lengths of the request's body and the response's, once the response has ended.
@@ -81,6 +75,7 @@ impl Record {
         }
     }
 
+    /// Call it once the request's token has been read, so that its claims can be kept out of the log.
     pub fn routed(&mut self, route: Option<usize>, request: &Attributes) {
         self.route = route;
         let Some(line) = &mut self.line else { return };
@@ -92,6 +87,11 @@ impl Record {
         if let Some(route) = request.route {
             line.text("route", &route.name);
         }
+        let names = self.recorder.rulebook.config().logged_headers.iter();
+        line.texts(
+            "headers",
+            names.filter_map(|name| Some((name.as_str(), logged_headers::value(redaction, request, name)?))),
+        );
     }
 
     /// In place of [`routed`](Self::routed) for one of Envoy's calls, which tells of no request.

@@ -13,7 +13,7 @@ use smallvec::SmallVec;
 use super::attributes::Attributes;
 use super::limit::CompiledLimit;
 use crate::canonical::path;
-use crate::config::{Attribute, HostPattern, PathPattern, Route, RouteLimit, Segment};
+use crate::config::{Attribute, Config, HostPattern, PathPattern, Route, RouteLimit, Segment};
 use crate::pattern::PatternError;
 use crate::route::Router;
 
@@ -21,7 +21,7 @@ use crate::route::Router;
 const DISTINCTIVE_BYTES: usize = 8;
 
 pub struct Redaction {
-    /// The hidden parts that a client sends, each once.
+    /// The hidden parts that a client sends, and the places of its tokens, each once.
     parts: Vec<Attribute>,
     /// The routes whose path holds a hidden key, for every method. `None` if there are none.
     keyed_paths: Option<Router>,
@@ -29,17 +29,16 @@ pub struct Redaction {
 }
 
 impl Redaction {
-    pub fn new(limits: &[CompiledLimit], routes: &[Route]) -> Result<Self, PatternError> {
+    pub fn new(limits: &[CompiledLimit], config: &Config) -> Result<Self, PatternError> {
         let mut parts = Vec::new();
-        for limit in limits {
-            for part in limit.config.identifiers().filter(|part| limit.hides(part)) {
-                if !matches!(
-                    part,
-                    Attribute::Host | Attribute::Path | Attribute::Segment(_) | Attribute::Body(_)
-                ) && !parts.contains(part)
-                {
-                    parts.push(part.clone());
-                }
+        let tokens = config.issuers.iter().map(|issuer| &issuer.from);
+        let keys =
+            limits.iter().flat_map(|limit| limit.config.identifiers().filter(|part| limit.hides(part)));
+        for part in keys.chain(tokens) {
+            if !matches!(part, Attribute::Host | Attribute::Path | Attribute::Segment(_) | Attribute::Body(_))
+                && !parts.contains(part)
+            {
+                parts.push(part.clone());
             }
         }
         let is_hidden_key = |limit: &CompiledLimit, part| {
@@ -50,7 +49,7 @@ impl Redaction {
             let is_in_path = |part: &Attribute| matches!(part, Attribute::Path | Attribute::Segment(_));
             limit.config.identifiers().any(|part| is_in_path(part) && limit.hides(part))
         };
-        let keyed = routes.iter().filter(|route| route.limits.iter().any(hides_path));
+        let keyed = config.routes.iter().filter(|route| route.limits.iter().any(hides_path));
         let keyed = Vec::from_iter(keyed.map(|route| Route { methods: Vec::new(), ..route.clone() }));
         Ok(Self {
             parts,
@@ -69,15 +68,17 @@ impl Redaction {
         self.host_is_hidden || self.keyed_paths.is_some()
     }
 
-    /// Whether `text` holds one of the request's hidden keys, encoded or not.
+    /// Whether `text` may hold one of the request's hidden keys, encoded or not. One that cannot be read may be anywhere.
     pub fn holds_key(&self, request: &Attributes, text: &[u8]) -> bool {
         let decoded = Cow::from(percent_encoding::percent_decode(text));
         let holds = |text: &[u8], key: &[u8]| match key.len() {
             DISTINCTIVE_BYTES.. => memmem::find(text, key).is_some(),
             _ => text == key || text.split(|&byte| byte == b'/').any(|segment| segment == key),
         };
-        let mut keys = self.parts.iter().flat_map(|part| request.read(part).unwrap_or_default());
-        keys.any(|key| holds(text, &key) || holds(&decoded, &key))
+        self.parts.iter().any(|part| match request.read(part) {
+            Ok(keys) => keys.iter().any(|key| holds(text, key) || holds(&decoded, key)),
+            Err(_) => true,
+        })
     }
 
     pub fn hides_claims(&self) -> bool {

@@ -39,6 +39,8 @@ pub enum Rejection {
     NoKeysYet,
     #[error("too many tokens from this address have failed")]
     TooManyBadTokens,
+    #[error("a listener that decides for another proxy cannot {0}")]
+    Undecidable(&'static str),
     /// Not an answer: the caller should supply what is missing, and ask again.
     #[error("a part of the request has not been read")]
     Unread(Source),
@@ -74,7 +76,7 @@ impl Rejection {
             Self::BodyTooSlow => StatusCode::REQUEST_TIMEOUT,
             Self::NoRoomForBody | Self::NoKeysYet => StatusCode::SERVICE_UNAVAILABLE,
             Self::TooManyBadTokens => StatusCode::TOO_MANY_REQUESTS,
-            Self::Denied => StatusCode::FORBIDDEN,
+            Self::Denied | Self::Undecidable(_) => StatusCode::FORBIDDEN,
             Self::Unread(_) => StatusCode::INTERNAL_SERVER_ERROR,
             Self::MissingKey(_) => StatusCode::UNAUTHORIZED,
             Self::BodyTooLarge(_) => StatusCode::PAYLOAD_TOO_LARGE,

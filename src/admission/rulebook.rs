@@ -13,7 +13,7 @@ use super::header_filter::HeaderFilter;
 use super::limit::{Claims, CompiledLimit, Treatment};
 use super::redaction::Redaction;
 use super::rejection::{Rejection, Source};
-use super::shortlist::{Positions, Shortlist};
+use super::shortlist::Shortlist;
 use crate::canonical::path;
 use crate::config::{Attribute, Config, MAX_LIMITS_PER_ROUTE, Placeholder, RouteLimit};
 use crate::pattern::PatternError;
@@ -46,7 +46,7 @@ impl Rulebook {
         Ok(Self {
             router: Router::new(&config.routes)?,
             respellings: Respellings::new(&config.routes)?,
-            redaction: Redaction::new(&limits, &config.routes)?,
+            redaction: Redaction::new(&limits, &config)?,
             domains: Domains::new(&limits)?,
             limits,
             shortlists: shortlists(&config)?,
@@ -82,6 +82,14 @@ impl Rulebook {
         };
         request.passes(&routes[route].guard)?;
         (request.route, request.route_index) = (Some(&routes[route]), Some(route));
+        // The body was read before it was known whose cap applies.
+        if routes[route].guard.tests_body()
+            && let Ok(body) = request.body()
+            && let most = self.config.largest_inspected_body(request.route)
+            && body.bytes.len() as u64 > most
+        {
+            return Err(Rejection::BodyTooLarge(most));
+        }
         if routes[route].rewrite.is_some() {
             forwarded_target(&routes[route], &path, head.query).map_err(|_| Rejection::BadRewrite)?;
         }
@@ -133,18 +141,20 @@ impl Rulebook {
         }
     }
 
-    /// The further limits of any case-sensitive route that the request misses only by its spelling.
-    pub fn respelled_charges(&self, request: &Attributes) -> Result<Vec<RouteLimit>, Rejection> {
-        let (Some(respellings), Some(route)) = (&self.respellings, request.route) else {
-            return Ok(Vec::new());
-        };
-        let (head, routes, mut charges) = (request.head, &self.config.routes, Vec::<RouteLimit>::new());
+    /// The limits of the request's route, then those of any case-sensitive route that it misses only by its
+    /// spelling. Each is there once, at the largest of its costs.
+    pub fn charges<'a>(&self, request: &Attributes<'a>) -> Result<Cow<'a, [RouteLimit]>, Rejection> {
+        let mut charges = Cow::from(request.route.map_or(&[][..], |route| &route.limits));
+        let Some(respellings) = &self.respellings else { return Ok(charges) };
+        let (head, routes) = (request.head, &self.config.routes);
         let path = path::resolved(head.path).unwrap_or(head.path.into());
         let may_pass = |route: usize| request.passes(&routes[route].guard) != Ok(false);
         let missed = respellings.missed(routes, (head.method, head.host, &path), &may_pass)?;
         for charge in missed.flat_map(|missed| &missed.limits) {
-            if !route.limits.iter().chain(&charges).any(|paid| paid.limit == charge.limit) {
-                charges.push(*charge);
+            let charges = charges.to_mut();
+            match charges.iter_mut().find(|paid| paid.limit == charge.limit) {
+                Some(paid) => paid.cost = paid.cost.max(charge.cost),
+                None => charges.push(*charge),
             }
         }
         Ok(charges)
@@ -167,27 +177,32 @@ impl Rulebook {
     ) -> Result<Claims, Rejection> {
         let unless_it_can_wait = |why| if can_wait(&why) { Ok(()) } else { Err(why) };
         self.permit(request).or_else(unless_it_can_wait)?;
-        let mut claims = Claims::new();
-        let Some(route) = request.route_index else { return Ok(claims) };
-        for placeholder in &self.config.routes[route].placeholders {
-            if let Placeholder::Attribute(attribute @ (Attribute::Claim(_) | Attribute::Body(_))) =
-                placeholder
-            {
-                request.read(attribute).map(drop).or_else(unless_it_can_wait)?;
+        for placeholder in request.route.iter().flat_map(|route| &route.placeholders) {
+            match placeholder {
+                Placeholder::Attribute(Attribute::Body(_)) if request.is_question => {}
+                Placeholder::Attribute(attribute @ (Attribute::Claim(_) | Attribute::Body(_))) => {
+                    request.read(attribute).map(drop).or_else(unless_it_can_wait)?;
+                }
+                _ => {}
             }
         }
-        let charges = &self.config.routes[route].limits;
-        let positions: Positions = match &self.shortlists[route] {
-            Some(shortlist) => shortlist.of(request),
-            None => (0..charges.len()).collect(),
+        let (charges, mut claims) = (self.charges(request)?, Claims::new());
+        let mut claim = |charge: &RouteLimit| match self.limits[charge.limit].treat(request, charge.cost) {
+            Treatment::Counted(more) => {
+                claims.extend_from_slice(&more);
+                Ok(())
+            }
+            Treatment::Rejected(why) => unless_it_can_wait(why),
+            Treatment::Exempt | Treatment::Inapplicable | Treatment::Skipped => Ok(()),
         };
-        for charge in positions.into_iter().map(|at| charges[at]).chain(self.respelled_charges(request)?) {
-            match self.limits[charge.limit].treat(request, charge.cost) {
-                Treatment::Counted(more) => claims.extend_from_slice(&more),
-                Treatment::Rejected(why) => unless_it_can_wait(why)?,
-                Treatment::Exempt | Treatment::Inapplicable | Treatment::Skipped => {}
-            }
+        let mut unlisted = &charges[..];
+        if let Some(route) = request.route_index
+            && let Some(shortlist) = &self.shortlists[route]
+        {
+            shortlist.of(request).iter().try_for_each(|&at| claim(&charges[at]))?;
+            unlisted = &charges[self.config.routes[route].limits.len()..];
         }
+        unlisted.iter().try_for_each(claim)?;
         // Only repeated cookies or conditions make this many. A shadow limit is never why a request is refused.
         if claims.len() > MAX_LIMITS_PER_ROUTE {
             claims.retain(|claim| !self.limits[claim.limit].config.policy.shadow);

@@ -57,12 +57,11 @@ impl Display for Explanation<'_> {
             .ok()
             .flatten()
             .unwrap_or_else(|| routed.path.to_string());
-        let respelled = self.rulebook.respelled_charges(request).unwrap_or_default();
-        let charges = [&route.limits[..], &respelled].concat();
+        let charges = self.rulebook.charges(request).unwrap_or(route.limits[..].into());
         if charges.is_empty() {
             row(f, "Limits", "none")?;
         }
-        for charge in &charges {
+        for charge in charges.iter() {
             self.limit(f, request, *charge, &path)?;
             self.limit_conditions(f, *charge)?;
         }
@@ -151,7 +150,11 @@ impl Explanation<'_> {
             let cost = match &limit.measure {
                 Measure::Requests => format!("cost {}", claim.cost),
                 Measure::Bytes => "charged for each byte that passes".into(),
-                measure => format!("reserves {} {}, and settles by {measure}", claim.cost, measure.unit()),
+                measure => format!(
+                    "reserves {} {}, and settles by {measure}",
+                    compiled.cost_of(&claim),
+                    measure.unit()
+                ),
             };
             row(f, "Limit", format_args!("{name}: {}, {cost}", plan.rule.budget()))?;
             match &plan.name {

@@ -115,7 +115,7 @@ pub async fn answer(
     response.map(Body::from)
 }
 
-/// Finds the request's route, asks that route's limits, and records both. No route is no limit.
+/// Finds the request's route, asks that route's limits, and records both. A request needs no route to pass.
 async fn decide<'v: 'r, 'r>(
     view: &'v View,
     request: &mut Attributes<'r>,
@@ -126,6 +126,9 @@ async fn decide<'v: 'r, 'r>(
         && why != Rejection::NoRoute
     {
         return Err(why);
+    }
+    if request.route.is_some_and(|route| matches!(route.target, Target::Quota(_))) {
+        return Err(Rejection::Undecidable("answer a route with `quota`"));
     }
     let caller = Caller { address: Some(request.head.address), arrived: record.arrived.into() };
     let decision = view.inspector.decide(&view.limiter, request, None, caller).await?;

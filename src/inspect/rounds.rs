@@ -11,7 +11,7 @@ use http_body::Body as _;
 use super::inspector::Inspector;
 use crate::admission::{Action, Attributes, Decision, Rejection, Reserved, Source};
 use crate::client_body::ClientBody;
-use crate::limit::{Caller, Limiter, Outcome};
+use crate::limit::{Caller, Limiter};
 
 impl Inspector {
     /// The decision on a request that has its route. No `body` is an empty one.
@@ -53,11 +53,14 @@ impl Inspector {
 
         let early = self.answer(request, body, || rulebook.claims_before_body(request)).await?;
         let first = Decision::reserve(limiter, limits, early.clone(), from_now()).await;
-        if first.outcome() != Outcome::Admitted {
-            if matches!(first.action(), Action::Divert(_)) {
-                self.answer(request, body, || rulebook.permit(request)).await?;
+        match first.action() {
+            Action::Admit => {}
+            Action::TurnAway => return Ok(first),
+            // It has been charged nothing, and would be forwarded. So every limit must have its say.
+            Action::Divert(_) => {
+                let all = self.answer(request, body, || rulebook.claims(request)).await?;
+                return Ok(Decision::ask(limiter, limits, all, from_now()).await);
             }
-            return Ok(first);
         }
         let first = Reserved::new(first);
         let mut late = match self.answer(request, body, || rulebook.claims(request)).await {

@@ -152,11 +152,6 @@ impl Charges {
         });
         *self = Self::new(still_open.collect());
     }
-
-    /// Settles each charge at its cost if `counts` says so for its claim's index, and else at nothing.
-    pub fn decide(&mut self, mut counts: impl FnMut(usize) -> bool) {
-        self.settle(|index, cost| Some(if counts(index) { cost } else { 0 }));
-    }
 }
 
 impl fmt::Debug for Charges {

@@ -52,6 +52,11 @@ impl Guard {
     pub fn tests(&self) -> impl Iterator<Item = &Test> {
         self.when.iter().chain(&self.unless).flat_map(Condition::tests)
     }
+
+    #[inline]
+    pub fn tests_body(&self) -> bool {
+        !self.is_empty() && self.tests().any(|test| matches!(test.attribute, Attribute::Body(_)))
+    }
 }
 
 impl Condition {

@@ -68,7 +68,7 @@ pub struct Config {
 }
 
 impl Config {
-    /// The most bytes of a body that are read ahead on `route`, or before a request has one.
+    /// The most bytes of a body that are read ahead on `route`, or by the top level.
     pub fn largest_inspected_body(&self, route: Option<&Route>) -> u64 {
         let written = route.and_then(|route| route.max_inspected_body).or(self.max_inspected_body);
         let max_body = route.and_then(|route| route.max_body).unwrap_or(u64::MAX);
@@ -76,6 +76,14 @@ impl Config {
         written
             .unwrap_or(if is_llm { DEFAULT_MAX_LLM_BODY } else { DEFAULT_MAX_INSPECTED_BODY })
             .min(max_body)
+    }
+
+    /// The same while the route is being chosen: enough for any route that tests the body.
+    pub fn largest_body_while_routing(&self) -> u64 {
+        let testing = self.routes.iter().filter(|route| route.guard.tests_body());
+        testing
+            .map(|route| self.largest_inspected_body(Some(route)))
+            .fold(self.largest_inspected_body(None), u64::max)
     }
 
     pub fn counts_llm_tokens(&self, route: &Route) -> bool {

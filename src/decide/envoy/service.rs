@@ -15,7 +15,7 @@ use super::answer::answer;
 use super::claims::{self, Claims};
 use super::messages::{RateLimitRequest, RateLimitResponse};
 use super::verdict;
-use crate::admission::{Attributes, Decision, Head, Record, Reply, ReplyFormat};
+use crate::admission::{Attributes, Decision, Head, Record, Reply, ReplyFormat, assign_plans};
 use crate::decide::body::Body;
 use crate::decide::grpc::wire::{self, Code, Messages, Status};
 use crate::decide::grpc::{health, reflection};
@@ -75,7 +75,9 @@ async fn decide(
     };
     record.asked(address.unwrap_or(asker), &call.domain);
     let descriptors = (0..call.descriptors.len()).map(descriptor);
-    let claims = Claims::of(&call, limits, &rulebook.domains.matches(limits, &call.domain, descriptors))?;
+    let mut matches = rulebook.domains.matches(limits, &call.domain, descriptors);
+    assign_plans(&view.limiter, limits, matches.iter_mut().flat_map(|found| &mut found.claim));
+    let claims = Claims::of(&call, limits, &matches)?;
 
     let caller = Caller { address, arrived: record.arrived.into() };
     let mut verdict = verdict::ask(&view.limiter, &claims.all, caller, headers).await;

@@ -28,7 +28,10 @@ struct Buffer {
 
 /// Refuses what the head alone shows cannot be inspected. Returns how large the body may be.
 pub fn check_head(request: &Attributes, length: u64, config: &Config) -> Result<u64, Rejection> {
-    let most = config.largest_inspected_body(request.route);
+    let most = match request.route {
+        None => config.largest_body_while_routing(),
+        route => config.largest_inspected_body(route),
+    };
     let mut codings = request.head.headers.get_all(CONTENT_ENCODING).iter();
     if codings.any(|coding| !coding.is_empty() && !coding.as_bytes().eq_ignore_ascii_case(b"identity")) {
         return Err(Rejection::BodyEncoded);

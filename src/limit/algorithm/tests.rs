@@ -198,7 +198,7 @@ fn a_charge_settles_at_any_amount() {
             let claim = Claim { rule: &client.rule, client: Fingerprint::of("a"), cost: 10 };
             client.limiter.decide_in_memory(&[claim]).charges.settle(|_, _| Some(amount));
             let mut look = client.limiter.decide_in_memory(&[Claim { cost: 1, ..claim }]);
-            look.charges.decide(|_| false);
+            look.charges.settle(|_, _| Some(0));
             let is_admitted = look.outcome == Outcome::Admitted;
             assert_eq!(is_admitted.then(|| look.readings[0].remaining + 1), left, "{budget:?}");
         }
@@ -212,7 +212,7 @@ fn a_cold_bucket_refunds_whole_and_surcharges_what_is_kept() {
     let admits = |counts| {
         let claim = Claim { rule: &client.rule, client: Fingerprint::of("a"), cost: 1 };
         let mut decision = client.limiter.decide_in_memory(&[claim]);
-        decision.charges.decide(|_| counts);
+        decision.charges.settle(|_, cost| Some(if counts { cost } else { 0 }));
         decision.outcome == Outcome::Admitted
     };
     assert!((0..20).all(|_| admits(false)));

@@ -255,3 +255,12 @@ async fn the_shipped_snippets_are_valid_for_envoy_and_ask_what_their_limits_coun
         expect(&proxy, &[(asked, "OK: 199 of 50/SECOND | 99 of 100/MINUTE")]);
     }
 }
+
+#[tokio::test]
+async fn a_client_is_counted_on_the_plan_that_it_was_put_on() {
+    let proxy =
+        decider("envoy", &USERS.replace("5/hour", "5/hour, overrides: [{name: pro, rate: 50/hour}]")).await;
+    let words = ["client", "plan", "users", "ann", "--to", "pro", "--admin", &proxy.admin.to_string()];
+    assert_eq!(outcome(&mut tidegate(&proxy.path(""), &words)).0, 0);
+    expect(&proxy, &[(call("shop", "user=ann | user=bob"), "OK: 49 of 50/HOUR | 4 of 5/HOUR")]);
+}

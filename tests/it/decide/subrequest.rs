@@ -166,3 +166,30 @@ async fn a_forwarding_listener_shares_the_counts_and_keeps_what_a_decider_leaves
     proxy.reload(&yaml(3)).await;
     assert_eq!([ask("/").await, ask("/").await], [200, 429]);
 }
+
+#[tokio::test]
+async fn a_respelling_that_has_no_route_pays_the_limit() {
+    let yaml = "limits: {l: {rate: 1/hour}}\nroutes: {path: /login, case_sensitive: true, limits: l}";
+    let proxy = decider("nginx", yaml).await;
+    for (uri, status) in [("/LOGIN", 204), ("/LOGIN", 403), ("/login", 403), ("/other", 204)] {
+        assert_eq!(from_nginx(&proxy, uri).await.status, status, "{uri}");
+    }
+}
+
+#[tokio::test]
+async fn what_only_a_forwarding_listener_can_do_is_refused() {
+    let yaml = "
+listen: [{address: '127.0.0.1:0', decide: forward_auth}, '127.0.0.2:0']
+limits: {l: {rate: 9/hour}}
+routes:
+  - {path: /quota, quota: l}
+  - {path: /denied, deny: {'body:tools': {present: true}}, respond: {}}
+  - {path: /chosen, when: {'body:op': export}, respond: {}}
+  - {path: /filled, respond: {body: '{body:id}'}}";
+    let proxy = Proxy::start(yaml).await;
+    for (uri, cause) in [("/quota", "`quota`"), ("/denied", "body"), ("/chosen", "body")] {
+        let reply = question(&proxy, uri).await;
+        assert!(reply.status == 403 && reply.text().contains(cause), "{uri}: {reply:?}");
+    }
+    assert_eq!(question(&proxy, "/filled").await.status, 200);
+}

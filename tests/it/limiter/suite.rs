@@ -181,8 +181,8 @@ async fn an_undecided_charge_says_one_second_and_comes_back(fleet: Fleet) {
         let mut undecided = join_all([fleet.acquire(&claims), fleet.acquire(&claims)]).await;
         let refusal = fleet.acquire(&claims).await.readings[0];
         assert_eq!((refusal.verdict, refusal.wait, refusal.banned), (Verdict::Refused, SECOND, false));
-        undecided[0].charges.decide(|_| false);
-        undecided[1].charges.decide(|_| true);
+        undecided[0].charges.settle(|_, _| Some(0));
+        undecided[1].charges.settle(|_, cost| Some(cost));
         eventually("the refund lands", async || fleet.admits(1, &claims).await == 1).await;
         eventually("the last charge is final", async || {
             let decision = fleet.acquire(&claims).await;

@@ -93,3 +93,10 @@ async fn a_redirect_gets_back_what_the_route_changed() {
     }
     assert_eq!(site.get("/api?status=502").await.header("x-a"), None);
 }
+
+#[tokio::test]
+async fn a_respelling_pays_the_larger_cost_once() {
+    let routes = "{upstream: app, limits: l}, {path: /export, case_sensitive: true, upstream: app, limits: l, cost: 50}";
+    let site = Site::start(&config("l: {rate: 100/day}", routes)).await;
+    assert_eq!(site.get("/EXPORT").await.header("x-ratelimit-remaining"), Some("50"));
+}

@@ -153,3 +153,19 @@ async fn a_body_can_choose_a_route_deny_a_request_and_fill_a_template() {
     assert_eq!(site.decisions("refused").await, 0.0);
     assert_eq!(statuses([site.get("/"), denied()]).await, [200, 403], "also when it is diverted");
 }
+
+#[tokio::test]
+async fn a_diverted_request_is_still_refused_by_a_limit_on_its_body() {
+    let site = Site::start(&by_address_and_account("1/h, on_limit: {upstream: app}")).await;
+    assert_eq!(statuses(["a", "a", "b"].map(|account| login(&site, account))).await, [200, 429, 200]);
+}
+
+#[tokio::test]
+async fn a_route_that_is_chosen_by_the_body_has_its_own_cap() {
+    let routes = "{when: {'body:model': large}, max_inspected_body: 2kB, respond: {}}, \
+                  {when: {'body:model': small}, respond: {}}";
+    let site = Site::start(&(config("l: {rate: 1/h}", routes) + "max_inspected_body: 1kB")).await;
+    let calls = [("large", 1500), ("large", 2500), ("small", 500), ("small", 1500)]
+        .map(|(model, size)| post(&site, "/", FORM, &format!("model={model}&x={}", "x".repeat(size))));
+    assert_eq!(statuses(calls).await, [200, 413, 200, 413]);
+}

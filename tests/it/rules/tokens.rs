@@ -220,3 +220,15 @@ async fn a_decider_verifies_tokens_too() {
     let questions = tokens.iter().map(|token| bearing(proxy.get("/").header("x-forwarded-uri", "/"), token));
     assert_eq!(statuses(questions).await, [200, 429, 401]);
 }
+
+#[tokio::test]
+async fn logged_headers_hold_no_token_and_no_hidden_claim() {
+    let yaml = whoami(&with_secret().replace("audience", "from: 'header:x-id', audience"));
+    let proxy = Proxy::start(&(yaml + "access_log: {to: access.log, headers: [x-id, x-user, x-note]}")).await;
+    let call = proxy.get("/").header("x-id", &hs256(ann())).header("x-user", "ann").header("x-note", "hello");
+    assert_eq!(call.await.text(), "ann");
+    let log = || std::fs::read_to_string(proxy.path("access.log")).unwrap_or_default();
+    eventually("the line is written", async || log().ends_with('\n')).await;
+    let line: serde_json::Value = serde_json::from_str(&log()).unwrap();
+    assert_eq!(line["headers"], json!({"x-id": "*", "x-user": "*", "x-note": "hello"}));
+}

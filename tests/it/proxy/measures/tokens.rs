@@ -130,3 +130,15 @@ async fn it_goes_with_plans_shadows_and_a_limit_on_requests_and_is_logged() {
         assert!(used.contains(&expected), "{used:?}");
     }
 }
+
+#[tokio::test]
+async fn a_reservation_is_capped_by_the_plan_that_the_client_was_put_on() {
+    let plans = "rate: 500/day, overrides: [{name: small, rate: 100/day}, {name: large, rate: 5000/day}]";
+    for (plan, remaining) in [("small", "0"), ("large", "4090")] {
+        let site = Site::start(&tokens(plans)).await;
+        let words = ["client", "plan", "l", "127.0.0.1", "--to", plan, "--admin", &site.admin.to_string()];
+        assert_eq!(crate::config::outcome(&mut crate::config::tidegate(&site.path(""), &words)).0, 0);
+        let reply = chat(&site, 900).await;
+        assert_eq!((reply.status, reply.header("x-ratelimit-remaining")), (200, Some(remaining)));
+    }
+}
