@@ -10,8 +10,11 @@ local function refund(state, terms, now, _, permits, ...)
 end
 
 local function add(state, terms, now, _, permits, span)
-  if permits > 0 then
-    terms.change(state, terms, permits, now + (span < 0 and terms.span or span))
+  span = span < 0 and terms.span or span
+  -- A window that has opened since must not take on what belongs to the one that is ending.
+  local is_for_earlier_window = terms.is_counter and state.ends - now - span > terms.span / 2
+  if permits > 0 and not is_for_earlier_window then
+    terms.change(state, terms, permits, now + span)
   end
 end
 

@@ -149,9 +149,9 @@ mod tests {
         for line in [
             r#"tidegate_requests_total{route="a \"b\"",status="429",outcome="limited"} 4"#,
             r#"tidegate_limit_decisions_total{limit="l",decision="refused"} 4"#,
-            r#"tidegate_request_duration_seconds_bucket{route="r",le="0.0025"} 0"#,
-            r#"tidegate_request_duration_seconds_bucket{route="r",le="0.005"} 2"#,
-            r#"tidegate_request_duration_seconds_bucket{route="r",le="+Inf"} 2"#,
+            r#"tidegate_request_duration_seconds_bucket{le="0.0025",route="r"} 0"#,
+            r#"tidegate_request_duration_seconds_bucket{le="0.005",route="r"} 2"#,
+            r#"tidegate_request_duration_seconds_bucket{le="+Inf",route="r"} 2"#,
             r#"tidegate_config_reloads_total{result="error"} 0"#,
         ] {
             assert!(page.lines().any(|shown| shown == line), "{line}\n{page}");

@@ -80,7 +80,10 @@ impl Stored {
             }
             Action::Add { until } => {
                 let until = until.map_or(rule.window_end(now), |until| until + clock_offset);
-                if until > now && amount > 0 {
+                let is_counter = matches!(rule.shape, Shape::Counter | Shape::Calendar);
+                let is_for_earlier_window =
+                    is_counter && 2 * (state.clear_at(rule) - until) > rule.window_end(now) - now;
+                if until > now && amount > 0 && !is_for_earlier_window {
                     state.add(rule, amount, until);
                 }
             }

@@ -252,9 +252,8 @@ impl Run {
         let OwnedClaim { rule, cost, .. } = &self.fleet.usual.claims[index];
         let is_counted = move |record: &&Record| {
             // A shadow limit passes a request that it has no room or no time for.
-            record.is_admitted() && record.readings[index].has_room() && {
-                !rule.policy().shadow || record.readings[index].fell_back || record.readings[index].reset > 0
-            }
+            let reading = record.readings.get(index).filter(|_| record.is_admitted());
+            reading.is_some_and(|reading| reading.has_room() && (reading.fell_back || !reading.is_unknown))
         };
         let amount = move |record: &Record| {
             record.amount.filter(|_| rule.stays_open() && rule.shape != Shape::Slots).unwrap_or(*cost)
