@@ -15,7 +15,11 @@ pub type Next = Option<hyper::Result<Frame<Bytes>>>;
 
 /// It is read ahead through a shared reference, as the request's head is borrowed meanwhile.
 #[derive(Debug)]
-pub struct ClientBody(Mutex<Parts>);
+pub struct ClientBody {
+    /// The request came without one, which can be told without the lock.
+    is_absent: bool,
+    parts: Mutex<Parts>,
+}
 
 #[derive(Debug)]
 struct Parts {
@@ -32,18 +36,18 @@ struct Ahead {
 
 impl From<Incoming> for ClientBody {
     fn from(rest: Incoming) -> Self {
-        Self(Mutex::new(Parts { ahead: None, rest }))
+        Self { is_absent: rest.is_end_stream(), parts: Mutex::new(Parts { ahead: None, rest }) }
     }
 }
 
 impl ClientBody {
     /// Takes the next frame. The caller must [`put_back`](Self::put_back) all that it takes.
     pub fn poll_ahead(&self, cx: &mut Context<'_>) -> Poll<Next> {
-        Pin::new(&mut self.0.lock().rest).poll_frame(cx)
+        Pin::new(&mut self.parts.lock().rest).poll_frame(cx)
     }
 
     pub fn put_back(&self, data: Bytes, next: Option<Next>) {
-        self.0.lock().ahead = Some(Box::new(Ahead { data, next }));
+        self.parts.lock().ahead = Some(Box::new(Ahead { data, next }));
     }
 }
 
@@ -52,7 +56,7 @@ impl Body for ClientBody {
     type Error = hyper::Error;
 
     fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Next> {
-        let this = self.get_mut().0.get_mut();
+        let this = self.get_mut().parts.get_mut();
         if let Some(ahead) = &mut this.ahead {
             let piece = ahead.data.split_to(ahead.data.len().min(PIECE_BYTES));
             if ahead.data.is_empty() {
@@ -73,7 +77,10 @@ impl Body for ClientBody {
     }
 
     fn is_end_stream(&self) -> bool {
-        let this = self.0.lock();
+        if self.is_absent {
+            return true;
+        }
+        let this = self.parts.lock();
         match this.ahead.as_deref() {
             Some(Ahead { data, .. }) if !data.is_empty() => false,
             Some(Ahead { next: Some(next), .. }) => next.is_none(),
@@ -82,7 +89,7 @@ impl Body for ClientBody {
     }
 
     fn size_hint(&self) -> SizeHint {
-        let this = self.0.lock();
+        let this = self.parts.lock();
         let rest = this.rest.size_hint();
         let (Some(Ahead { data, next }), Some(unread)) = (this.ahead.as_deref(), rest.exact()) else {
             return rest;

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use super::query::MAX_KEYS;
 use super::status::{self, Row};
-use crate::admission::{CompiledLimit, has_labels};
+use crate::admission::CompiledLimit;
 use crate::limit::{ClientState, Label, Limiter, ListError, Rule};
 
 /// A row, and whether its figures are of the plan that its client is on now.
@@ -44,7 +44,7 @@ async fn describe(
     found_under: usize,
     states: Vec<ClientState>,
 ) -> Vec<Found> {
-    let (all_have_labels, mut found) = (has_labels(limit), Vec::with_capacity(states.len()));
+    let (all_have_labels, mut found) = (limit.has_labels, Vec::with_capacity(states.len()));
     let has_label = |state: &ClientState| all_have_labels || state.is_banned();
     let labelled = Vec::from_iter(states.iter().filter(|state| has_label(state)).map(|state| state.client));
     let mut labels = status::labels(limiter, limit, &labelled).await.into_iter();

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::admission::{Client, CompiledLimit, has_labels};
+use crate::admission::{Client, CompiledLimit};
 use crate::clock::{Micros, SECOND};
 use crate::config::{Budget, Scope};
 use crate::fingerprint::Fingerprint;
@@ -65,7 +65,7 @@ impl Row {
     pub fn place(&mut self, limiter: &Limiter, limit: &CompiledLimit, label: &Label) {
         let assignment = limiter.assignments.find(&limit.config.name, self.client.fingerprint, Arc::clone);
         let assigned = assignment.as_ref().and_then(|it| limit.plan_named(it.plan.as_deref()?));
-        let labelled = || limit.plan_named(label.plan.as_deref().filter(|_| has_labels(limit))?);
+        let labelled = || limit.plan_named(label.plan.as_deref().filter(|_| limit.has_labels)?);
         self.client.plan = assigned.or_else(labelled).unwrap_or(self.client.plan);
         self.assignment = assignment.filter(|_| assigned.is_some());
     }

@@ -11,10 +11,13 @@ use crate::config::{Attribute, Condition, Expected, Guard, Segment, Test};
 use crate::pattern::Subject;
 
 impl Attributes<'_> {
+    #[inline]
     pub fn passes(&self, guard: &Guard) -> Result<bool, Rejection> {
-        if guard.is_empty() {
-            return Ok(true);
-        }
+        if guard.is_empty() { Ok(true) } else { self.passes_conditions(guard) }
+    }
+
+    #[inline(never)]
+    fn passes_conditions(&self, guard: &Guard) -> Result<bool, Rejection> {
         let when = guard.when.iter().map(|when| self.meets(when));
         let unless = guard.unless.iter().map(|unless| self.meets(unless).map(|holds| !holds));
         decided_by(false, when.chain(unless))

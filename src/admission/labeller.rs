@@ -9,7 +9,6 @@ use std::time::{Duration, Instant};
 use super::decision::ClaimResult;
 use super::limit::{Claim, Client, CompiledLimit};
 use crate::clock::duration;
-use crate::config::{Members, Override};
 use crate::limit::{Label, Limiter};
 
 const REMEMBERED: usize = 4096;
@@ -40,7 +39,7 @@ impl Labeller {
 
     #[inline]
     pub(super) fn note(&self, result: ClaimResult, visible_key: &VisibleKey, now: Instant) {
-        if result.reading.banned || has_labels(result.limit) {
+        if result.reading.banned || result.limit.has_labels {
             self.label(result, visible_key, now);
         }
     }
@@ -64,22 +63,10 @@ impl Labeller {
         }
         *place = Some((sighting, now + RENEW_EVERY));
         let key = shows_key.then(|| visible_key(limit, claim)).flatten();
-        if key.is_some() || has_labels(limit) {
+        if key.is_some() || limit.has_labels {
             put_label(&self.limiter, limit, client, key, duration(reading.reset));
         }
     }
-}
-
-/// Whether a client of this limit may have a label even if it is not banned.
-#[inline]
-pub fn has_labels(limit: &CompiledLimit) -> bool {
-    let config = &limit.config;
-    let needs_request = |plan: &Override| {
-        let lists_more =
-            |members: &Members| !members.ips.is_empty() || config.key.len() > 1 && !members.keys.is_empty();
-        !plan.guard.is_empty() || plan.members.as_ref().is_some_and(lists_more)
-    };
-    config.reveal_keys || config.overrides.iter().any(needs_request)
 }
 
 /// Labels a client for as long as its state can last, and `beyond` that.

@@ -11,7 +11,7 @@ use super::members::MemberSet;
 use super::precedence;
 use super::rejection::Rejection;
 use super::shortlist::Shortlist;
-use crate::config::{Attribute, Budget, Guard, Limit, Measure, Members, OnMissingKey, Policy};
+use crate::config::{Attribute, Budget, Guard, Limit, Measure, Members, OnMissingKey, Override, Policy};
 use crate::fingerprint::Fingerprint;
 use crate::limit::{self, Precedence, Rule};
 use crate::pattern::PatternError;
@@ -29,6 +29,9 @@ pub struct CompiledLimit {
     exempt: MemberSet,
     /// A plan or the exemption lists keys.
     lists_keys: bool,
+    /// A client may have a label even if it is not banned.
+    pub has_labels: bool,
+    pub(super) counts_bytes: bool,
 }
 
 pub struct Plan {
@@ -68,15 +71,27 @@ impl Claim {
 pub type Claims = SmallVec<[Claim; 2]>;
 
 #[derive(Debug, PartialEq)]
-pub enum Treatment {
+pub enum Treatment<C = Claims> {
     /// One claim for each of the request's keys.
-    Counted(Claims),
+    Counted(C),
     Exempt,
     /// The limit's `when` or `unless` leaves this request out.
     Inapplicable,
     /// The key cannot be read, and the limit lets that pass.
     Skipped,
     Rejected(Rejection),
+}
+
+impl Treatment<()> {
+    fn with(self, claims: Claims) -> Treatment {
+        match self {
+            Self::Counted(()) => Treatment::Counted(claims),
+            Self::Exempt => Treatment::Exempt,
+            Self::Inapplicable => Treatment::Inapplicable,
+            Self::Skipped => Treatment::Skipped,
+            Self::Rejected(why) => Treatment::Rejected(why),
+        }
+    }
 }
 
 /// What a key shows of a client: who it is, and the name under which `keys` would list it.
@@ -104,7 +119,23 @@ impl CompiledLimit {
             members.clone().flatten().chain([&limit.exempt]).any(|members| !members.keys.is_empty());
         let overrides = members.map(|members| members.map(MemberSet::new)).collect();
         let exempt = MemberSet::new(&limit.exempt);
-        Ok(Self { index, plans, lists_keys, overrides, shortlist, exempt, config: limit })
+        let lists_more =
+            |members: &Members| !members.ips.is_empty() || limit.key.len() > 1 && !members.keys.is_empty();
+        let needs_request =
+            |plan: &Override| !plan.guard.is_empty() || plan.members.as_ref().is_some_and(lists_more);
+        let has_labels = limit.reveal_keys || limit.overrides.iter().any(needs_request);
+        let counts_bytes = matches!(limit.measure, Measure::Bytes);
+        Ok(Self {
+            index,
+            plans,
+            lists_keys,
+            has_labels,
+            counts_bytes,
+            overrides,
+            shortlist,
+            exempt,
+            config: limit,
+        })
     }
 
     /// A limit outside any configuration, whose caller works out the keys.
@@ -131,7 +162,13 @@ impl CompiledLimit {
     }
 
     pub fn treat(&self, request: &Attributes, cost: u64) -> Treatment {
-        self.treat_as(request, cost, |identities| {
+        let mut claims = Claims::new();
+        self.treat_into(request, cost, &mut claims).with(claims)
+    }
+
+    /// The same, adding to `claims`, which spares a live request their copying.
+    pub(super) fn treat_into(&self, request: &Attributes, cost: u64, claims: &mut Claims) -> Treatment<()> {
+        self.treat_as(request, cost, claims, |identities| {
             let mut keys = Keys::new();
             let complete = self.read_keys(request, &mut keys);
             identities.extend(keys.all().iter().map(|key| self.identity(key)));
@@ -141,10 +178,12 @@ impl CompiledLimit {
 
     /// The same for a request whose key is known only by its fingerprint.
     pub fn treat_fingerprint(&self, request: &Attributes, fingerprint: Fingerprint, cost: u64) -> Treatment {
-        self.treat_as(request, cost, |identities| {
+        let mut claims = Claims::new();
+        let treatment = self.treat_as(request, cost, &mut claims, |identities| {
             identities.push(Identity::of_fingerprint(fingerprint));
             Ok(())
-        })
+        });
+        treatment.with(claims)
     }
 
     /// Charges each identity that `identify` finds, unless it is exempt.
@@ -152,8 +191,9 @@ impl CompiledLimit {
         &self,
         request: &Attributes,
         cost: u64,
+        claims: &mut Claims,
         identify: impl FnOnce(&mut SmallVec<[Identity; 1]>) -> Result<(), Rejection>,
-    ) -> Treatment {
+    ) -> Treatment<()> {
         let applies = request.passes(&self.config.guard);
         if applies == Ok(false) || (request.is_question && self.config.needs_body_or_response()) {
             return Treatment::Inapplicable;
@@ -164,20 +204,25 @@ impl CompiledLimit {
         if identities.is_empty() {
             return Treatment::Exempt;
         }
+        let earlier = claims.len();
         let claim = |identity: &Identity| {
             let plan = self.plan_for(request, identity)?;
             let cost = request.cost(&self.config.measure, cost)?;
             let precedence = precedence::read(request, &self.config)?;
-            Ok(Claim { limit: self.index, plan, client: identity.fingerprint, cost, precedence })
+            claims.push(Claim { limit: self.index, plan, client: identity.fingerprint, cost, precedence });
+            Ok(())
         };
-        match applies.and(complete).and_then(|()| identities.iter().map(claim).collect()) {
-            Ok(claims) => Treatment::Counted(claims),
-            Err(why @ Rejection::Unread(_)) => Treatment::Rejected(why),
-            Err(Rejection::MissingKey(_)) if self.config.on_missing_key == OnMissingKey::Skip => {
+        let Err(why) = applies.and(complete).and_then(|()| identities.iter().try_for_each(claim)) else {
+            return Treatment::Counted(());
+        };
+        claims.truncate(earlier);
+        match why {
+            Rejection::Unread(_) => Treatment::Rejected(why),
+            Rejection::MissingKey(_) if self.config.on_missing_key == OnMissingKey::Skip => {
                 Treatment::Skipped
             }
-            Err(_) if self.config.policy.shadow => Treatment::Skipped,
-            Err(why) => Treatment::Rejected(why),
+            _ if self.config.policy.shadow => Treatment::Skipped,
+            _ => Treatment::Rejected(why),
         }
     }
 

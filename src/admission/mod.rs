@@ -57,7 +57,7 @@ pub use entries::Entry;
 pub use fields::{Fields, WholeBody};
 pub use header_filter::{Arrival, HeaderFilter};
 #[cfg(feature = "server")]
-pub use labeller::{Labeller, has_labels, put_label};
+pub use labeller::{Labeller, put_label};
 pub use limit::{Claim, Claims, Client, CompiledLimit, Plan, Treatment};
 pub use lookup::LookupError;
 pub use own_usage::{own_claims, own_usage};

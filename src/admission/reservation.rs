@@ -1,7 +1,7 @@
 //! What an admitted request holds while it runs: slots, and charges that depend on its response.
 
 use super::limit::{Claim, CompiledLimit};
-use crate::config::{Budget, Charging, Measure};
+use crate::config::{Budget, Charging};
 use crate::limit::{Charges, Limiter, Reading, Stopwatch};
 
 /// Dropping it frees its slots, and lets any charge that was not settled stand.
@@ -19,8 +19,7 @@ impl Reservation {
         readings: &[Reading],
         limits: &[CompiledLimit],
     ) -> Self {
-        let counts_bytes = |claim: &Claim| matches!(limits[claim.limit].config.measure, Measure::Bytes);
-        if charges.is_empty() && !claims.iter().any(counts_bytes) {
+        if charges.is_empty() && !claims.iter().any(|claim| limits[claim.limit].counts_bytes) {
             return Self::default();
         }
         let charged =

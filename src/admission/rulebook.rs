@@ -26,6 +26,8 @@ pub struct Rulebook {
     limits: Vec<CompiledLimit>,
     /// For each route that has limits with conditions, those that a request might meet.
     shortlists: Vec<Option<Arc<Shortlist>>>,
+    /// For each route, whether one of its limits has `measure: llm_tokens`.
+    counts_llm_tokens: Vec<bool>,
     pub domains: Domains,
     pub header_filter: HeaderFilter,
     pub(super) redaction: Redaction,
@@ -50,6 +52,7 @@ impl Rulebook {
             domains: Domains::new(&limits)?,
             limits,
             shortlists: shortlists(&config)?,
+            counts_llm_tokens: config.routes.iter().map(|route| config.counts_llm_tokens(route)).collect(),
             header_filter: HeaderFilter::new(&config),
             config,
         })
@@ -66,6 +69,10 @@ impl Rulebook {
 
     pub fn limit(&self, name: &str) -> Option<&CompiledLimit> {
         self.limits.iter().find(|limit| limit.config.name == name)
+    }
+
+    pub fn counts_llm_tokens(&self, route: usize) -> bool {
+        self.counts_llm_tokens[route]
     }
 
     /// Finds the request's route, and makes it one of its attributes.
@@ -187,13 +194,13 @@ impl Rulebook {
             }
         }
         let (charges, mut claims) = (self.charges(request)?, Claims::new());
-        let mut claim = |charge: &RouteLimit| match self.limits[charge.limit].treat(request, charge.cost) {
-            Treatment::Counted(more) => {
-                claims.extend_from_slice(&more);
-                Ok(())
-            }
+        let mut claim = |charge: &RouteLimit| match self.limits[charge.limit].treat_into(
+            request,
+            charge.cost,
+            &mut claims,
+        ) {
             Treatment::Rejected(why) => unless_it_can_wait(why),
-            Treatment::Exempt | Treatment::Inapplicable | Treatment::Skipped => Ok(()),
+            _ => Ok(()),
         };
         let mut unlisted = &charges[..];
         if let Some(route) = request.route_index

@@ -32,7 +32,8 @@ impl Inspector {
         Ok(Decision::ask(limiter, rulebook.limits(), claims, caller).await)
     }
 
-    async fn read_and_decide(
+    /// The same, for a request whose claims are known to need its token or its body.
+    pub async fn read_and_decide(
         &self,
         limiter: &Limiter,
         request: &Attributes<'_>,

@@ -72,7 +72,7 @@ pub async fn handle(
         }
     };
 
-    let answer = match (decision.action(), &config.routes[route].target) {
+    let mut answer = match (decision.action(), &config.routes[route].target) {
         (Action::TurnAway, _) => {
             turn_away(&mut request, &format, |reply| view.responder.turn_away_with(&decision, &values, reply))
         }
@@ -112,12 +112,9 @@ pub async fn handle(
             }
         }
     };
-    let answer = match measurement {
-        Some(measurement) => {
-            answer.measured(measurement, &mut decision, &mut reservation, view.rulebook.limits())
-        }
-        None => answer,
-    };
+    if let Some(measurement) = measurement {
+        answer.measure(measurement, &mut decision, &mut reservation, view.rulebook.limits());
+    }
     Ok(finish(&view, answer, Some(&decision), &format, &values, reservation, record))
 }
 
@@ -128,7 +125,10 @@ async fn decide<'v: 'r, 'r>(
     body: &ClientBody,
     record: &mut Record,
 ) -> Result<(Routed<'r>, Decision<'v>), Rejection> {
-    let routed = view.inspector.route(request, Some(body), record).await?;
+    let routed = match view.inspector.route_without_reading(request, record) {
+        Some(routed) => routed?,
+        None => Box::pin(view.inspector.route(request, Some(body), record)).await?,
+    };
 
     // A body that is known to be too large is refused before it costs the client anything.
     if let Some(most) =
@@ -137,7 +137,12 @@ async fn decide<'v: 'r, 'r>(
         return Err(Rejection::BodyTooLarge(most));
     }
     let caller = Caller { address: Some(request.head.address), arrived: record.arrived.into() };
-    let decision = view.inspector.decide(&view.limiter, request, Some(body), caller).await?;
+    let decision = match view.rulebook.claims(request) {
+        Err(Rejection::Unread(_)) => {
+            Box::pin(view.inspector.read_and_decide(&view.limiter, request, Some(body), caller)).await?
+        }
+        claims => Decision::ask(&view.limiter, view.rulebook.limits(), claims?, caller).await,
+    };
     record.decided(&decision, request);
     Ok((routed, decision))
 }

@@ -22,28 +22,27 @@ pub enum Answer {
 
 impl Answer {
     /// Settles what the head shows. An upstream's body takes `measurement` along.
-    pub fn measured(
-        mut self,
+    pub fn measure(
+        &mut self,
         mut measurement: Box<Measurement>,
         decision: &mut Decision,
         reservation: &mut Reservation,
         limits: &[CompiledLimit],
-    ) -> Self {
-        let (status, headers) = match &self {
+    ) {
+        let (status, headers) = match &*self {
             Self::Upstream(response, ..) => (response.status(), response.headers()),
             Self::Own(reply) => (reply.status(), reply.response().headers()),
         };
         for (limit, amount) in measurement.answered(status, headers, reservation, limits) {
             decision.settled(limit, amount);
         }
-        match &mut self {
+        match self {
             Self::Upstream(.., place) => *place = Some(measurement),
             Self::Own(reply) => {
                 measurement.read_own_body(reply.response().body());
                 measurement.end(reservation, limits);
             }
         }
-        self
     }
 }
 
@@ -62,7 +61,7 @@ pub fn finish(
         Answer::Own(reply) => {
             record.answered(reply.status());
             reservation.settle(view.rulebook.limits(), reply.status().as_u16());
-            let is_llm = route.is_some_and(|route| view.rulebook.config().counts_llm_tokens(route));
+            let is_llm = record.route().is_some_and(|route| view.rulebook.counts_llm_tokens(route));
             let response = format.render(if is_llm { reply.for_llm_sdks() } else { reply });
             record.sized(0, response.body().len() as u64);
             (response.map(|body| Body::from(body).holding(reservation)), true)

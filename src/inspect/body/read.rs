@@ -95,3 +95,39 @@ impl AsRef<[u8]> for Buffer {
         &self.bytes
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::convert::Infallible;
+    use std::path::Path;
+
+    use http::{Request, Response};
+    use hyper::body::Incoming;
+    use hyper::server::conn::http1;
+    use hyper::service::service_fn;
+    use hyper_util::rt::TokioIo;
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+    use super::*;
+    use crate::admission::{Head, Rulebook};
+
+    #[tokio::test(start_paused = true)]
+    async fn a_body_that_stalls_gets_408_after_twenty_seconds() {
+        let config = Config::parse("routes: {respond: {}}", Path::new("proxy.yaml")).unwrap().config;
+        let rulebook = &Rulebook::new(config).unwrap();
+        let service = service_fn(|request: Request<Incoming>| async move {
+            let request = request.map(ClientBody::from);
+            let head = Head::of(&request, [127, 0, 0, 1].into());
+            let read = read_ahead(request.body(), &rulebook.attributes(&head, None), rulebook.config()).await;
+            let response = Response::builder().status(read.unwrap_err().status()).body(String::new());
+            Ok::<_, Infallible>(response.unwrap())
+        });
+        let (mut client, server) = tokio::io::duplex(1024);
+        client.write_all(b"POST / HTTP/1.1\r\nhost: a\r\ncontent-length: 9\r\n\r\nabc").await.unwrap();
+        let (began, mut answer) = (Instant::now(), String::new());
+        let served = http1::Builder::new().keep_alive(false).serve_connection(TokioIo::new(server), service);
+        let _ = tokio::join!(served, client.read_to_string(&mut answer));
+        assert!(answer.starts_with("HTTP/1.1 408"), "{answer}");
+        assert_eq!(began.elapsed().as_secs(), 20);
+    }
+}
