@@ -123,6 +123,10 @@ impl Assignments {
             if !lost.is_empty() {
                 tracing::warn!(count = lost.len(), "Redis has lost assigned plans; putting them back");
                 redis.write_assignments(lost.iter().map(Arc::as_ref)).await?;
+                // With no change seen yet, only another full comparison would notice a second loss.
+                if progress.last_seen.is_none() {
+                    return Ok(());
+                }
             }
         }
         progress.is_trusted = true;
