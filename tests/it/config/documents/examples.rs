@@ -24,6 +24,8 @@ const NOT_RUN: &[&str] = &[
     "tidegate demo",
     // They build, test or measure the project itself.
     "cargo ",
+    "rustup ",
+    "deploy/build",
     "tests/run",
     "MEASURE=1 tests/run",
     "benches/",
