@@ -1,12 +1,13 @@
 //! The step that finds a concurrency limit. It is pure: the caller tells it the time.
 //!
 //! Past its capacity an upstream answers no more requests, only later. By Little's law, the load
-//! divided by the slowdown is then the load that would leave no queue. So the limit creeps up until
-//! latency shows a queue, and is then cut to a little over that load.
+//! divided by the slowdown is then the load that would leave no queue. The limit follows that load plus a
+//! few requests, as in TCP Vegas. Replicas share one queue, and each keeps the same few requests in it,
+//! so their limits even out, as long as their baselines agree.
 //!
 //! The hard part is the baseline, since under overload every latency has a queue in it, and other
 //! replicas fill the room that one leaves. So replicas *drain* the queue together: at the same moments
-//! by the clock, each dips a quarter under what it takes for its part of the capacity. If that was too
+//! by the clock, each dips under what it takes for its part of the capacity. If that was too
 //! much, latency falls under the baseline, which follows. Only a replica that is at its limit drains,
 //! so a healthy service is never throttled to measure it.
 
@@ -14,24 +15,32 @@ use super::baseline::Baseline;
 use super::round::{Round, Sample};
 use crate::clock::{MILLISECOND, Micros, SECOND};
 
-/// A slowdown from which the limit is cut.
+/// A slowdown from which the limit is cut at once.
 const CONGESTED: f64 = 1.5;
-/// The slowdown that a cut aims at. Under it, the limit grows faster and faster.
+/// A request that takes this many times as long as usual is late.
+const LATE: f64 = 1.4;
+/// Under this slowdown, a limit that is reached grows faster and faster.
 const CALM: f64 = 1.2;
 /// A rise in the part of requests that fail, from which the limit is cut.
 const FAILING: f64 = 0.1;
-/// The slots that a limit which is reached gains in the time of one request.
-const CREEP: f64 = 0.3;
+/// About how many of its requests a replica aims to have in the upstream's queue.
+const QUEUED: f64 = 4.5;
+/// At most this part of its load, which bounds the slowdown of a small upstream.
+const MOST_QUEUED: f64 = 0.75;
+/// The part of the way to that aim that one round takes a limit which is reached.
+const GAIN: f64 = 0.6;
 /// One cut leaves at least this part of the load.
-const DEEPEST_CUT: f64 = 0.25;
-/// The part of the capacity that a drain uses.
-const DRAINED: f64 = 0.75;
-/// The least length of a drain, and the least time from one to the next.
+const DEEPEST_CUT: f64 = 0.15;
+/// The part of the capacity that a drain uses, with a baseline that is confirmed and with one that is not.
+const DRAINED: (f64, f64) = (0.85, 0.6);
+/// The least length of a drain, and the least time from one to the next with a confirmed baseline.
 const DRAIN: Micros = 300 * MILLISECOND;
 const DRAIN_EVERY: Micros = 4 * SECOND;
 /// Rounds are sized to measure latency this precisely, within `ROUND_SIZES`.
 const NOISE: f64 = 0.1;
 const ROUND_SIZES: (f64, f64) = (16.0, 400.0);
+/// Of a flood, only the very first requests meet no queue.
+const FIRST_ROUND: u32 = 4;
 
 #[derive(Default)]
 pub struct Controller {
@@ -40,6 +49,8 @@ pub struct Controller {
     limit: f64,
     round: Round,
     baseline: Baseline,
+    /// Whether the latest drain agreed with the baseline. If not, drains are deeper and twice as frequent.
+    is_confirmed: bool,
     /// The load that the latest round says would leave no queue, and that round's slowdown.
     capacity: f64,
     slowdown: f64,
@@ -55,7 +66,7 @@ pub struct Controller {
 impl Controller {
     /// It starts at `max`, so that nothing is refused before the upstream has shown strain.
     pub fn new(min: u64, max: u64) -> Self {
-        let (min, max, round) = (min as f64, max as f64, Round::of_size(0, ROUND_SIZES.0 as u32));
+        let (min, max, round) = (min as f64, max as f64, Round::of_size(0, FIRST_ROUND));
         Self { min, max, limit: max, round, ..Self::default() }
     }
 
@@ -79,7 +90,7 @@ impl Controller {
 
     pub fn end(&mut self, round: u64, route: u64, sample: Sample, now: Micros) {
         if round == self.round.number {
-            self.round.end(route, sample, self.baseline.latency(route) * CALM);
+            self.round.end(route, sample, self.baseline.latency(route) * LATE);
         }
         self.advance(now);
     }
@@ -88,6 +99,10 @@ impl Controller {
         if self.round.is_over(now) {
             let round = std::mem::take(&mut self.round);
             self.baseline.add_new_routes(&round);
+            // The first round is too small to go by, unless the second has met a queue.
+            if round.number == 1 && !round.is_all_late() {
+                self.baseline.learn(&round, 1.0);
+            }
             let size = round.size_for(NOISE).clamp(ROUND_SIZES.0, ROUND_SIZES.1);
             self.round = Round::of_size(round.number + 1, size as u32);
             match self.drain.take() {
@@ -97,8 +112,8 @@ impl Controller {
             self.limit = self.limit.clamp(self.min, self.max);
         }
         // A flood would build a long queue in the time that its first answers take.
-        if self.round.is_overdue(now) {
-            self.limit = self.limit.min(self.round.load()).max(self.min);
+        if let Some(slowdown) = self.round.overdue_by(now) {
+            self.limit = self.limit.min(aim(self.round.load(), slowdown)).max(self.min);
         }
         // One that is long overdue would be this replica's alone.
         if self.next_drain.take_if(|at| *at <= now).is_some_and(|at| now - at < self.drain_length()) {
@@ -113,8 +128,10 @@ impl Controller {
         let is_reached = round.peak >= self.limit();
         (self.capacity, self.slowdown) = (round.load() / slowdown.max(1.0), slowdown);
         if is_congested || new_failures > FAILING {
-            let aim = if is_congested { CALM / slowdown } else { 1.0 - new_failures.min(0.5) };
-            self.limit = (round.load() * aim.max(DEEPEST_CUT)).min(self.limit);
+            let after_failures = round.load() * (1.0 - new_failures.min(0.5));
+            let cut = if is_congested { aim(round.load(), slowdown) } else { after_failures };
+            // A replica with few slots has little part in the queue, and may even gain some.
+            self.limit = if is_reached { cut } else { cut.min(self.limit) };
             self.calm_rounds = 0;
             return self.plan_drain(now);
         }
@@ -131,10 +148,10 @@ impl Controller {
             self.next_drain = None;
             return;
         }
+        let change = (aim(self.limit, slowdown) - self.limit) * GAIN;
         let haste = (0.03 * f64::from(self.calm_rounds)).min(0.5);
-        // A replica with fewer slots has longer rounds. All creep at one pace in time, so that they even out.
-        let creep = (CREEP * (1.0 + round.answered() / round.load().max(1.0))).min(self.limit / 3.0);
-        self.limit += (self.limit * haste).max(creep);
+        let change = if self.calm_rounds > 0 { change.max(self.limit * haste) } else { change };
+        self.limit += if new_failures > 0.0 { change.min(0.0) } else { change };
         self.plan_drain(now);
     }
 
@@ -145,12 +162,13 @@ impl Controller {
     /// Periods double, so replicas that differ on the period still meet.
     fn plan_drain(&mut self, now: Micros) {
         let periods = (10 * self.drain_length() / DRAIN_EVERY + 1).unsigned_abs().next_power_of_two();
-        let period = DRAIN_EVERY * periods as Micros;
+        let period = DRAIN_EVERY * periods as Micros / if self.is_confirmed { 1 } else { 2 };
         self.next_drain.get_or_insert((now / period + 1) * period);
     }
 
     fn begin_drain(&mut self, now: Micros) {
-        self.drain = Some(self.capacity.min(self.limit) * DRAINED);
+        let part = if self.is_confirmed { DRAINED.0 } else { DRAINED.1 };
+        self.drain = Some(self.capacity.min(self.limit) * part);
         self.round = Round::until(self.round.number + 1, now + self.drain_length());
     }
 
@@ -166,7 +184,8 @@ impl Controller {
         }
         self.baseline.failure_rate += (round.failure_rate() - self.baseline.failure_rate) / 2.0;
         let is_clear = slowdown * doubt < 0.9 || slowdown > CONGESTED * doubt;
-        self.baseline.learn(round, if is_clear { 1.0 } else { 0.3 });
+        self.baseline.learn(round, if is_clear { 1.0 } else { 0.5 });
+        self.is_confirmed = !is_clear && slowdown < CALM && round.answered() > 0.0;
         if is_clear && slowdown < 1.0 {
             // The baseline had a queue in it, so this round may have one too.
             (self.limit, self.capacity) = (self.limit * slowdown, round.load());
@@ -176,4 +195,10 @@ impl Controller {
             self.limit = self.limit.max(self.sound_load * slowdown * CONGESTED);
         }
     }
+}
+
+/// The load to aim at, if `load` gives `slowdown`. The two are equal at a slowdown of `1 + queued / load`.
+fn aim(load: f64, slowdown: f64) -> f64 {
+    let queued = QUEUED.min(load * MOST_QUEUED);
+    ((load + queued) / slowdown).max(load * DEEPEST_CUT)
 }

@@ -92,9 +92,10 @@ impl Round {
         !self.has_room(now) && (self.ended == self.sent || has_waited)
     }
 
-    /// Whether hardly any request is answered, though the last has had twice the usual time.
-    pub fn is_overdue(&self, now: Micros) -> bool {
-        !self.has_room(now) && self.ended * 4 < self.sent && (now - self.last_sent) as f64 > 2.0 * self.usual
+    /// The slowdown so far, if hardly any request is answered though the last has had twice the usual time.
+    pub fn overdue_by(&self, now: Micros) -> Option<f64> {
+        let slowdown = (now - self.last_sent) as f64 / self.usual;
+        (!self.has_room(now) && self.ended * 4 < self.sent && slowdown > 2.0).then_some(slowdown)
     }
 
     /// How many requests were in flight, on average.
@@ -105,6 +106,11 @@ impl Round {
     /// A queue delays everyone. A few slow requests raise the mean as much, but only their own latency.
     pub fn is_mostly_late(&self) -> bool {
         f64::from(self.late) * 2.0 > self.answered()
+    }
+
+    /// Chance hardly ever makes every request late.
+    pub fn is_all_late(&self) -> bool {
+        f64::from(self.late) == self.answered()
     }
 
     pub fn answered(&self) -> f64 {

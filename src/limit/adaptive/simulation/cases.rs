@@ -19,7 +19,19 @@ const OVERLOAD: World = World {
     work: |_, random| (0, about(100.0, random)),
     backlog: usize::MAX,
     timeout: 60 * SECOND,
+    max_wait: 0,
 };
+
+/// The overload of benches/overload.py, where the capacity is 160 requests a second.
+const DRILL: World = World {
+    seconds: 19,
+    offered: |_| 800.0,
+    work: |_, random| (0, about(150.0, random)),
+    max_wait: SECOND,
+    ..OVERLOAD
+};
+
+const DRILL_WITH_A_BURST: World = World { offered: |time| if time < 0.1 { 4000.0 } else { 800.0 }, ..DRILL };
 
 const HEALTHY_BURSTS: World = World {
     seconds: 70,
@@ -31,6 +43,10 @@ const HEALTHY_BURSTS: World = World {
 
 fn about(millis: f64, random: &mut Rng) -> f64 {
     millis * (0.8 + 0.4 * random.f64())
+}
+
+fn exponential(millis: f64, random: &mut Rng) -> f64 {
+    -millis * (1.0 - random.f64()).ln()
 }
 
 fn ours() -> Box<dyn Design> {
@@ -76,11 +92,8 @@ fn a_baseline_that_was_measured_under_load_does_not_drift_up() {
 
 #[test]
 fn a_flood_that_meets_the_limit_at_its_maximum_is_soon_worked_off() {
-    let work = |_, random: &mut Rng| (0, about(150.0, random));
-    let from_the_start: fn(f64) -> f64 = |_| 800.0;
-    let with_a_burst = |time| if time < 0.1 { 4000.0 } else { 800.0 };
-    for offered in [from_the_start, with_a_burst] {
-        for_each_seed(World { seconds: 20, offered, work, ..OVERLOAD }, |run| {
+    for world in [DRILL, DRILL_WITH_A_BURST] {
+        for_each_seed(world, |run| {
             let (rate, p99) = run.served(10..18);
             assert!(rate >= 144 && p99 < 540, "{rate} a second, p99 {p99} ms");
         });
@@ -88,9 +101,15 @@ fn a_flood_that_meets_the_limit_at_its_maximum_is_soon_worked_off() {
 }
 
 #[test]
+fn after_a_start_into_an_overload_every_replica_has_slots_for_its_polite_clients() {
+    for world in [DRILL, DRILL_WITH_A_BURST] {
+        (0..20).for_each(|seed| assert_under(world.run(seed, ours).polite_refused(10..18), 1.0));
+    }
+}
+
+#[test]
 fn replicas_with_equal_traffic_get_similar_numbers() {
-    let work = |_, random: &mut Rng| (0, about(150.0, random));
-    for_each_seed(World { seconds: 14, offered: |_| 800.0, work, ..OVERLOAD }, |run| {
+    for_each_seed(World { seconds: 14, ..DRILL }, |run| {
         assert!(run.limits.iter().all(|&limit| limit >= 5), "{:?}", run.limits);
     });
 }
@@ -144,6 +163,12 @@ fn a_mix_of_fast_and_slow_requests_is_not_taken_for_congestion() {
 }
 
 #[test]
+fn first_requests_that_are_fast_by_chance_do_not_make_the_rest_look_late() {
+    let world = World { seconds: 8, work: |_, random| (0, exponential(100.0, random)), ..HEALTHY_BURSTS };
+    (0..20).for_each(|seed| assert_under(world.run(seed, ours).percent(Void, 0..8), 0.1));
+}
+
+#[test]
 fn a_limit_that_traffic_does_not_reach_does_not_grow() {
     let world = World { seconds: 200, offered: |time| if time < 20.0 { 1200.0 } else { 30.0 }, ..OVERLOAD };
     for_each_seed(world, |run| assert!(run.limits.iter().all(|&limit| limit < 40), "{:?}", run.limits));
@@ -158,7 +183,7 @@ fn a_service_that_becomes_slower_for_good_is_not_held_at_the_minimum() {
 
 #[test]
 fn latencies_that_vary_widely_still_show_the_capacity() {
-    let work = |_, random: &mut Rng| (0, -100.0 * (1.0 - random.f64()).ln());
+    let work = |_, random: &mut Rng| (0, exponential(100.0, random));
     for_each_seed(World { seconds: 120, work, ..OVERLOAD }, |run| {
         let (rate, p99) = run.served(30..110);
         assert!(rate >= 216 && p99 < 2 * 460, "{rate} a second, p99 {p99} ms");

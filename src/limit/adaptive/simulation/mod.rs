@@ -4,5 +4,6 @@
 //! with two published designs.
 
 mod cases;
+mod line;
 mod rivals;
 mod world;

@@ -1,5 +1,5 @@
-//! An upstream with a fixed number of workers and a queue, on simulated time. Replicas have no queue
-//! of their own here, so whatever a controller holds back counts as refused.
+//! An upstream with a fixed number of workers and a queue, on simulated time. One heavy client sends
+//! nine requests in ten, and 20 polite ones send the rest.
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
@@ -7,12 +7,14 @@ use std::ops::Range;
 
 use fastrand::Rng;
 
+use super::line::{CLIENTS, Line};
 use crate::clock::{MILLISECOND, Micros, SECOND};
 use crate::limit::adaptive::controller::Controller;
 use crate::limit::adaptive::round::Sample;
 
 pub const MIN: u64 = 2;
 pub const MAX: u64 = 500;
+const HEAVY: usize = 0;
 
 pub trait Design {
     fn limit(&self) -> u64;
@@ -49,12 +51,15 @@ pub struct World {
     pub backlog: usize,
     /// A request that takes longer counts as failed.
     pub timeout: Micros,
+    /// How long a request may wait on its replica for a slot.
+    pub max_wait: Micros,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Request {
     sent: Micros,
     replica: usize,
+    client: usize,
     round: Option<u64>,
     route: u64,
     work: Micros,
@@ -62,8 +67,10 @@ struct Request {
 
 #[derive(Default)]
 pub struct Run {
-    /// When each request arrived, and what became of it. `Void` is a refusal.
+    /// When each request was sent on or refused, and what became of it. `Void` is a refusal.
     requests: Vec<(Micros, Sample)>,
+    /// When each of the polite clients' requests arrived, and whether it got a slot.
+    polite: Vec<(Micros, bool)>,
     /// Each replica's limit at the end.
     pub limits: Vec<u64>,
 }
@@ -72,7 +79,7 @@ impl World {
     pub fn run(self, seed: u64, design: fn() -> Box<dyn Design>) -> Run {
         let (mut random, mut run) = (Rng::with_seed(seed), Run::default());
         let mut replicas = Vec::from_iter((0..(self.replicas)(f64::MAX)).map(|_| design()));
-        let mut in_flight = vec![0; replicas.len()];
+        let mut lines = vec![Line::default(); replicas.len()];
         let (mut queue, mut working) = (VecDeque::new(), BinaryHeap::<Reverse<(Micros, Request)>>::new());
         let (mut until_arrival, phase) = (0.0, random.i64(0..4 * SECOND));
         for now in (0..self.seconds * SECOND).step_by(MILLISECOND as usize) {
@@ -85,18 +92,24 @@ impl World {
             until_arrival -= (self.offered)(time) / 1000.0;
             while until_arrival < 0.0 {
                 until_arrival -= (1.0 - random.f64()).ln();
-                let replica = random.usize(..(self.replicas)(time));
-                if in_flight[replica] >= replicas[replica].limit() {
-                    run.requests.push((now, Sample::Void));
-                    continue;
+                let client = if random.u8(..10) == 0 { random.usize(1..CLIENTS) } else { HEAVY };
+                lines[random.usize(..(self.replicas)(time))].join(client, now);
+            }
+            for (replica, (design, line)) in replicas.iter_mut().zip(&mut lines).enumerate() {
+                while let Some((client, arrived)) = line.admit(design.limit()) {
+                    run.polite.extend((client != HEAVY).then_some((arrived, true)));
+                    let (route, millis) = (self.work)(time, &mut random);
+                    let (round, work) =
+                        (design.send(route, line.in_flight, now + phase), (millis * 1e3) as Micros);
+                    let request = Request { sent: now, replica, client, round, route, work };
+                    match queue.len() < self.backlog {
+                        true => queue.push_back(request),
+                        false => ended.push((request, Sample::Failed)),
+                    }
                 }
-                in_flight[replica] += 1;
-                let (route, millis) = (self.work)(time, &mut random);
-                let round = replicas[replica].send(route, in_flight[replica], now + phase);
-                let request = Request { sent: now, replica, round, route, work: (millis * 1e3) as Micros };
-                match queue.len() < self.backlog {
-                    true => queue.push_back(request),
-                    false => ended.push((request, Sample::Failed)),
+                while let Some((client, arrived)) = line.shed(now - self.max_wait) {
+                    run.polite.extend((client != HEAVY).then_some((arrived, false)));
+                    run.requests.push((now, Sample::Void));
                 }
             }
             while working.len() < (self.workers)(time)
@@ -104,8 +117,8 @@ impl World {
             {
                 working.push(Reverse((now + request.work, request)));
             }
-            for (Request { sent, replica, round, route, .. }, sample) in ended {
-                in_flight[replica] -= 1;
+            for (Request { sent, replica, client, round, route, .. }, sample) in ended {
+                lines[replica].release(client);
                 round.into_iter().for_each(|round| replicas[replica].end(round, route, sample, now + phase));
                 run.requests.push((sent, sample));
             }
@@ -129,6 +142,12 @@ impl Run {
         latencies.sort_unstable();
         let p99 = latencies.get(latencies.len() * 99 / 100).map_or(i64::MAX, |p99| p99 / MILLISECOND);
         (latencies.len() as i64 / (seconds.end - seconds.start), p99)
+    }
+
+    /// The part of the polite clients' requests that got no slot, in percent.
+    pub fn polite_refused(&self, seconds: Range<i64>) -> f64 {
+        let during = || self.polite.iter().filter(|(at, _)| seconds.contains(&(at / SECOND)));
+        100.0 * during().filter(|(_, is_served)| !is_served).count() as f64 / during().count() as f64
     }
 
     /// The part of the requests that ended as `sample`, in percent.
