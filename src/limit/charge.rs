@@ -100,7 +100,7 @@ impl Charges {
         Self((!charges.is_empty()).then(|| Box::new(Open(charges))))
     }
 
-    /// Lets charges stand that were only [reserved](super::Limiter::reserve_for).
+    /// Lets charges stand that were only [reserved](super::Limiter::queue_for).
     pub fn keep(&mut self) {
         let mut charges = self.take();
         keep(&mut charges);

@@ -126,13 +126,10 @@ impl Limiter {
         Box::pin(async { Attempt::new(&self.places, claims, caller.source()).ask_redis(fleet).await }).await
     }
 
-    /// The same, for a request that something else may yet refuse. Its charges are only reserved: they
-    /// go back when they are dropped, unless they have been [kept](super::Charges::keep).
-    pub async fn reserve_for(&self, claims: &[Claim<'_>], caller: Caller) -> Decision {
-        Box::pin(self.queue_for(claims, &[], caller, true)).await
-    }
-
-    /// Either of those, for a request that waits for slots by the precedence of each claim.
+    /// The same, for a request that waits for slots by the precedence of each claim.
+    ///
+    /// Set `only_reserves` if something else may yet refuse it. Its charges then go back when they are
+    /// dropped, unless they have been [kept](super::Charges::keep).
     pub async fn queue_for(
         &self,
         claims: &[Claim<'_>],
