@@ -19,10 +19,12 @@ local function take(state, terms, now, permits)
   terms.change(state, terms, permits, now + terms.span)
 end
 
--- Returns whether permits that were not held came back.
+-- Returns whether the count may now be less than a replica was sure of: permits that were not held came back,
+-- or `held` had been cut down to `used` and so was less than the holds.
 local function settle(state, terms, _, refund, _, born, returns, held)
-  local spent = state.used - state.held
+  local spent, was_cut = state.used - state.held, false
   if born == state.born then
+    was_cut = held > state.held
     state.held = math.max(state.held - held, 0)
   end
   -- A sorted set knows its charges by ticket, so there a stale receipt finds nothing.
@@ -31,7 +33,7 @@ local function settle(state, terms, _, refund, _, born, returns, held)
   elseif terms.is_calendar then
     terms.refund_ended(state, refund, returns)
   end
-  return state.used - state.held < spent
+  return was_cut or state.used - state.held < spent
 end
 
 local function idle_at(state)

@@ -73,8 +73,11 @@ impl Stored {
             Action::Refund(_) if rule.shape == Shape::Slots => _ = self.slots.remove(&op.ticket),
             Action::Refund(receipt) => {
                 let before = spent(state);
+                // A window cuts `held` down to `used`, and a replica is then sure of too much.
+                let was_cut =
+                    rule.shape != Shape::Bucket && receipt.born == state.born && receipt.held > state.held;
                 state.refund(rule, receipt, amount, now);
-                if spent(state) < before {
+                if was_cut || spent(state) < before {
                     state.banned_until = state.banned_until.max(now);
                 }
             }
