@@ -95,5 +95,6 @@ async def serve(role: str, port: str, *arguments: str) -> None:
 
 
 if __name__ == "__main__":
-    # epoll rounds timers up to whole milliseconds, and select does not.
-    asyncio.SelectorEventLoop(selectors.SelectSelector()).run_until_complete(serve(*sys.argv[1:]))
+    # epoll rounds timers up to whole milliseconds. select does not, but it stops at 1,024 files.
+    selector = selectors.SelectSelector() if sys.argv[1] == "relay" else selectors.DefaultSelector()
+    asyncio.SelectorEventLoop(selector).run_until_complete(serve(*sys.argv[1:]))
