@@ -87,8 +87,9 @@ impl Drill {
     }
 }
 
-/// What two replicas can admit over the limit by each spending what they last saw was left.
-pub const ONE_OUTAGE: usize = 16;
+/// The first replica saw only its own 4 requests, so it spends all 16 that it thinks are left. The second
+/// saw 8, half of them its own, so it spends half of 12. That makes 30 with the 8 from before.
+pub const ONE_OUTAGE: usize = 10;
 
 async fn load(address: std::net::SocketAddr, stop: Arc<AtomicBool>) -> (usize, Duration) {
     let (mut failed, mut slowest) = (0, Duration::ZERO);
