@@ -150,3 +150,13 @@ async fn a_roomy_concurrency_limit_uses_its_slots_again_and_frees_them_within_a_
     fleet.send(1000, millis(1500), 1).await;
     assert_eq!(admitted(&fleet.records().await), 400);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_refund_to_a_cold_bucket_includes_the_surcharge() {
+    let budget = Budget::LeakyBucket { rate: rate(100, YEARS), burst: 5, warmup: Duration::from_secs(YEARS) };
+    let mut fleet = Fleet::new(0, 1, &budget, Policy { refundable: true, ..Policy::default() });
+    fleet.usual.amount = Some(0);
+    assert_eq!(fleet.admits(0, 20).await, 20);
+    sleep(millis(100)).await;
+    assert_eq!(fleet.stored(&fleet.usual.claims[0]).used(&fleet.rule()), 0);
+}
