@@ -50,7 +50,7 @@ local function spend(state, terms, permits)
   change(state, terms, permits)
 end
 
-local function take(state, terms, _, permits)
+local function take(state, terms, permits)
   if terms.hold == 0 then
     spend(state, terms, permits)
   end

@@ -42,31 +42,15 @@ local state = {
   born = 0, at = 0, expires = 0, used = 0, ends = 0, tail = '', skew = 0, held = 0, held_until = 0,
   banned_until = 0, set = false, ticket = 0, may_lack_expiry = false,
 }
--- For each state that changed: KEEP, DELETE or its new expiry; and its sorted set, if it has one.
-local expiries, sets = {}, {}
+-- For each state that changed: KEEP, DELETE or its new expiry. Under its key, any sorted set that expires with it.
+local expiries = { nil }
 local last_expiry, last_expiry_text = 0, nil
-
--- Returns the state as it was found, the time on its clock, and whether it has to be written.
-local function load(index, terms)
-  local found = decode(state, terms.shape, stored[index])
-  local now = redis_now + state.skew
-  if now >= state.at then
-    return found, now, false
-  end
-  -- Redis's clock has stepped back. The state's own clock carries on from where it was, so that the
-  -- step earns nothing and costs nothing. A calendar keeps to the real date, but an ended ban stays ended.
-  if not terms.is_calendar then
-    now, state.skew = state.at, state.at - redis_now
-  elseif state.banned_until <= state.at then
-    state.banned_until = math.min(state.banned_until, now)
-  end
-  return encode(state, terms.shape, state.tail), now, true
-end
 
 -- Moving an expiry, or just spelling one, costs as much as a step. So a key may outlive its state by a
 -- tenth of that state's life, and any expiry in that range will do.
 local function save(index, terms, now)
-  local idle_at, banned_until, expires = terms.idle_at(state, terms, now), state.banned_until, state.expires
+  local idle_at, banned_until, expires = terms.idle_at, state.banned_until, state.expires
+  idle_at = idle_at and idle_at(state, terms, now) or state.used > 0 and state.ends or 0
   local life = (idle_at > banned_until and idle_at or banned_until) - now
   local earliest, latest = redis_now + life, redis_now + life * 1.1
   -- The mark of a reset or a refund has to last as long as what it cleared would have.
@@ -82,7 +66,10 @@ local function save(index, terms, now)
       last_expiry = math.min(earliest + (latest - earliest) * 0.8, 2 ^ 53)
       last_expiry_text = string.format('%d', math.floor(last_expiry / 1000) + 1)
     end
-    state.expires, expiries[index], sets[index] = last_expiry, last_expiry_text, state.set or nil
+    state.expires, expiries[index] = last_expiry, last_expiry_text
+    if state.set then
+      expiries[keys[index]] = state.set
+    end
   end
   state.at = now
   stored[index] = encode(state, terms.shape, state.tail)
@@ -91,7 +78,12 @@ end
 -- Judges `permits`, starts a ban if they earn one, and with `charge` takes them if they fit.
 -- Returns the state that it judged, and whether they fit.
 local function check(index, terms, permits, charge)
-  local found, now, is_changed = load(index, terms)
+  local found, is_changed = decode(state, terms.shape, stored[index]), false
+  local now = redis_now + state.skew
+  if now < state.at then
+    now, is_changed = require('step_back')(state, terms, redis_now), true
+    found = encode(state, terms.shape, state.tail)
+  end
   local spent, room = terms.advance(state, terms, now, permits), terms.capacity - permits
   if state.set then
     found = encode(state, terms.shape, terms.digest(state, terms, permits))
@@ -105,7 +97,7 @@ local function check(index, terms, permits, charge)
     end
   end
   if fits and charge then
-    terms.take(state, terms, now, permits)
+    terms.take(state, terms, permits, now + terms.span)
     if terms.hold > 0 then
       state.held, state.held_until = held + permits, math.max(state.held_until, now + terms.hold)
     end
@@ -116,7 +108,7 @@ local function check(index, terms, permits, charge)
   return found, fits
 end
 
-local reply, reply_count = { struct.pack('<dd', call_number, redis_now) }, 1
+local reply, reply_count = { struct.pack('<dd', call_number, redis_now), nil }, 1
 local terms_at_position, updates = {}, nil
 -- Whether a claim of the current take has refused, and whether the last take went through.
 local refused, taken = false, false
@@ -129,7 +121,9 @@ while position <= #batch do
 
   if step > CONFIRM then
     updates = updates or require('update')
-    local _, now = load(first, terms)
+    decode(state, terms.shape, stored[first])
+    local now = redis_now + state.skew
+    now = now < state.at and require('step_back')(state, terms, redis_now) or now
     -- Only a refund can do without the exact count.
     local written_at, spent = state.at, terms.advance(state, terms, now, step == REFUND and 0 or math.huge)
     updates[step - CONFIRM](state, terms, now, spent, amount, struct.unpack('<dddd', batch, position))
@@ -176,8 +170,8 @@ for index = 1, state_count do
     redis.call('DEL', keys[index])
   elseif expiry then
     redis.call('SET', keys[index], stored[index], 'PXAT', expiry)
-    if sets[index] then
-      redis.call('PEXPIREAT', sets[index], expiry)
+    if expiries[keys[index]] then
+      redis.call('PEXPIREAT', expiries[keys[index]], expiry)
     end
   end
 end

@@ -17,10 +17,6 @@ local function change(state, terms, by)
   state.used = math.max(state.used + by * terms.unit, 0)
 end
 
-local function take(state, terms, _, permits)
-  change(state, terms, permits)
-end
-
 -- Returns whether debt came back. A bucket that has been full since the charge has nothing to return.
 local function settle(state, terms, _, refund, _, born, _, held)
   local debt = state.used
@@ -35,4 +31,4 @@ local function idle_at(state, terms, now)
   return now + math.ceil(state.used / terms.refill)
 end
 
-return advance, take, settle, idle_at, change
+return advance, change, settle, idle_at, change

@@ -26,7 +26,6 @@ return function(batch, position, redis_now)
     end
     return terms
   end
-  terms.advance, terms.take, terms.settle, terms.idle_at = require('window')
   local calendar_idle_at, refund_ended
   if shape == SLICES then
     terms.expire, terms.change = require('slices')
@@ -35,6 +34,7 @@ return function(batch, position, redis_now)
   else
     terms.is_counter, terms.expire, terms.change, calendar_idle_at, refund_ended = true, require('counter')
   end
+  terms.advance, terms.take = require('window'), terms.change
   if shape == CALENDAR then
     -- Lua has no time zones, so the terms bring the three period boundaries around now.
     local first, second, third = struct.unpack('<ddd', batch, extras)

@@ -3,8 +3,25 @@
 -- A replica restores a count or a ban that Redis has lost. So a step that lowers one on purpose leaves
 -- a mark: the present time as the end of a ban. What a replica heard before that is not restored.
 
+-- Ends a charge in a window. Returns whether the count may now be less than a replica was sure of: permits
+-- that were not held came back, or `held` had been cut down to `used` and so was less than the holds.
+local function settle_window(state, terms, _, refund, _, born, returns, held)
+  local spent, was_cut = state.used - state.held, false
+  if born == state.born then
+    was_cut = held > state.held
+    state.held = math.max(state.held - held, 0)
+  end
+  -- A sorted set knows its charges by ticket, so there a stale receipt finds nothing.
+  if refund > 0 and (born == state.born or state.set) then
+    terms.change(state, terms, -refund, returns)
+  elseif terms.is_calendar then
+    terms.refund_ended(state, refund, returns)
+  end
+  return was_cut or state.used - state.held < spent
+end
+
 local function refund(state, terms, now, _, permits, ...)
-  if terms.settle(state, terms, now, permits, ...) and not terms.is_slots then
+  if (terms.settle or settle_window)(state, terms, now, permits, ...) and not terms.is_slots then
     state.banned_until = math.max(state.banned_until, now)
   end
 end

@@ -14,11 +14,13 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use rustix::net::{SendFlags, send};
+use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
 use tokio::net::TcpStream;
-use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
+use tokio::net::tcp::OwnedWriteHalf;
 
 use crate::capacity::files::OpenFile;
+use crate::prefetch::Prefetcher;
 
 /// Past this, copying costs more than it saves, and the writer feels the peer's pace again.
 const MOST_QUEUED: usize = 4096;
@@ -45,7 +47,7 @@ pub enum Side {
 }
 
 pub struct BatchedSocket {
-    reader: OwnedReadHalf,
+    reader: Prefetcher,
     sender: Arc<Sender>,
     side: Side,
 }
@@ -69,14 +71,19 @@ impl BatchedSocket {
     pub fn new(stream: TcpStream, file: OpenFile, side: Side) -> Self {
         let (reader, half) = stream.into_split();
         Self {
-            reader,
+            reader: Prefetcher::new(reader),
             sender: Arc::new(Sender { half: Some(half), queue: Mutex::default(), _file: file }),
             side,
         }
     }
 
     pub fn tcp(&self) -> &TcpStream {
-        self.reader.as_ref()
+        self.sender.tcp()
+    }
+
+    /// Ready if a read may find something.
+    pub fn poll_readable(&self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.reader.poll_readable(cx)
     }
 
     /// Runs `write` once the socket has taken everything that is queued.
@@ -97,10 +104,16 @@ impl BatchedSocket {
 }
 
 impl Sender {
+    fn tcp(&self) -> &TcpStream {
+        self.half.as_ref().expect("the half is there until the sender is dropped").as_ref()
+    }
+
+    #[inline]
     fn send_queued(&self) -> io::Result<()> {
-        let (Some(half), queue) = (&self.half, &mut *self.queue.lock()) else { return Ok(()) };
+        let (tcp, queue) = (self.tcp(), &mut *self.queue.lock());
         while !queue.bytes.is_empty() {
-            match half.try_write(&queue.bytes) {
+            // libc's `send` would add two atomic steps, for cancelling threads.
+            match tcp.try_io(Interest::WRITABLE, || Ok(send(tcp, &queue.bytes, SendFlags::empty())?)) {
                 Ok(sent) if sent == queue.bytes.len() && sent > MOST_KEPT => queue.bytes = Vec::new(),
                 Ok(sent) => _ = queue.bytes.drain(..sent),
                 Err(error) if error.kind() == ErrorKind::WouldBlock => return Err(error),
@@ -113,17 +126,17 @@ impl Sender {
         Ok(())
     }
 
+    #[inline]
     fn is_blocked(&self) -> bool {
         self.send_queued().is_err_and(|error| error.kind() == ErrorKind::WouldBlock)
     }
 
     async fn send_when_there_is_room(self: Arc<Self>) {
-        let Some(half) = &self.half else { return };
-        let sending = async { while half.writable().await.is_ok() && self.is_blocked() {} };
+        let sending = async { while self.tcp().writable().await.is_ok() && self.is_blocked() {} };
         if tokio::time::timeout(SEND_TIMEOUT, sending).await.is_err() {
             // The peer must never read later bytes in place of these.
             *self.queue.lock() = Queue { bytes: Vec::new(), failed: true };
-            let _ = socket2::SockRef::from(half.as_ref()).shutdown(Shutdown::Both);
+            let _ = socket2::SockRef::from(self.tcp()).shutdown(Shutdown::Both);
         }
     }
 }

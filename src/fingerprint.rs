@@ -29,10 +29,9 @@ impl Fingerprint {
 
     /// 32 lower-case hexadecimal digits.
     pub fn hex(self) -> [u8; 32] {
-        std::array::from_fn(|at| {
-            let byte = self.0[at / 2];
-            b"0123456789abcdef"[usize::from(if at % 2 == 0 { byte >> 4 } else { byte & 15 })]
-        })
+        let digit = |nibble: u8| nibble + if nibble < 10 { b'0' } else { b'a' - 10 };
+        let pairs = self.0.map(|byte| [digit(byte >> 4), digit(byte & 15)]);
+        std::array::from_fn(|at| pairs.as_flattened()[at])
     }
 }
 

@@ -46,6 +46,7 @@ pub mod route;
 #[cfg(feature = "server")]
 pub mod upstream;
 
+#[cfg(feature = "server")]
 mod batched_socket;
 pub mod canonical;
 mod capacity;
@@ -59,6 +60,8 @@ mod hop_by_hop;
 #[cfg(feature = "server")]
 mod jwt;
 pub mod pattern;
+#[cfg(feature = "server")]
+mod prefetch;
 mod problem;
 #[cfg(feature = "server")]
 pub mod telemetry;

@@ -165,6 +165,7 @@ impl<'a> Attributes<'a> {
             Attribute::DecodedPath => {
                 path::literal(&path::resolved(head.path).unwrap_or(head.path.into())).into_owned().into()
             }
+            Attribute::Target if head.query.is_none() => head.path.as_bytes().into(),
             Attribute::Target => path::with_query(head.path.into(), head.query).into_bytes().into(),
             Attribute::QueryString => head.query.unwrap_or_default().as_bytes().into(),
             Attribute::Segment(number) => {
@@ -231,7 +232,10 @@ fn basic_user(line: &[u8]) -> Option<Value<'_>> {
 /// Each word after the scheme, since servers differ on which of several is the token. Any other
 /// scheme gives one empty value.
 fn bearer_tokens(line: &[u8]) -> impl Iterator<Item = Value<'_>> {
-    let mut words = line.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty());
+    // A token is long, and a header has no other white space than these.
+    let (gaps, mut start) = (memchr::memchr2_iter(b' ', b'\t', line), 0);
+    let pieces = gaps.chain([line.len()]).map(move |end| &line[std::mem::replace(&mut start, end + 1)..end]);
+    let mut words = pieces.filter(|word| !word.is_empty());
     let is_bearer = words.next().is_some_and(|scheme| scheme.eq_ignore_ascii_case(b"bearer"));
     let mut tokens = words.take_while(move |_| is_bearer).map(Value::from);
     std::iter::once(tokens.next().unwrap_or_default()).chain(tokens)

@@ -3,7 +3,6 @@
 //! Each proxy adds its own peer to the right of a header, and a client can write anything on the
 //! left. So the header is read from the right, and only for as long as each hop is trusted.
 
-use std::io::{Cursor, Write};
 use std::net::IpAddr;
 
 use http::{HeaderMap, HeaderName};
@@ -103,13 +102,25 @@ pub struct AddressText {
 
 impl AddressText {
     pub fn new(address: IpAddr, clients: &Clients) -> Self {
-        let mut text = Cursor::new([0; LONGEST_NETWORK]);
-        // There is room for any network, so this cannot fail.
-        let _ = match clients.network_of(address) {
-            IpNet::V4(single) => write!(text, "{}", single.addr()),
-            IpNet::V6(network) => write!(text, "{network}"),
-        };
-        Self { length: text.position() as usize, bytes: text.into_inner() }
+        let mut text = Self { bytes: [0; LONGEST_NETWORK], length: 0 };
+        match clients.network_of(address) {
+            // This is the default key, and `write!` would cost more than its hash.
+            IpNet::V4(single) => {
+                for octet in single.addr().octets() {
+                    text.push(itoa::Buffer::new().format(octet));
+                    text.push(".");
+                }
+                text.length -= 1;
+            }
+            IpNet::V6(network) => text.push(&network.to_string()),
+        }
+        text
+    }
+
+    /// There is room for any network.
+    fn push(&mut self, part: &str) {
+        self.bytes[self.length..][..part.len()].copy_from_slice(part.as_bytes());
+        self.length += part.len();
     }
 
     pub fn as_bytes(&self) -> &[u8] {

@@ -31,6 +31,11 @@ impl ClaimResult<'_> {
         self.limit.config.policy.adaptive_min.is_some()
     }
 
+    /// A shadow limit binds nobody, and an adaptive one follows the upstream and not the client.
+    pub(super) fn is_clients_budget(&self) -> bool {
+        !self.limit.config.policy.shadow && !self.is_adaptive()
+    }
+
     /// Why the request got no slot, if this limit refused it one.
     pub(super) fn shed(&self) -> Option<Shed> {
         let lacks_slot = self.reading.refuses() && matches!(self.limit.config.budget, Budget::Concurrency(_));
@@ -64,6 +69,8 @@ impl<'a> Decision<'a> {
             }
         } else if claims.iter().any(|claim| claim.precedence.is_some()) {
             Box::pin(queue(limiter, limits, &claims, caller, false)).await
+        } else if let [only] = claims[..] {
+            limiter.acquire_for(&[only.with_rule(limits)], caller).await
         } else {
             limiter.acquire_for(&with_rules(limits, &claims), caller).await
         };
@@ -99,6 +106,7 @@ impl<'a> Decision<'a> {
     }
 
     /// Of several claims on one limit, the one nearest to refusal speaks for that limit.
+    #[inline]
     pub fn new(limits: &'a [CompiledLimit], mut claims: Claims, answer: limit::Decision) -> Self {
         let limit::Decision { outcome, mut readings, charges } = answer;
         let reservation = Reservation::new(charges, &claims, &readings, limits);
@@ -139,11 +147,10 @@ impl<'a> Decision<'a> {
         self.results().filter(|result| result.reading.refuses())
     }
 
-    /// The refusal with the longest wait, or else the limit with the fewest such requests left. An adaptive
-    /// limit is no budget of the client's, so it is left out.
+    /// Of the client's budgets, the refusal with the longest wait, or else the one with the fewest such
+    /// requests left.
     pub(super) fn tightest(&self) -> Option<ClaimResult<'_>> {
-        let enforced =
-            self.results().filter(|result| !result.limit.config.policy.shadow && !result.is_adaptive());
+        let enforced = self.results().filter(ClaimResult::is_clients_budget);
         enforced.min_by_key(|ClaimResult { limit, claim, reading }| match reading.refuses() {
             true => (None, Reverse(reading.wait)),
             false if limit.plans[claim.plan].rule.paces() => (Some(u64::MAX), Reverse(0)),

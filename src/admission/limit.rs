@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::attributes::Attributes;
+use super::attributes::{Attributes, Value};
 use super::key::{self, Keys, Part};
 use super::members::MemberSet;
 use super::precedence;
@@ -169,6 +169,13 @@ impl CompiledLimit {
     /// The same, adding to `claims`, which spares a live request their copying.
     pub(super) fn treat_into(&self, request: &Attributes, cost: u64, claims: &mut Claims) -> Treatment<()> {
         self.treat_as(request, cost, claims, |identities| {
+            // Nearly every key has one part, and listing its combinations would cost more than its hash.
+            if let [part] = &self.config.key[..]
+                && let Ok([value]) = request.read(part).as_deref()
+            {
+                identities.push(self.identity(&[Part::Sent(Value::from(&**value))]));
+                return Ok(());
+            }
             let mut keys = Keys::new();
             let complete = self.read_keys(request, &mut keys);
             identities.extend(keys.all().iter().map(|key| self.identity(key)));

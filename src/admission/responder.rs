@@ -86,14 +86,16 @@ impl Responder {
     /// Adds the figures of the limit that is nearest to refusing, and those that other limits send beside it,
     /// unless the store gave none.
     pub fn write_quota(&self, decision: &Decision, headers: &mut HeaderMap) {
-        let has_figures = matches!(decision.outcome(), Outcome::Admitted | Outcome::Refused);
-        let Some(tightest) = decision.tightest().filter(|_| has_figures) else { return };
-        if self.style.x_ratelimit {
+        if !matches!(decision.outcome(), Outcome::Admitted | Outcome::Refused) {
+            return;
+        }
+        let tightest = decision.tightest();
+        if let Some(tightest) = tightest.filter(|_| self.style.x_ratelimit) {
             self.quota(&tightest).write_standard(tightest.reading, headers);
         }
-        if self.style.ietf {
+        if let Some(tightest) = tightest.filter(|_| self.style.ietf) {
             let is_other =
-                |it: &ClaimResult| it.claim.limit != tightest.claim.limit && !it.limit.config.policy.shadow;
+                |it: &ClaimResult| it.claim.limit != tightest.claim.limit && it.is_clients_budget();
             let all = [tightest].into_iter().chain(decision.results().filter(is_other));
             write_ietf(all.map(|result| (self.quota(&result), result.reading)), headers);
         }

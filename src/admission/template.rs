@@ -21,12 +21,15 @@ const NOT_IN_URL: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'<').add(b'>').
 const NOT_IN_HOST: &AsciiSet =
     &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b':').remove(b'[').remove(b']');
 
+type Text = SmallVec<[u8; 256]>;
+
 /// The values of a route's placeholders in one request. It is empty on a route with no template.
 #[derive(Default)]
 pub struct TemplateValues<'c>(Option<Box<Copied<'c>>>);
 
+#[derive(Default)]
 struct Copied<'c> {
-    text: SmallVec<[u8; 256]>,
+    text: Text,
     /// Where each value is in `text`. One that is absent is left out.
     places: SmallVec<[(&'c Placeholder, Range<usize>); 8]>,
 }
@@ -36,7 +39,7 @@ impl<'c> TemplateValues<'c> {
         if placeholders.is_empty() {
             return Self(None);
         }
-        let mut copied = Box::new(Copied { text: SmallVec::new(), places: SmallVec::new() });
+        let mut copied = Box::<Copied>::default();
         let (head, Copied { text, places }) = (request.head, &mut *copied);
         for placeholder in placeholders {
             let start = text.len();
@@ -72,26 +75,30 @@ impl<'c> TemplateValues<'c> {
         copied.text.get(place.clone())
     }
 
-    /// Also says whether every value was there.
-    fn fill(&self, pieces: &[Piece]) -> (Vec<u8>, bool) {
-        let (mut filled, mut is_whole) = (Vec::with_capacity(64), true);
+    /// Returns whether every value was there.
+    fn fill(&self, pieces: &[Piece], filled: &mut Text) -> bool {
+        let mut is_whole = true;
         for piece in pieces {
             match piece {
                 Piece::Text(text) => filled.extend_from_slice(text.as_bytes()),
                 Piece::Value(placeholder, escape) => {
                     let value = self.get(placeholder);
                     is_whole &= value.is_some();
-                    write_escaped(&mut filled, value.unwrap_or_default(), placeholder, *escape);
+                    write_escaped(filled, value.unwrap_or_default(), placeholder, *escape);
                 }
             }
         }
-        (filled, is_whole)
+        is_whole
     }
 
     pub fn body(&self, template: &Template<Bytes>) -> Bytes {
         match template {
             Template::Fixed(body) => body.clone(),
-            Template::Pieces(pieces) => self.fill(pieces).0.into(),
+            Template::Pieces(pieces) => {
+                let mut body = Text::new();
+                self.fill(pieces, &mut body);
+                body.into_vec().into()
+            }
         }
     }
 
@@ -101,7 +108,10 @@ impl<'c> TemplateValues<'c> {
             Template::Fixed(value) => return Some(value.clone()),
             Template::Pieces(pieces) => pieces,
         };
-        let (mut filled, true) = self.fill(pieces) else { return None };
+        let mut filled = Text::new();
+        if !self.fill(pieces, &mut filled) {
+            return None;
+        }
         if is_link(name) {
             keep_on_this_host(&mut filled, pieces);
         }
@@ -134,16 +144,16 @@ impl<'c> TemplateValues<'c> {
 }
 
 /// A link such as `{target}` or `/{query:next}` would name another host if it came to start with `//`.
-fn keep_on_this_host(link: &mut Vec<u8>, pieces: &[Piece]) {
+fn keep_on_this_host(link: &mut Text, pieces: &[Piece]) {
     let Some(Piece::Text(lead)) = pieces.first() else { return };
     // In `Refresh` and `Link` the address follows `=` or `<`.
     let start = lead.strip_suffix('/').unwrap_or(lead);
     if !start.contains(['/', ':', '?']) && link.get(start.len()..).is_some_and(|url| url.starts_with(b"//")) {
-        link.splice(start.len()..start.len(), *b"/.");
+        link.insert_from_slice(start.len(), b"/.");
     }
 }
 
-fn write_escaped(out: &mut Vec<u8>, value: &[u8], placeholder: &Placeholder, escape: Escape) {
+fn write_escaped(out: &mut Text, value: &[u8], placeholder: &Placeholder, escape: Escape) {
     let mut encode = |set| percent_encode(value, set).for_each(|text| out.extend_from_slice(text.as_bytes()));
     match escape {
         Escape::None => out.extend_from_slice(value),
@@ -154,6 +164,7 @@ fn write_escaped(out: &mut Vec<u8>, value: &[u8], placeholder: &Placeholder, esc
             encode(NOT_IN_HOST)
         }
         Escape::Url => encode(NOT_IN_URL),
+        Escape::Header if !value.iter().any(u8::is_ascii_control) => out.extend_from_slice(value),
         Escape::Header | Escape::Quoted => {
             for &byte in value {
                 match byte {
@@ -171,11 +182,11 @@ fn write_escaped(out: &mut Vec<u8>, value: &[u8], placeholder: &Placeholder, esc
         Escape::Markup => {
             for &byte in value {
                 match byte {
-                    b'&' => out.extend(b"&amp;"),
-                    b'<' => out.extend(b"&lt;"),
-                    b'>' => out.extend(b"&gt;"),
-                    b'"' => out.extend(b"&quot;"),
-                    b'\'' => out.extend(b"&#39;"),
+                    b'&' => out.extend(*b"&amp;"),
+                    b'<' => out.extend(*b"&lt;"),
+                    b'>' => out.extend(*b"&gt;"),
+                    b'"' => out.extend(*b"&quot;"),
+                    b'\'' => out.extend(*b"&#39;"),
                     _ => out.push(byte),
                 }
             }

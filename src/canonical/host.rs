@@ -4,11 +4,10 @@ use std::borrow::Cow;
 
 /// `authority` in lower case, without its user, port or final dot.
 pub fn matched(authority: &str) -> Cow<'_, str> {
-    let host = authority.rsplit('@').next().unwrap_or(authority);
-    let host = match host.rsplit_once(':') {
-        Some((name, port)) if !port.ends_with(']') => name,
-        _ => host,
-    };
+    // `str`'s own searches take longer to set up than a host takes to read.
+    let last = |text: &str, wanted: u8| text.bytes().rposition(|byte| byte == wanted);
+    let host = last(authority, b'@').map_or(authority, |at| &authority[at + 1..]);
+    let host = last(host, b':').filter(|_| !host.ends_with(']')).map_or(host, |colon| &host[..colon]);
     let host = host.trim_end_matches('.');
     if host.bytes().any(|byte| byte.is_ascii_uppercase()) {
         host.to_ascii_lowercase().into()

@@ -89,7 +89,7 @@ impl Inspector {
     }
 
     /// A failure to read is supplied too, as it matters only to what needs that source.
-    async fn supply(
+    pub(super) async fn supply(
         &self,
         source: Source,
         request: &Attributes<'_>,

@@ -24,23 +24,27 @@ impl Inspector {
     ) -> Result<Decision<'_>, Rejection> {
         let rulebook = &self.rulebook;
         let claims = match rulebook.claims(request) {
-            Err(Rejection::Unread(_)) => {
-                return Box::pin(self.read_and_decide(limiter, request, body, caller)).await;
+            Err(Rejection::Unread(source)) => {
+                return Box::pin(self.read_and_decide(source, limiter, request, body, caller)).await;
             }
             claims => claims?,
         };
         Ok(Decision::ask(limiter, rulebook.limits(), claims, caller).await)
     }
 
-    /// The same, for a request whose claims are known to need its token or its body.
-    pub async fn read_and_decide(
+    /// The same, for a request whose claims are known to need `unread`: its token or its body.
+    async fn read_and_decide(
         &self,
+        unread: Source,
         limiter: &Limiter,
         request: &Attributes<'_>,
         body: Option<&ClientBody>,
         caller: Caller,
     ) -> Result<Decision<'_>, Rejection> {
         let (rulebook, limits) = (&self.rulebook, self.rulebook.limits());
+        if unread == Source::Token {
+            self.supply(unread, request, body).await?;
+        }
         // Time spent on a client's token or body is no time spent waiting for a limit.
         let from_now = || Caller { arrived: Instant::now().into(), ..caller };
         let has_body = body.is_some_and(|body| !body.is_end_stream());

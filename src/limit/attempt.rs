@@ -8,7 +8,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 use tokio::time::Instant;
 
 use super::algorithm::Purpose;
@@ -108,10 +108,9 @@ impl<'a> Attempt<'a> {
         self
     }
 
-    /// For a lone claim that this replica is known to have no answer for.
-    pub async fn ask_redis(mut self, fleet: &Fleet) -> Decision {
-        let shard = Some(fleet.shard_of(self.claims[0].client));
-        self.ask(fleet, smallvec![Group { shard, members: 1 }]).await;
+    /// For a lone claim that Redis was asked about, and did not answer.
+    pub fn unanswered(mut self, fleet: &Fleet, why: Unanswered) -> Decision {
+        self.do_without_answer(fleet, 1, why);
         self.finish()
     }
 
@@ -210,10 +209,16 @@ impl<'a> Attempt<'a> {
                         );
                         groups.sort_by_key(|group| self.order(*group));
                     }
-                    Err(Unanswered::Away | Unanswered::KeysApart) => self.fall_back(fleet, group.members),
-                    Err(Unanswered::Busy) => self.leave_out(group.members),
+                    Err(why) => self.do_without_answer(fleet, group.members, why),
                 }
             }
+        }
+    }
+
+    fn do_without_answer(&mut self, fleet: &Fleet, members: u64, why: Unanswered) {
+        match why {
+            Unanswered::Away | Unanswered::KeysApart => self.fall_back(fleet, members),
+            Unanswered::Busy => self.leave_out(members),
         }
     }
 

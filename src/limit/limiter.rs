@@ -7,14 +7,15 @@ use tokio::time::Instant;
 
 use super::adaptive::Stopwatch;
 use super::adjustment::Adjustment;
+use super::algorithm::Purpose;
 use super::assignments::Assignments;
 use super::attempt::{Attempt, Places};
 use super::caller::Caller;
-use super::charge::Charges;
+use super::charge::{Charge, Charges};
 use super::decision::Decision;
 use super::fair::Precedence;
 use super::fleet::store::Store;
-use super::fleet::{Fleet, Recall};
+use super::fleet::{Check, Fleet, Recall};
 use super::flow::Flow;
 use super::labels::Labels;
 use super::lines::Lines;
@@ -123,7 +124,15 @@ impl Limiter {
         if let Recall::Leased(reading, _) | Recall::Refused(reading) = fleet.recall(claim, now, true, true) {
             return Decision::of_one(reading);
         }
-        Box::pin(async { Attempt::new(&self.places, claims, caller.source()).ask_redis(fleet).await }).await
+        let check = Check::lone(Purpose::Spend, caller.source());
+        match fleet.ask(fleet.shard_of(claim.client), [claim].into_iter(), check).await {
+            Ok(mut taken) => {
+                let (reading, charge) = &mut taken[0];
+                charge.iter_mut().for_each(Charge::keep);
+                Decision::of_one(*reading)
+            }
+            Err(why) => Attempt::new(&self.places, claims, caller.source()).unanswered(fleet, why),
+        }
     }
 
     /// The same, for a request that waits for slots by the precedence of each claim.

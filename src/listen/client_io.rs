@@ -8,7 +8,6 @@ use std::task::{Context, Poll, ready};
 
 use bytes::{Buf, BufMut, BytesMut};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf};
-use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_rustls::server::TlsStream;
 use tokio_util::either::Either;
@@ -54,10 +53,10 @@ impl ClientIo {
         }
     }
 
-    pub fn tcp(&self) -> &TcpStream {
+    pub fn socket(&self) -> &BatchedSocket {
         match &self.stream {
-            Either::Left(socket) => socket.tcp(),
-            Either::Right(tls) => tls.get_ref().0.tcp(),
+            Either::Left(socket) => socket,
+            Either::Right(tls) => tls.get_ref().0,
         }
     }
 
@@ -76,7 +75,7 @@ impl ClientIo {
         if self.unread.is_empty() {
             self.look_ahead_left = self.look_ahead_left.max(LEAST_LOOK_AHEAD);
         }
-        while self.look_ahead_left > 0 && self.tcp().poll_read_ready(cx)?.is_ready() {
+        while self.look_ahead_left > 0 && self.socket().poll_readable(cx)?.is_ready() {
             self.unread.reserve(self.look_ahead_left.min(8 * 1024));
             let room = &mut (&mut self.unread).limit(self.look_ahead_left);
             match poll_read_buf(Pin::new(&mut self.stream), cx, room)? {

@@ -89,7 +89,7 @@ impl Driver {
     /// False if the connection should close instead.
     async fn await_input(&mut self, io: &ClientIo) -> bool {
         loop {
-            match self.until_tick(poll_fn(|cx| io.tcp().poll_read_ready(cx))).await {
+            match self.until_tick(poll_fn(|cx| io.socket().poll_readable(cx))).await {
                 Ok(ready) => return ready.is_ok(),
                 Err(state) if self.should_close(state) => return false,
                 Err(_) => {}
@@ -190,5 +190,5 @@ impl Driver {
 
 /// Makes the coming close a reset, which no client takes for the end of a response.
 fn reset(io: &ClientIo) {
-    let _ = socket2::SockRef::from(io.tcp()).set_linger(Some(Duration::ZERO));
+    let _ = socket2::SockRef::from(io.socket().tcp()).set_linger(Some(Duration::ZERO));
 }

@@ -101,7 +101,7 @@ async fn send(view: &View, outbound: Outbound, has_left: &dyn Fn() -> bool) -> S
             has_left,
             transfer: transfer.as_ref(),
         };
-        match view.pools[upstream].send(*request, max_body, &view.trailer_filter, downstream).await {
+        match view.pools[upstream].send(request, max_body, &view.trailer_filter, downstream).await {
             Err(Error::BreakerOpen { request: unsent, .. })
                 if let Some(&Target::Upstream(other)) = fallback(config, upstream)
                     && detours.next().is_some() =>

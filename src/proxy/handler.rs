@@ -17,14 +17,14 @@ use super::response::{Answer, Body, finish};
 use super::to_https;
 use super::view::View;
 use crate::admission::{
-    Action, Attributes, Decision, Head, Record, Rejection, Reply, ReplyFormat, RequestId, Reservation,
-    Routed, TemplateValues,
+    Action, Head, Record, Rejection, Reply, ReplyFormat, RequestId, Reservation, Routed, TemplateValues,
 };
 use crate::client_body::ClientBody;
-use crate::config::Target;
+use crate::config::{Route, Target};
 use crate::limit::{Caller, Outcome};
 
 /// The request is boxed, so that this future holds a pointer to it and stays quick to move.
+#[inline]
 pub async fn handle(
     view: Rc<View>,
     connection: Rc<Connection>,
@@ -49,32 +49,42 @@ pub async fn handle(
     }
 
     let mut attributes = view.rulebook.attributes(&head, None);
-    let mut decided = decide(&view, &mut attributes, request.body(), &mut record).await;
-    let values = TemplateValues::read(
-        record.route().map_or(&[], |route| &config.routes[route].placeholders),
-        &attributes,
-        &request_id,
-    );
+    let routed = match view.inspector.route_without_reading(&mut attributes, &mut record) {
+        Some(routed) => routed,
+        None => Box::pin(view.inspector.route(&mut attributes, Some(request.body()), &mut record)).await,
+    };
+    // The path is kept only if it differs from the one that was sent.
+    let routed = routed.and_then(|Routed { route, path }| {
+        fits(&config.routes[route], request.body())?;
+        Ok((route, if let Cow::Owned(path) = path { Some(path) } else { None }))
+    });
+    let caller = Caller { address: Some(head.address), arrived: record.arrived.into() };
+    let mut decided = match &routed {
+        Ok(_) => view.inspector.decide(&view.limiter, &attributes, Some(request.body()), caller).await,
+        Err(why) => Err(why.clone()),
+    };
+    let placeholders = record.route().map_or(&[][..], |route| &config.routes[route].placeholders);
+    let values = TemplateValues::read(placeholders, &attributes, &request_id);
+    let ((route, resolved_path), decision) = match (routed, &mut decided) {
+        (Ok(routed), Ok(decision)) => (routed, decision),
+        (Err(ref why), _) | (_, &mut Err(ref why)) => {
+            record.failed(why);
+            drop(attributes);
+            let answer = turn_away(&mut request, &format, |reply| reply.rejection(why));
+            return Ok(finish(&view, answer, None, &format, &values, Reservation::default(), record));
+        }
+    };
+    record.decided(decision, &attributes);
     let (mut reservation, mut measurement) = (Reservation::default(), None);
-    if let Ok((_, decision)) = &mut decided
-        && decision.outcome() == Outcome::Admitted
-    {
+    if decision.outcome() == Outcome::Admitted {
         reservation = decision.take_reservation();
         measurement = Measurement::begin(&view, &reservation, &attributes, &mut record);
     }
     drop(attributes);
-    let (Routed { route, path }, mut decision) = match decided {
-        Ok(decided) => decided,
-        Err(why) => {
-            record.failed(&why);
-            let answer = turn_away(&mut request, &format, |reply| reply.rejection(&why));
-            return Ok(finish(&view, answer, None, &format, &values, Reservation::default(), record));
-        }
-    };
 
     let mut answer = match (decision.action(), &config.routes[route].target) {
         (Action::TurnAway, _) => {
-            turn_away(&mut request, &format, |reply| view.responder.turn_away_with(&decision, &values, reply))
+            turn_away(&mut request, &format, |reply| view.responder.turn_away_with(decision, &values, reply))
         }
         // A reload has taken this listener away, or made it decide, and it serves on for now.
         (Action::Admit, Target::Asker) => {
@@ -94,7 +104,6 @@ pub async fn handle(
             })
         }
         (Action::Admit, &Target::Upstream(upstream)) | (Action::Divert(upstream), _) => {
-            let resolved_path = if let Cow::Owned(path) = path { Some(path) } else { None };
             let address = arrival.address;
             let origin = headers::prepare_request(
                 &mut request,
@@ -113,38 +122,17 @@ pub async fn handle(
         }
     };
     if let Some(measurement) = measurement {
-        answer.measure(measurement, &mut decision, &mut reservation, view.rulebook.limits());
+        answer.measure(measurement, decision, &mut reservation, view.rulebook.limits());
     }
-    Ok(finish(&view, answer, Some(&decision), &format, &values, reservation, record))
+    Ok(finish(&view, answer, Some(decision), &format, &values, reservation, record))
 }
 
-/// Finds the request's route, asks that route's limits, and records both.
-async fn decide<'v: 'r, 'r>(
-    view: &'v View,
-    request: &mut Attributes<'r>,
-    body: &ClientBody,
-    record: &mut Record,
-) -> Result<(Routed<'r>, Decision<'v>), Rejection> {
-    let routed = match view.inspector.route_without_reading(request, record) {
-        Some(routed) => routed?,
-        None => Box::pin(view.inspector.route(request, Some(body), record)).await?,
-    };
-
-    // A body that is known to be too large is refused before it costs the client anything.
-    if let Some(most) =
-        view.rulebook.config().routes[routed.route].max_body.filter(|&most| body.size_hint().lower() > most)
-    {
-        return Err(Rejection::BodyTooLarge(most));
+/// A body that is known to be too large is refused before it costs the client anything.
+fn fits(route: &Route, body: &ClientBody) -> Result<(), Rejection> {
+    match route.max_body {
+        Some(most) if body.size_hint().lower() > most => Err(Rejection::BodyTooLarge(most)),
+        _ => Ok(()),
     }
-    let caller = Caller { address: Some(request.head.address), arrived: record.arrived.into() };
-    let decision = match view.rulebook.claims(request) {
-        Err(Rejection::Unread(_)) => {
-            Box::pin(view.inspector.read_and_decide(&view.limiter, request, Some(body), caller)).await?
-        }
-        claims => Decision::ask(&view.limiter, view.rulebook.limits(), claims?, caller).await,
-    };
-    record.decided(&decision, request);
-    Ok((routed, decision))
 }
 
 /// A preflight is approved instead, since a browser would not let its page read the refusal.

@@ -48,7 +48,8 @@ impl Worker {
         service_fn(move |request: Request<Incoming>| {
             let view = worker.0.get();
             let record = Record::begin(view.recorder.clone());
-            handle(view, connection.clone(), Box::new(request.map(ClientBody::from)), record)
+            // hyper would copy all of this large future into memory that it keeps for the connection.
+            Box::pin(handle(view, connection.clone(), Box::new(request.map(ClientBody::from)), record))
         })
     }
 }

@@ -52,6 +52,8 @@ pub struct Connection {
 struct WakeRelay {
     woken: AtomicBool,
     waiter: AtomicWaker,
+    /// Most wake-ups find nobody waiting, and this tells so for less than `waiter` would.
+    has_waiter: AtomicBool,
     /// The next write starts a request.
     at_head: AtomicBool,
     /// A read found nothing in this turn. hyper tries several times, and the first is enough.
@@ -65,7 +67,10 @@ impl Wake for WakeRelay {
 
     fn wake_by_ref(self: &Arc<Self>) {
         self.woken.store(true, Relaxed);
-        self.waiter.wake();
+        if self.has_waiter.load(Relaxed) {
+            self.has_waiter.store(false, Relaxed);
+            self.waiter.wake();
+        }
     }
 }
 
@@ -132,6 +137,7 @@ impl Connection {
             }
             if !self.relay.woken.load(Relaxed) {
                 self.relay.waiter.register(cx.waker());
+                self.relay.has_waiter.store(true, Relaxed);
                 self.is_due = true;
                 return Poll::Pending;
             }

@@ -25,7 +25,7 @@ use crate::canonical::path::with_query;
 use crate::client_body::ClientBody;
 use crate::config::{self, Protocol};
 use crate::grpc;
-use crate::measure::MeteredBody;
+use crate::measure::{MeteredBody, Transfer};
 
 /// Each request earns one credit, so retries are at most a fifth of the traffic.
 const RETRY_PRICE: u32 = 5;
@@ -65,48 +65,33 @@ impl Pool {
 
     /// Sends a request that has an origin-form URI and no hop-by-hop fields. Its body is cut off
     /// once it passes `max_body`.
-    pub fn send(
+    pub async fn send(
         &self,
-        request: Request<ClientBody>,
+        request: Box<Request<ClientBody>>,
         max_body: Option<u64>,
         filter: &TrailerFilter,
         downstream: Downstream<'_>,
-    ) -> impl Future<Output = Result<Response<Box<ResponseBody>>, Error>> {
+    ) -> Result<Response<Box<ResponseBody>>, Error> {
         let Upstream { config, breaker, .. } = &**self.upstream();
-        // Done before the future exists, which then need not have room for the request twice.
-        let (mut pass, mut outgoing) = match breaker.as_ref().map(|it| it.admit()).transpose() {
-            Ok(pass) => (
-                pass,
-                Outgoing::new(
-                    request.map(|body| MeteredBody::new(body, downstream.transfer)),
-                    max_body,
-                    filter,
-                    config,
-                ),
-            ),
-            Err(wait) => (None, Err(Error::BreakerOpen { wait, request: Box::new(request) })),
+        let mut pass = match breaker.as_ref().map(|it| it.admit()).transpose() {
+            Ok(pass) => pass,
+            Err(wait) => return Err(Error::BreakerOpen { wait, request }),
         };
-        if let (Some(pass), Ok(outgoing)) = (&mut pass, &outgoing) {
-            pass.allow_for(&outgoing.upload);
+        let mut outgoing = Outgoing::new(*request, max_body, filter, config, downstream.transfer)?;
+        pass.iter_mut().for_each(|pass| pass.allow_for(&outgoing.upload));
+        let mut result = self.run(&mut outgoing, &downstream).await;
+        match (pass, &mut result) {
+            (Some(pass), Ok(response)) => report(pass, response),
+            (Some(pass), Err(error)) if error.is_servers_fault() => pass.settle(true),
+            _ => {}
         }
-        async move {
-            let mut result = match outgoing {
-                Ok(ref mut outgoing) => self.run(outgoing, downstream).await,
-                Err(error) => return Err(error),
-            };
-            match (pass, &mut result) {
-                (Some(pass), Ok(response)) => report(pass, response),
-                (Some(pass), Err(error)) if error.is_servers_fault() => pass.settle(true),
-                _ => {}
-            }
-            result
-        }
+        result
     }
 
     async fn run(
         &self,
         outgoing: &mut Outgoing,
-        downstream: Downstream<'_>,
+        downstream: &Downstream<'_>,
     ) -> Result<Response<Box<ResponseBody>>, Error> {
         self.retry_credit.update(|credit| MOST_CREDIT.min(credit + 1));
         let keeps_case = downstream.config.preserve_header_case;
@@ -208,12 +193,14 @@ fn report(pass: Pass, response: &mut Response<Box<ResponseBody>>) {
 }
 
 impl Outgoing {
+    #[inline]
     fn new(
-        request: Request<MeteredBody<ClientBody>>,
+        request: Request<ClientBody>,
         max_body: Option<u64>,
         filter: &TrailerFilter,
         upstream: &config::Upstream,
-    ) -> Result<Box<Self>, Error> {
+        transfer: Option<&Rc<Transfer>>,
+    ) -> Result<Self, Error> {
         let (mut head, body) = request.into_parts();
         let prefix = &upstream.servers[0].path;
         // `OPTIONS *` has no path to put it in front of.
@@ -230,16 +217,21 @@ impl Outgoing {
             // The client gets its 100 from us, when the body is first read.
             head.headers.remove(EXPECT);
         }
-        Ok(Box::new(Self {
+        Ok(Self {
             version: head.version,
             request: Request::from_parts(head, RequestBody::default()),
-            upload: Upload::new(body, max_body, filter, is_idempotent || protocol == Protocol::Http2),
+            upload: Upload::new(
+                MeteredBody::new(body, transfer),
+                max_body,
+                filter,
+                is_idempotent || protocol == Protocol::Http2,
+            ),
             upgrade,
             protocol,
             is_idempotent,
             failed_on: Vec::new(),
             resends: 0,
-        }))
+        })
     }
 
     /// The request with its body from the first byte, if that is still to be had.

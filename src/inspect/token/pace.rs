@@ -14,7 +14,7 @@ use tokio::time::Instant;
 const SPACING: Duration = Duration::from_millis(10);
 /// How far ahead of that pace an address may be with no wait.
 const BURST: Duration = Duration::from_secs(1);
-const LONGEST_WAIT: Duration = Duration::from_secs(1);
+pub const LONGEST_WAIT: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub struct Pace {

@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep};
 use super::claims;
 use super::issuers::Issuers;
 use super::key_ring::KeyRing;
-use super::pace::Pace;
+use super::pace::{LONGEST_WAIT, Pace};
 use super::recent::Recent;
 use crate::admission::{Attributes, Fields, Rejection};
 use crate::config::{Attribute, Clients, Issuer};
@@ -144,8 +144,12 @@ impl Verifier {
         };
         for key in candidates {
             *checks += 1;
-            let wait =
-                self.pace.borrow_mut().book(address, Instant::now()).ok_or(Rejection::TooManyBadTokens)?;
+            let booked = self.pace.borrow_mut().book(address, Instant::now());
+            let Some(wait) = booked else {
+                // Answered at once, a flood would come straight back and keep the worker busy.
+                sleep(LONGEST_WAIT).await;
+                return Err(Rejection::TooManyBadTokens);
+            };
             if !wait.is_zero() {
                 sleep(wait).await;
             }

@@ -75,6 +75,13 @@ pub(super) struct Check {
     pub is_optional: bool,
 }
 
+impl Check {
+    /// For the only claim of its request.
+    pub fn lone(purpose: Purpose, source: Source) -> Self {
+        Self { purpose, charge: purpose != Purpose::Look, source, waited: Duration::ZERO, is_optional: false }
+    }
+}
+
 impl Fleet {
     /// Starts its tasks on the current tokio runtime.
     pub fn start(store: Arc<dyn Store>, max_keys: usize, clock: Clock) -> Self {
@@ -241,8 +248,7 @@ impl Fleet {
             Adjustment::Ban(span) => Action::Ban(micros(span)),
             Adjustment::Unban => Action::Ban(0),
         };
-        let check =
-            Check { purpose, charge: false, source: None, waited: Duration::ZERO, is_optional: false };
+        let check = Check::lone(purpose, None);
         let taken = self.queue(self.shard_of(claim.client), action, [claim].into_iter(), check).await;
         taken.ok()?.first().map(|(reading, _)| *reading)
     }

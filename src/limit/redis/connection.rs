@@ -174,7 +174,7 @@ impl Pipeline {
             // fred's futures take 7 kB, which would be copied about if they were not boxed.
             let result = match asking {
                 true => Box::pin(send_asking(&client, name, words)).await,
-                false => Box::pin(client.custom(named(name), words)).await,
+                false => Box::pin(async { client.custom(named(name), words).await }).await,
             };
             (call, now, result)
         }

@@ -1,0 +1,133 @@
+//! The reading half of a socket, which takes small messages as soon as they are announced.
+//!
+//! The kernel's code and ours push each other out of the processor's caches. So a read is not left to the
+//! task that waits for it. It happens in the socket's waker, where the runtime reads all the sockets that
+//! are ready back to back, before any task runs.
+
+use std::io::{self, ErrorKind};
+use std::mem::MaybeUninit;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, Wake, Waker, ready};
+
+use parking_lot::Mutex;
+use rustix::net::{RecvFlags, recv};
+use tokio::io::{AsyncRead, Interest, ReadBuf};
+use tokio::net::tcp::OwnedReadHalf;
+
+/// Past this, copying costs more than it saves.
+const MOST_FETCHED: usize = 4096;
+
+pub static ON: std::sync::LazyLock<bool> = std::sync::LazyLock::new(|| std::env::var("NOPRE").is_err());
+
+pub struct Prefetcher {
+    inbox: Arc<SharedInbox>,
+    /// Fills the inbox.
+    waker: Waker,
+    /// The last read was large, and so the next is likely to be.
+    is_streaming: bool,
+}
+
+struct SharedInbox(Mutex<Inbox>);
+
+struct Inbox {
+    /// `None` once the [`Prefetcher`] is dropped. The socket holds the waker, and would keep itself open.
+    socket: Option<OwnedReadHalf>,
+    bytes: Vec<u8>,
+    /// The end of the stream, or an error, which the kernel tells only once.
+    ending: Option<io::Result<()>>,
+    task: Waker,
+}
+
+impl Prefetcher {
+    pub fn new(socket: OwnedReadHalf) -> Self {
+        let inbox =
+            Inbox { socket: Some(socket), bytes: Vec::new(), ending: None, task: Waker::noop().clone() };
+        let inbox = Arc::new(SharedInbox(Mutex::new(inbox)));
+        Self { waker: inbox.clone().into(), inbox, is_streaming: false }
+    }
+
+    /// Ready if a read may find something.
+    pub fn poll_readable(&self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.inbox.0.lock().poll_readable(cx, self.fetching_waker())
+    }
+
+    fn fetching_waker(&self) -> Option<&Waker> {
+        (!self.is_streaming && *ON).then_some(&self.waker)
+    }
+}
+
+impl Inbox {
+    fn poll_readable(
+        &mut self,
+        cx: &mut Context<'_>,
+        fetching_waker: Option<&Waker>,
+    ) -> Poll<io::Result<()>> {
+        let Some(socket) = self.socket.as_ref().filter(|_| self.bytes.is_empty() && self.ending.is_none())
+        else {
+            return Poll::Ready(Ok(()));
+        };
+        let Some(waker) = fetching_waker else { return socket.as_ref().poll_read_ready(cx) };
+        self.task.clone_from(cx.waker());
+        socket.as_ref().poll_read_ready(&mut Context::from_waker(waker))
+    }
+
+    fn fetch(&mut self) {
+        let Self { socket: Some(socket), bytes, ending: ending @ None, .. } = self else { return };
+        let socket = socket.as_ref();
+        let _ = socket.try_io(Interest::READABLE, || {
+            match recv(socket, &mut [MaybeUninit::uninit(); MOST_FETCHED], RecvFlags::empty()) {
+                Ok((([], _), _)) => *ending = Some(Ok(())),
+                Ok(((read, room_left), _)) => {
+                    bytes.extend_from_slice(read);
+                    // A short read has emptied the socket. Saying so spares the read that would find out.
+                    if !room_left.is_empty() {
+                        return Err(ErrorKind::WouldBlock.into());
+                    }
+                }
+                Err(error) if error.kind() == ErrorKind::WouldBlock => return Err(error.into()),
+                Err(error) => *ending = Some(Err(error.into())),
+            }
+            Ok(())
+        });
+    }
+}
+
+impl Wake for SharedInbox {
+    fn wake(self: Arc<Self>) {
+        let inbox = &mut *self.0.lock();
+        if inbox.bytes.is_empty() {
+            inbox.fetch();
+        }
+        inbox.task.wake_by_ref();
+    }
+}
+
+impl Drop for Prefetcher {
+    fn drop(&mut self) {
+        let _socket = self.inbox.0.lock().socket.take();
+    }
+}
+
+impl AsyncRead for Prefetcher {
+    fn poll_read(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        let this = self.get_mut();
+        let (inbox, before) = (&mut *this.inbox.0.lock(), buffer.filled().len());
+        ready!(inbox.poll_readable(cx, this.fetching_waker()))?;
+        if !inbox.bytes.is_empty() {
+            let length = inbox.bytes.len().min(buffer.remaining());
+            buffer.put_slice(&inbox.bytes[..length]);
+            inbox.bytes = inbox.bytes[length..].into();
+        } else if let Some(ending) = inbox.ending.take() {
+            ending?;
+        } else if let Some(socket) = &mut inbox.socket {
+            ready!(Pin::new(socket).poll_read(cx, buffer))?;
+        }
+        this.is_streaming = buffer.filled().len() - before >= MOST_FETCHED;
+        Poll::Ready(Ok(()))
+    }
+}
