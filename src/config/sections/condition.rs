@@ -9,10 +9,11 @@ use serde_json::json;
 
 use super::contradiction::{never_holds, never_passes};
 use super::files::Files;
+use super::mentions::Mentions;
 use super::network::parse_network;
 use super::pattern::{regex, segments};
 use super::value_file;
-use super::vocabulary::{Vocabulary, parse_attribute};
+use super::vocabulary::parse_attribute;
 use crate::config::declare::*;
 use crate::config::error::quoted;
 use crate::config::model::{Attribute, Condition, Expected, Guard, Networks, Segment, Test, ValueSet};
@@ -44,26 +45,21 @@ pub fn condition() -> Type<Node> {
 }
 
 impl GuardFields {
-    pub fn read(&self, files: &mut Files, vocabulary: &mut Vocabulary) -> Result<Guard> {
-        guard(&self.when, &self.unless, files, vocabulary)
+    pub fn read(&self, mentions: &mut Mentions) -> Result<Guard> {
+        guard(&self.when, &self.unless, mentions)
     }
 }
 
 impl AccessFields {
-    pub fn read(&self, files: &mut Files, vocabulary: &mut Vocabulary) -> Result<Guard> {
-        guard(&self.allow, &self.deny, files, vocabulary)
+    pub fn read(&self, mentions: &mut Mentions) -> Result<Guard> {
+        guard(&self.allow, &self.deny, mentions)
     }
 }
 
-fn guard(
-    when: &Field<Node>,
-    unless: &Field<Node>,
-    files: &mut Files,
-    vocabulary: &mut Vocabulary,
-) -> Result<Guard> {
+fn guard(when: &Field<Node>, unless: &Field<Node>, mentions: &mut Mentions) -> Result<Guard> {
     let guard = Guard {
-        when: when.read(|node| read(&node, files, vocabulary))?,
-        unless: unless.read(|node| read(&node, files, vocabulary))?,
+        when: when.read(|node| read(&node, mentions))?,
+        unless: unless.read(|node| read(&node, mentions))?,
     };
     if never_passes(&guard) {
         return Err(unless.error("holds for every request that could pass, so none ever would; narrow it"));
@@ -71,7 +67,7 @@ fn guard(
     Ok(guard)
 }
 
-pub fn read(node: &Node, files: &mut Files, vocabulary: &mut Vocabulary) -> Result<Condition> {
+pub fn read(node: &Node, mentions: &mut Mentions) -> Result<Condition> {
     let mut alternatives = Vec::new();
     for mapping in text().one_or_more().read(node)? {
         if !mapping.is_map() || mapping.entries()?.is_empty() {
@@ -79,7 +75,7 @@ pub fn read(node: &Node, files: &mut Files, vocabulary: &mut Vocabulary) -> Resu
         }
         let mut tests = Vec::new();
         for entry in mapping.entries()? {
-            add_tests(&attribute(entry)?, entry, &mut tests, files, vocabulary)?;
+            add_tests(&attribute(entry)?, entry, &mut tests, mentions)?;
         }
         if let Some(attribute) = never_holds(&tests) {
             return Err(mapping.error(format!("can never hold, because of what it asks of {attribute}")));
@@ -106,8 +102,7 @@ fn add_tests(
     attribute: &Attribute,
     entry: &Node,
     tests: &mut Vec<Test>,
-    files: &mut Files,
-    vocabulary: &mut Vocabulary,
+    mentions: &mut Mentions,
 ) -> Result<()> {
     let expected = match entry.is_map() {
         true => {
@@ -118,9 +113,9 @@ fn add_tests(
                     .all
                     .get()?
                     .iter()
-                    .try_for_each(|item| add_tests(attribute, item, tests, files, vocabulary));
+                    .try_for_each(|item| add_tests(attribute, item, tests, mentions));
             }
-            operator(attribute, &fields, files)?
+            operator(attribute, &fields, &mut mentions.files)?
         }
         false => {
             let items = text().one_or_more().read(entry)?;
@@ -129,14 +124,14 @@ fn add_tests(
                 let text = item.text()?.trim();
                 expected.add(attribute, text).map_err(|why| item.error(why))?;
                 if !matches!(attribute, Attribute::Path | Attribute::Route) {
-                    vocabulary.note_text(text, item);
+                    mentions.vocabulary.note_text(text, item);
                 }
             }
             expected.finish(attribute)
         }
     };
     let test = Test { attribute: attribute.clone(), expected };
-    vocabulary.note_test(&test, entry);
+    mentions.vocabulary.note_test(&test, entry);
     tests.push(test);
     Ok(())
 }

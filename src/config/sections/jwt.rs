@@ -5,8 +5,9 @@ use std::fmt::{self, Formatter};
 use url::{Host, Url};
 
 use super::files::Files;
+use super::mentions::Mentions;
 use super::prose::joined;
-use super::vocabulary::{Vocabulary, parse_attribute};
+use super::vocabulary::parse_attribute;
 use crate::config::declare::*;
 use crate::config::model::{Attribute, Issuer, JwksUrl, KeySource, Secret};
 use crate::config::tls::MAX_PEM_MIB;
@@ -35,13 +36,12 @@ fn place(text: &str) -> Result<Attribute, &'static str> {
 
 pub fn read(
     fields: &IssuerFields,
-    files: &mut Files,
-    vocabulary: &mut Vocabulary,
+    mentions: &mut Mentions,
     warnings: &mut Vec<ConfigError>,
 ) -> Result<Issuer> {
     let (name, audiences) = (fields.issuer.read(Ok)?, fields.audience.read(Ok)?.unwrap_or_default());
     let from = fields.from.get()?;
-    vocabulary.note(&from, &fields.node);
+    mentions.vocabulary.note(&from, &fields.node);
     exactly_one(&[&fields.jwks_url, &fields.key_file, &fields.secret])?;
     if fields.jwks_url.written.is_none() {
         forbid(&[&fields.ca_file], "without `jwks_url`; remove it")?;
@@ -50,11 +50,11 @@ pub fn read(
         Key::secret(node.text()?).map_err(|why| node.error(why))?;
         KeySource::Secret(Secret(node.text()?.into()))
     } else if let Some(node) = &fields.key_file.written {
-        let text = files.text(node, MAX_PEM_MIB)?;
+        let text = mentions.files.text(node, MAX_PEM_MIB)?;
         Key::all_in_file(&text).map_err(|why| node.error(why))?;
         KeySource::File(Secret(text))
     } else {
-        let source = jwks_url(fields, files, warnings)?;
+        let source = jwks_url(fields, &mut mentions.files, warnings)?;
         // A provider signs the tokens of all its customers' applications with the same keys.
         fields.issuer.require().and(fields.audience.require())?;
         KeySource::Jwks(source)

@@ -10,14 +10,14 @@ use http::{HeaderName, StatusCode};
 use super::budget::{self, AmountFields, BudgetFields, allowance};
 use super::condition::{GuardFields, forgeable};
 use super::deciders;
-use super::files::Files;
 use super::measure::{self, MeasureFields};
 use super::members::{self, MemberFields};
+use super::mentions::Mentions;
 use super::names::{Names, name};
 use super::overload::{self, SharingFields};
 use super::prose::{fate, joined};
 use super::upstream::{TargetFields, Upstreams};
-use super::vocabulary::{Vocabulary, parse_attribute};
+use super::vocabulary::parse_attribute;
 use crate::config::declare::*;
 use crate::config::model::{
     Attribute, Budget, Config, IneffectiveOption, Limit, Measure, Members, OnMissingKey, OnStoreFailure,
@@ -70,13 +70,12 @@ impl Limits {
     pub fn read(
         definitions: &[LimitFields],
         upstreams: &mut Upstreams,
-        files: &mut Files,
-        vocabulary: &mut Vocabulary,
+        mentions: &mut Mentions,
     ) -> Result<Self> {
         let names = Names::of("limits", definitions.iter().map(|fields| &fields.node))?;
         let mut limits = Self { names, all: Vec::new(), on_all_routes: Vec::new() };
         for fields in definitions {
-            let limit = limit(fields, upstreams, files, vocabulary)?;
+            let limit = limit(fields, upstreams, mentions)?;
             deciders::check_limit(&limit, &fields.node)?;
             if fields.all_routes.get()? {
                 limits.on_all_routes.push(limits.names.refer(fields.node.key(), &fields.node)?);
@@ -96,14 +95,10 @@ impl Limits {
     }
 }
 
-fn limit(
-    fields: &LimitFields,
-    upstreams: &mut Upstreams,
-    files: &mut Files,
-    vocabulary: &mut Vocabulary,
-) -> Result<Limit> {
+fn limit(fields: &LimitFields, upstreams: &mut Upstreams, mentions: &mut Mentions) -> Result<Limit> {
     let key = fields.key.get()?;
-    key.iter().for_each(|part| vocabulary.note(part, fields.key.written.as_ref().unwrap_or(&fields.node)));
+    key.iter()
+        .for_each(|part| mentions.vocabulary.note(part, fields.key.written.as_ref().unwrap_or(&fields.node)));
     if !key.iter().any(Attribute::may_be_missing) {
         forbid(&[&fields.on_missing_key], "as every request has this key; remove it, or set `key`")?;
     }
@@ -120,15 +115,12 @@ fn limit(
     Ok(Limit {
         replaces: Vec::new(),
         name: fields.node.key().into(),
-        sharing: fields.sharing.read((&key, &budget, &policy), files, vocabulary)?,
+        sharing: fields.sharing.read(&key, &budget, &policy, mentions)?,
         policy,
         on_missing_key: if domain.is_some() { OnMissingKey::Skip } else { fields.on_missing_key.get()? },
-        overrides: plans(fields, &key[0], files, vocabulary)?,
-        guard: fields.guard.read(files, vocabulary)?,
-        exempt: fields
-            .exempt
-            .read(|exempt| members::read(&exempt, &key[0], files, vocabulary))?
-            .unwrap_or_default(),
+        overrides: plans(fields, &key[0], mentions)?,
+        guard: fields.guard.read(mentions)?,
+        exempt: fields.exempt.read(|exempt| members::read(&exempt, &key[0], mentions))?.unwrap_or_default(),
         count_status: fields.count_status.get()?,
         on_limit: fields.on_limit.read(|target| upstreams.target(&target, StatusCode::TOO_MANY_REQUESTS))?,
         reveal_keys: fields.reveal_keys.get()?,
@@ -165,12 +157,7 @@ fn policy(fields: &LimitFields, budget: &Budget, measure: &Measure) -> Result<Po
     Ok(policy)
 }
 
-fn plans(
-    limit: &LimitFields,
-    first_part: &Attribute,
-    files: &mut Files,
-    vocabulary: &mut Vocabulary,
-) -> Result<Vec<Override>> {
+fn plans(limit: &LimitFields, first_part: &Attribute, mentions: &mut Mentions) -> Result<Vec<Override>> {
     let mut names = HashSet::new();
     let plans = limit.overrides.get()?.into_iter().map(|plan| {
         if AmountFields::names().iter().all(|key| plan.node.get(key).is_none()) {
@@ -184,7 +171,7 @@ fn plans(
         if limit.budget.amounts.adaptive_min()?.or(plan.amounts.adaptive_min()?).is_some() {
             return Err(plan.node.error("a plan does not go with `adaptive`; use `priority`"));
         }
-        let guard = plan.guard.read(files, vocabulary)?;
+        let guard = plan.guard.read(mentions)?;
         let members = match plan.members.is_empty() {
             true if guard.is_empty() && plan.name.written.is_some() => Some(Members::default()),
             true if guard.is_empty() => {
@@ -192,7 +179,7 @@ fn plans(
                 return Err(plan.node.error(format!("names no clients; {fix}")));
             }
             true => None,
-            false => Some(members::read(&plan.members, first_part, files, vocabulary)?),
+            false => Some(members::read(&plan.members, first_part, mentions)?),
         };
         Ok(Override { name, budget, members, guard })
     });

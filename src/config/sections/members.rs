@@ -4,11 +4,10 @@ use std::sync::Arc;
 
 use ipnet::IpNet;
 
-use super::files::Files;
+use super::mentions::Mentions;
 use super::network::{network, parse_network};
 use super::prose::counted;
 use super::value_file;
-use super::vocabulary::Vocabulary;
 use crate::config::declare::*;
 use crate::config::model::{Attribute, Members};
 use crate::fingerprint::Fingerprint;
@@ -28,12 +27,7 @@ impl MemberFields {
     }
 }
 
-pub fn read(
-    fields: &MemberFields,
-    first_part: &Attribute,
-    files: &mut Files,
-    vocabulary: &mut Vocabulary,
-) -> Result<Members> {
+pub fn read(fields: &MemberFields, first_part: &Attribute, mentions: &mut Mentions) -> Result<Members> {
     if fields.is_empty() {
         return Err(fields.node.error("names no clients; add `keys`, `keys_file` or `ips`"));
     }
@@ -56,9 +50,9 @@ pub fn read(
     };
     for node in fields.keys.get()? {
         add(node.text()?.trim()).map_err(|why| node.error(why))?;
-        vocabulary.note_text(node.text()?, &node);
+        mentions.vocabulary.note_text(node.text()?, &node);
     }
-    fields.keys_file.read(|node| value_file::read(&node, files, add))?;
+    fields.keys_file.read(|node| value_file::read(&node, &mut mentions.files, add))?;
     Ok(Members { ips, keys: Arc::new(keys.into_iter().collect()) })
 }
 

@@ -11,6 +11,7 @@ mod limit;
 mod logs;
 mod measure;
 mod members;
+mod mentions;
 mod names;
 mod network;
 mod nginx_variables;

@@ -1,8 +1,8 @@
 //! The keys of a concurrency limit that matter under overload: `adaptive`, `fair_by` and `priority`.
 
 use super::condition::{self, condition, forgeable};
-use super::files::Files;
-use super::vocabulary::{Vocabulary, parse_attribute};
+use super::mentions::Mentions;
+use super::vocabulary::parse_attribute;
 use crate::config::declare::*;
 use crate::config::model::{Attribute, Budget, Limit, MAX_CLASSES, MAX_COUNT, MAX_PERMITS, Policy, Sharing};
 
@@ -48,9 +48,10 @@ impl SharingFields {
     /// `None` if requests wait in order of arrival, or do not wait.
     pub fn read(
         &self,
-        (key, budget, policy): (&[Attribute], &Budget, &Policy),
-        files: &mut Files,
-        vocabulary: &mut Vocabulary,
+        key: &[Attribute],
+        budget: &Budget,
+        policy: &Policy,
+        mentions: &mut Mentions,
     ) -> Result<Option<Sharing>> {
         let no_line = match budget {
             Budget::Concurrency(_) if policy.shadow => Some("with `shadow`, which never queues; remove one"),
@@ -74,8 +75,8 @@ impl SharingFields {
         if priority.is_empty() && !tells_apart(&fair_by, key) {
             return Ok(None);
         }
-        vocabulary.note(&fair_by, self.fair_by.written.as_ref().unwrap_or(&self.node));
-        let priority = priority.iter().map(|class| condition::read(class, files, vocabulary));
+        mentions.vocabulary.note(&fair_by, self.fair_by.written.as_ref().unwrap_or(&self.node));
+        let priority = priority.iter().map(|class| condition::read(class, mentions));
         Ok(Some(Sharing { fair_by, priority: priority.collect::<Result<_>>()? }))
     }
 }

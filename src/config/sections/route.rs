@@ -7,8 +7,8 @@ use http::{HeaderValue, Method, StatusCode};
 
 use super::condition::{AccessFields, GuardFields, describe_access};
 use super::contradiction::never_on_route;
-use super::files::Files;
 use super::limit::Limits;
+use super::mentions::Mentions;
 use super::names::name;
 use super::pattern::{self, PatternFields};
 use super::placeholders;
@@ -16,7 +16,6 @@ use super::prose::{fate, joined};
 use super::response::{describe_edits, header_edits, location_rewrites};
 use super::route_limits::{self, RouteLimitFields};
 use super::upstream::{TargetFields, Upstreams};
-use super::vocabulary::Vocabulary;
 use crate::config::declare::*;
 use crate::config::model::{
     Attribute, Config, HeaderEdits, MAX_NAME_LENGTH, Placeholder, Route, Target, Template, fits_a_name,
@@ -51,12 +50,10 @@ pub fn routes(
     forwards: bool,
     limits: &mut Limits,
     upstreams: &mut Upstreams,
-    files: &mut Files,
-    vocabulary: &mut Vocabulary,
+    mentions: &mut Mentions,
 ) -> Result<Vec<Route>> {
     let mapping = RouteFields::mapping();
-    let routes =
-        nodes.iter().map(|node| route(&mapping.read(node)?, forwards, limits, upstreams, files, vocabulary));
+    let routes = nodes.iter().map(|node| route(&mapping.read(node)?, forwards, limits, upstreams, mentions));
     let mut routes: Vec<_> = routes.collect::<Result<_>>()?;
     refuse_ties(&routes, nodes)?;
     name_uniquely(&mut routes, nodes)?;
@@ -69,8 +66,7 @@ fn route(
     forwards: bool,
     limits: &mut Limits,
     upstreams: &mut Upstreams,
-    files: &mut Files,
-    vocabulary: &mut Vocabulary,
+    mentions: &mut Mentions,
 ) -> Result<Route> {
     let pattern = &fields.pattern;
     let target = if let Some(told) = route_limits::quota(&fields.limits, limits)? {
@@ -115,8 +111,8 @@ fn route(
         path,
         case_sensitive: pattern.case_sensitive.get()?,
         methods: pattern.methods.get()?,
-        guard: fields.guard.read(files, vocabulary)?,
-        access: fields.access.read(files, vocabulary)?,
+        guard: fields.guard.read(mentions)?,
+        access: fields.access.read(mentions)?,
         target,
         limits: route_limits::read(&fields.limits, limits)?,
         request_headers: fields.request_headers.get()?,
@@ -145,7 +141,7 @@ fn route(
     }
     for placeholder in &placeholders {
         if let Placeholder::Attribute(attribute) = placeholder {
-            vocabulary.note(attribute, &fields.node);
+            mentions.vocabulary.note(attribute, &fields.node);
         }
     }
     Ok(Route { placeholders, ..route })

@@ -14,6 +14,7 @@ use super::files::Files;
 use super::jwt::{self, IssuerFields};
 use super::limit::{self, LimitFields, Limits};
 use super::logs::{self, AccessLogFields};
+use super::mentions::Mentions;
 use super::network::{self, AdminFields, ListenerFields, network, origin};
 use super::nginx_variables;
 use super::prose::{counted, joined};
@@ -87,14 +88,14 @@ pub fn read(root: &Node, origin: &Path, warnings: &mut Vec<ConfigError>) -> Resu
     let redis = redis::read(&top.redis.get()?, &mut files)?;
     let mut upstreams = Upstreams::read(&top.upstreams.get()?, &mut files)?;
     let definitions = top.limits.get()?;
-    let mut vocabulary = Vocabulary::default();
-    let mut limits = Limits::read(&definitions, &mut upstreams, &mut files, &mut vocabulary)?;
+    let mut mentions = Mentions { files, vocabulary: Vocabulary::default() };
+    let mut limits = Limits::read(&definitions, &mut upstreams, &mut mentions)?;
     let forwards = deciders::forwards(&listen);
     let routes = match top.routes.written {
         None if !forwards => deciders::unwritten_routes(!limits.on_all_routes.is_empty())?,
         _ => top.routes.get()?,
     };
-    let routes = route::routes(&routes, forwards, &mut limits, &mut upstreams, &mut files, &mut vocabulary)?;
+    let routes = route::routes(&routes, forwards, &mut limits, &mut upstreams, &mut mentions)?;
     warnings.extend(limits.names.unused("no route uses this limit; list it in a route's `limits`"));
     warnings.extend(upstreams.names.unused("no route uses this upstream"));
 
@@ -109,7 +110,7 @@ pub fn read(root: &Node, origin: &Path, warnings: &mut Vec<ConfigError>) -> Resu
 
     let (shutdown, access_log) = (top.shutdown.get()?, top.access_log.get()?);
     let issuers = top.jwt.get()?;
-    let issuers = issuers.iter().map(|fields| jwt::read(fields, &mut files, &mut vocabulary, warnings));
+    let issuers = issuers.iter().map(|fields| jwt::read(fields, &mut mentions, warnings));
     let mut config = Config {
         issuers: issuers.collect::<Result<_>>()?,
         max_inspected_body: top.max_inspected_body.get()?,
@@ -120,7 +121,7 @@ pub fn read(root: &Node, origin: &Path, warnings: &mut Vec<ConfigError>) -> Resu
         upstreams: upstreams.all,
         limits: limits.all,
         routes,
-        access: top.access.read(&mut files, &mut vocabulary)?,
+        access: top.access.read(&mut mentions)?,
         attributes: Vec::new(),
         workers: top.workers.get()?,
         max_local_keys: top.max_local_keys.get()?,
@@ -131,13 +132,13 @@ pub fn read(root: &Node, origin: &Path, warnings: &mut Vec<ConfigError>) -> Resu
         idle_timeout: top.idle_timeout.get()?,
         preserve_header_case: top.preserve_header_case.get()?,
         shutdown: Shutdown { delay: shutdown.delay.get()?, timeout: shutdown.timeout.get()? },
-        access_log: logs::destination(&access_log, &files)?,
+        access_log: logs::destination(&access_log, &mentions.files)?,
         logged_headers: access_log.headers.get()?,
         log_format: top.log_format.get()?,
-        expiries: files.expiries(warnings),
-        sources: files.into_sources(),
+        expiries: mentions.files.expiries(warnings),
+        sources: mentions.files.into_sources(),
     };
-    vocabulary.finish(&mut config, warnings)?;
+    mentions.vocabulary.finish(&mut config, warnings)?;
     if !config.issuers.is_empty() && !config.attributes.iter().any(|read| matches!(read, Attribute::Claim(_)))
     {
         warnings.push(
