@@ -1,6 +1,6 @@
 //! The load that `deploy/build` trains on. Its one argument is the binary to run.
 
-#[allow(dead_code)]
+#[expect(dead_code, reason = "the integration tests use the rest")]
 #[path = "../../tests/it/support/redis.rs"]
 mod redis;
 mod workload;

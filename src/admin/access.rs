@@ -67,11 +67,9 @@ pub async fn json_body<T: DeserializeOwned>(request: Request<Incoming>) -> Resul
     }
     let body = Limited::new(request.into_body(), MAX_BODY_BYTES).collect();
     match tokio::time::timeout(BODY_TIMEOUT, body).await {
-        Ok(Ok(body)) => {
-            serde_json::from_slice(&body.to_bytes()).map_err(|error| Problem::Invalid(error.to_string()))
-        }
+        Ok(Ok(body)) => serde_json::from_slice(&body.to_bytes()).map_err(Problem::invalid),
         Ok(Err(error)) if error.is::<LengthLimitError>() => Err(Problem::TooLarge),
-        Ok(Err(error)) => Err(Problem::Invalid(error.to_string())),
+        Ok(Err(error)) => Err(Problem::invalid(error)),
         Err(_) => Err(Problem::Slow),
     }
 }

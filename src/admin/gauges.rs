@@ -9,34 +9,33 @@ use crate::telemetry::Metrics;
 
 type ByName = Family<[(&'static str, String); 1], Gauge>;
 
-#[derive(Default)]
-pub struct UpstreamGauges {
+pub struct Gauges {
     healthy_servers: ByName,
     breaker_open: ByName,
     adaptive_concurrency: ByName,
 }
 
-impl UpstreamGauges {
+impl Gauges {
     pub fn register(metrics: &Metrics) -> Self {
-        let gauges = Self::default();
-        metrics.register(|registry| {
-            registry.register(
+        let gauge = |name, help| {
+            let family = ByName::default();
+            metrics.register(|registry| registry.register(name, help, family.clone()));
+            family
+        };
+        Self {
+            healthy_servers: gauge(
                 "tidegate_upstream_healthy_servers",
                 "Addresses of an upstream that are in use",
-                gauges.healthy_servers.clone(),
-            );
-            registry.register(
+            ),
+            breaker_open: gauge(
                 "tidegate_upstream_breaker_open",
                 "1 from when a circuit breaker opens until a probe closes it",
-                gauges.breaker_open.clone(),
-            );
-            registry.register(
+            ),
+            adaptive_concurrency: gauge(
                 "tidegate_adaptive_concurrency",
                 "Requests in flight that an adaptive limit allows on this replica",
-                gauges.adaptive_concurrency.clone(),
-            );
-        });
-        gauges
+            ),
+        }
     }
 
     pub fn refresh(&self, replica: &Replica) {

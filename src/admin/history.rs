@@ -77,14 +77,15 @@ impl History {
         let (mut earlier, mut backlog) = (Traffic::default(), Backlog::default());
         loop {
             let tick = next_tick(limiter).await;
-            self.forget_before(tick - KEPT_SECONDS / TICK_SECONDS);
+            let oldest = tick - KEPT_SECONDS / TICK_SECONDS;
+            self.forget_before(oldest);
             let so_far = Traffic::so_far(&replica.metrics);
             if so_far != earlier {
                 self.own.borrow_mut().entry(tick).or_default().add(&so_far.since(&earlier));
                 backlog.pages.insert(tick / TICKS_PER_PAGE);
                 earlier = so_far;
             }
-            backlog.pages = backlog.pages.split_off(&((tick - KEPT_SECONDS / TICK_SECONDS) / TICKS_PER_PAGE));
+            backlog.pages = backlog.pages.split_off(&(oldest / TICKS_PER_PAGE));
             if limiter.has_redis() && !self.own.borrow().is_empty() {
                 // The limiter logs a failure, and the backlog stays for the next tick.
                 let _ = self.post(limiter, &mut backlog, tick).await;

@@ -15,7 +15,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::task::spawn_local;
 
 use super::clients::Clients;
-use super::gauges::UpstreamGauges;
+use super::gauges::Gauges;
 use super::history::History;
 use super::listing::{Listings, Page};
 use super::query::Query;
@@ -33,7 +33,7 @@ struct Admin {
     replica: Arc<Replica>,
     ready: Arc<AtomicBool>,
     on_loopback: bool,
-    gauges: UpstreamGauges,
+    gauges: Gauges,
     history: History,
     clients: Clients,
     listings: Listings,
@@ -49,7 +49,7 @@ pub async fn serve(listener: Option<TcpListener>, replica: Arc<Replica>, ready: 
     let address = listener.as_ref().and_then(|listener| listener.local_addr().ok());
     let admin = Rc::new(Admin {
         on_loopback: address.is_some_and(|address| address.ip().to_canonical().is_loopback()),
-        gauges: UpstreamGauges::register(&replica.metrics),
+        gauges: Gauges::register(&replica.metrics),
         history: History::default(),
         clients: Clients::default(),
         listings: Listings::default(),

@@ -28,15 +28,8 @@ pub struct Tally([u64; 7]);
 
 impl From<Counts> for Tally {
     fn from(counts: Counts) -> Self {
-        Self([
-            counts.admitted,
-            counts.refused,
-            counts.delayed,
-            counts.shadow_refused,
-            counts.upstream_429,
-            counts.errors,
-            counts.fallbacks,
-        ])
+        let Counts { admitted, refused, delayed, shadow_refused, upstream_429, errors, fallbacks } = counts;
+        Self([admitted, refused, delayed, shadow_refused, upstream_429, errors, fallbacks])
     }
 }
 

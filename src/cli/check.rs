@@ -3,13 +3,7 @@
 use super::ConfigFile;
 use crate::config::Description;
 
-#[derive(clap::Args)]
-pub struct Args {
-    #[command(flatten)]
-    file: ConfigFile,
-}
-
-pub fn run(args: Args) -> anyhow::Result<()> {
-    let config = args.file.load()?;
+pub fn run(file: ConfigFile) -> anyhow::Result<()> {
+    let config = file.load()?;
     super::print(format_args!("{}\nThe configuration is valid.\n", Description(&config)))
 }

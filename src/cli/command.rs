@@ -4,6 +4,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
 
+use super::config_file::ConfigFile;
 use super::output::{diagnose, reader_left};
 use super::{check, client, completions, demo, explain, import_envoy, import_nginx, replay, run, schema};
 
@@ -14,9 +15,9 @@ enum Command {
     /// Serve, from a file or from --rate and --upstream or --decide
     Run(run::Args),
     /// Serve a sample service behind sample limits, with no set-up
-    Demo(demo::Args),
+    Demo,
     /// Validate a file and say what it does, touching no network
-    Check(check::Args),
+    Check(ConfigFile),
     /// Say which route, client and limits a request gets, and why
     Explain(explain::Args),
     /// Look at, reset, ban or unban one client of a running proxy
@@ -28,7 +29,7 @@ enum Command {
     /// Print the proxy.yaml that matches envoyproxy/ratelimit's files
     ImportEnvoy(import_envoy::Args),
     /// Print the JSON Schema of proxy.yaml, for editors
-    Schema(schema::Args),
+    Schema,
     /// Print a shell's completion script
     Completions(completions::Args),
 }
@@ -37,14 +38,14 @@ enum Command {
 pub fn main() -> ExitCode {
     let result = match Command::parse() {
         Command::Run(args) => run::run(args),
-        Command::Demo(args) => demo::run(args),
-        Command::Check(args) => check::run(args),
+        Command::Demo => demo::run(),
+        Command::Check(file) => check::run(file),
         Command::Explain(args) => explain::run(args),
         Command::Client(args) => client::run(args),
         Command::Replay(args) => replay::run(args),
         Command::ImportNginx(args) => import_nginx::run(args),
         Command::ImportEnvoy(args) => import_envoy::run(args),
-        Command::Schema(args) => schema::run(args),
+        Command::Schema => schema::run(),
         Command::Completions(args) => completions::run(args, Command::command()),
     };
     match result {

@@ -25,9 +25,6 @@ use crate::server;
 const BUSY_PATH: &str = "/reports";
 const ANY_PORT: (Ipv4Addr, u16) = (Ipv4Addr::LOCALHOST, 0);
 
-#[derive(clap::Args)]
-pub struct Args {}
-
 /// A made-up client. It has its own address and keys, so it spends nothing of the reader's.
 struct Visitor {
     name: &'static str,
@@ -47,7 +44,7 @@ const VISITORS: [Visitor; 5] = [
     Visitor { name: "reporting", keys: 3,   path: BUSY_PATH, rate: (0.5, 3.0),   tide_seconds: 29.0 },
 ];
 
-pub fn run(_: Args) -> anyhow::Result<()> {
+pub fn run() -> anyhow::Result<()> {
     let samples = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let service = samples.block_on(tokio::net::TcpListener::bind(ANY_PORT));
     let service = service.context("cannot start the sample service")?;

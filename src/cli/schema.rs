@@ -1,8 +1,5 @@
 //! `tidegate schema`: the JSON Schema of `proxy.yaml`.
 
-#[derive(clap::Args)]
-pub struct Args {}
-
-pub fn run(_: Args) -> anyhow::Result<()> {
+pub fn run() -> anyhow::Result<()> {
     super::print(format_args!("{:#}\n", crate::config::json_schema()))
 }

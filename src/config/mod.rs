@@ -9,9 +9,9 @@ mod text;
 mod tls;
 
 pub use model::*;
-#[cfg(feature = "server")]
-pub(crate) use text::capped_file;
 pub(crate) use text::text_file;
+#[cfg(feature = "server")]
+pub(crate) use text::{BYTE_ORDER_MARK, capped_file};
 pub use tls::{Trust, crypto_provider, read_pem, tls_problem};
 
 // The reader of the file.

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::path::Path;
 
+use anyhow::Context;
 use serde_yaml::{Mapping, Value};
 
 use crate::config::Config;
@@ -35,8 +36,15 @@ pub fn respond(status: u16) -> Value {
     map([("status", status.into())])
 }
 
+/// A whole `proxy.yaml`, which the configuration reader has accepted.
+pub fn checked_document<const N: usize>(sections: [(&str, Value); N]) -> anyhow::Result<String> {
+    let text = document(sections)?;
+    Config::parse(&text, Path::new("proxy.yaml")).context("the import would not be valid")?;
+    Ok(text)
+}
+
 /// A blank line stands before each section.
-pub fn document<const N: usize>(sections: [(&str, Value); N]) -> serde_yaml::Result<String> {
+fn document<const N: usize>(sections: [(&str, Value); N]) -> serde_yaml::Result<String> {
     let mut text = String::new();
     for section in sections.into_iter().filter(|(_, value)| !is_empty(value)) {
         text += "\n";

@@ -1,6 +1,6 @@
 //! Puts each event to the real limiter, and keeps the score by limit.
 
-use http::{HeaderMap, Method};
+use http::HeaderMap;
 use jiff::Timestamp;
 
 use super::clients::{Demand, Refusals};
@@ -141,22 +141,12 @@ impl Score {
 
 fn describe(rulebook: &Rulebook, event: &Event, claim: &Claim) -> RefusedClient {
     let parts = &rulebook.config().limits[claim.limit].key;
-    let key = if parts
-        .iter()
-        .all(|part| matches!(part, Attribute::Ip | Attribute::Subnet | Attribute::Route | Attribute::Global))
-    {
-        // Such a key reads nothing from the request's head, which is gone by now.
-        let (address, headers) = (event.address, &HeaderMap::new());
-        let head = Head {
-            address,
-            method: &Method::GET,
-            host: "",
-            path: "/",
-            query: None,
-            headers,
-            tls: false,
-            port: 0,
-        };
+    // The request's head is gone by now.
+    let needs_no_head =
+        |part: &Attribute| part.is_address() || matches!(part, Attribute::Route | Attribute::Global);
+    let key = if parts.iter().all(needs_no_head) {
+        let headers = HeaderMap::new();
+        let head = Head::blank(event.address, &headers);
         rulebook.limits()[claim.limit]
             .visible_key(&rulebook.attributes(&head, Some(event.route)), claim.client)
     } else {

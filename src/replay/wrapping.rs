@@ -7,6 +7,7 @@ use regex::bytes::Regex;
 use serde::Deserialize;
 
 use super::formats::PREFIXES;
+use crate::config::BYTE_ORDER_MARK;
 
 /// A longer line is cut short.
 pub const MAX_LINE_BYTES: usize = 256 << 10;
@@ -37,7 +38,6 @@ pub struct Unwrapper {
 impl Unwrapper {
     /// Leaves the server's own line in `line`, or nothing if its end is still to come.
     pub fn unwrap(&mut self, line: &mut Vec<u8>) {
-        const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
         if line.starts_with(BYTE_ORDER_MARK) {
             line.drain(..BYTE_ORDER_MARK.len());
         }

@@ -97,13 +97,12 @@ impl Reloader {
     }
 
     fn attempt(&self, file: &Path, expected: &Stamps) -> Attempt {
-        let loaded = Config::load(file);
-        let stamps = loaded.as_ref().map(|it| Stamps::take(&it.config.sources)).ok();
+        let loaded = Config::load(file).map(|it| (Stamps::take(&it.config.sources), it));
         if expected.retake() != *expected {
             return Attempt::Overtaken;
         }
-        match loaded.map_err(Into::into).and_then(|loaded| self.apply(loaded)) {
-            Ok(()) => Attempt::Applied(stamps.unwrap_or_else(|| expected.clone())),
+        match loaded.map_err(Into::into).and_then(|(stamps, loaded)| self.apply(loaded).map(|()| stamps)) {
+            Ok(stamps) => Attempt::Applied(stamps),
             Err(cause) => Attempt::Failed(format!("{cause:#}")),
         }
     }

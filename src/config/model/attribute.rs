@@ -165,6 +165,10 @@ impl Attribute {
         matches!(self, Self::Entry(_) | Self::Entries)
     }
 
+    pub fn is_in_body(&self) -> bool {
+        matches!(self, Self::Body(_))
+    }
+
     pub fn is_address(&self) -> bool {
         matches!(self, Self::Ip | Self::Subnet)
     }

@@ -55,7 +55,7 @@ impl Guard {
 
     #[inline]
     pub fn tests_body(&self) -> bool {
-        !self.is_empty() && self.tests().any(|test| matches!(test.attribute, Attribute::Body(_)))
+        !self.is_empty() && self.tests().any(|test| test.attribute.is_in_body())
     }
 }
 

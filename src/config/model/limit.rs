@@ -59,12 +59,8 @@ impl Limit {
         matches!(self.budget, Budget::Concurrency(_))
             || !self.count_status.is_empty()
             || !self.measure.is_requests()
-            || self.reads_body()
-    }
-
-    fn reads_body(&self) -> bool {
-        let mut read = self.identifiers().chain(self.tests().map(|test| &test.attribute));
-        read.any(|attribute| matches!(attribute, Attribute::Body(_)))
+            || self.identifiers().any(Attribute::is_in_body)
+            || self.tests().any(|test| test.attribute.is_in_body())
     }
 
     /// Those of its own conditions, its plans' and its priority classes'.

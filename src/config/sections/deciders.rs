@@ -16,7 +16,7 @@ pub fn forwards(listen: &[Listener]) -> bool {
     listen.iter().any(|listener| listener.decide.is_none())
 }
 
-pub fn decides_over_http(listen: &[Listener]) -> bool {
+fn decides_over_http(listen: &[Listener]) -> bool {
     listen.iter().any(|listener| matches!(listener.decide, Some(Dialect::ForwardAuth | Dialect::Nginx)))
 }
 
@@ -81,27 +81,20 @@ pub fn check_reach(config: &Config, root: &Node, warnings: &mut Vec<ConfigError>
         }
     }
     if !forwards(&config.listen)
-        && let Some(field) =
-            config.attributes.iter().find(|attribute| matches!(attribute, Attribute::Body(_)))
+        && let Some(field) = config.attributes.iter().find(|attribute| attribute.is_in_body())
     {
         let why = format!("`{field}` needs the request's body, which a listener with `decide` never sees");
         return Err(root.get("listen").unwrap_or(root).error(why));
     }
     let access = root.get("deny").or(root.get("allow"));
     refuse_entries(config.access.tests().map(|test| &test.attribute), access.unwrap_or(root))?;
+    let with_domain =
+        Vec::from_iter(config.limits.iter().filter(|it| it.domain.is_some()).map(|it| &*it.name));
     for (route, node) in config.routes.iter().zip(route_nodes.map_or(&[][..], Node::items)) {
         let listed = node.get("limits").map_or(&[][..], Node::items).iter();
-        let has_domain = |name: &&Node| {
-            config
-                .limits
-                .iter()
-                .any(|limit| limit.domain.is_some() && name.text().is_ok_and(|it| it == limit.name))
-        };
-        warnings.extend(
-            listed
-                .filter(has_domain)
-                .map(|name| name.error("has no effect on a route, as it has a `domain`")),
-        );
+        for name in listed.filter(|name| name.text().is_ok_and(|name| with_domain.contains(&name))) {
+            warnings.push(name.error("has no effect on a route, as it has a `domain`"));
+        }
         refuse_entries(route.guard.tests().chain(route.access.tests()).map(|test| &test.attribute), node)?;
     }
     if !forwards(&config.listen) && !decides_over_http(&config.listen) {
@@ -131,17 +124,11 @@ pub fn purpose(listener: &Listener) -> &'static str {
 }
 
 pub fn describe_limit(f: &mut Formatter<'_>, config: &Config, limit: &Limit) -> fmt::Result {
-    match limit.domain.as_deref() {
-        Some(ANY_DOMAIN) => {
-            writeln!(f, "    It counts Envoy's descriptors that have its key, in every domain.")?
-        }
-        Some(domain) => {
-            writeln!(f, "    It counts Envoy's descriptors that have its key, in the domain {domain}.")?
-        }
-        None if limit.needs_body_or_response() && decides_over_http(&config.listen) => {
-            writeln!(f, "    It {NEEDS_MORE}, so it is left out of decisions for another proxy.")?;
-        }
-        None => {}
+    if let Some(domain) = &limit.domain {
+        let place = if domain == ANY_DOMAIN { "every domain" } else { &format!("the domain {domain}") };
+        writeln!(f, "    It counts Envoy's descriptors that have its key, in {place}.")?;
+    } else if limit.needs_body_or_response() && decides_over_http(&config.listen) {
+        writeln!(f, "    It {NEEDS_MORE}, so it is left out of decisions for another proxy.")?;
     }
     if !limit.replaces.is_empty() {
         let names = joined(limit.replaces.iter().map(|&other| &config.limits[other].name), " and ");

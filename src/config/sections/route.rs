@@ -75,10 +75,8 @@ fn route(
             "with `quota`, which answers; remove one",
         )?;
         if !forwards {
-            return Err(fields
-                .limits
-                .quota
-                .error("is never served, as every listener has `decide`; add one that has not"));
+            let why = "is never served, as every listener has `decide`; add one that has not";
+            return Err(fields.limits.quota.error(why));
         }
         Target::Quota(told)
     } else if forwards || TargetFields::names().iter().any(|key| fields.node.get(key).is_some()) {

@@ -143,11 +143,7 @@ fn cost(node: &Node, limit: &Limit) -> Result<u64> {
         return Ok(cost);
     };
     let plan = plan.map(|name| format!("plan `{name}` of ")).unwrap_or_default();
-    let key = if matches!(budget, Budget::TokenBucket { .. } | Budget::LeakyBucket { .. }) {
-        "burst"
-    } else {
-        "rate"
-    };
+    let key = if budget.is_bucket() { "burst" } else { "rate" };
     Err(node.error(format!(
         "{cost} can never fit, as {plan}`{}` holds at most {}; lower the cost or raise its `{key}`",
         limit.name,

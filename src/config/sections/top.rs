@@ -183,7 +183,7 @@ impl Display for Description<'_> {
         describe_process(f, config)?;
         describe_clients(f, config)?;
         config.issuers.iter().try_for_each(|issuer| jwt::describe(f, issuer))?;
-        if config.attributes.iter().any(|read| matches!(read, Attribute::Body(_))) {
+        if config.attributes.iter().any(Attribute::is_in_body) {
             let most = config.largest_inspected_body(None);
             writeln!(
                 f,

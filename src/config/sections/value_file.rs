@@ -19,12 +19,16 @@ pub fn read(node: &Node, files: &mut Files, add: impl FnMut(&str) -> Result<(), 
 
 /// The same for a file that a command was given.
 pub fn keys_in_file(path: &Path) -> Result<Vec<String>, String> {
-    let (text, mut keys) = (text_file(path, MAX_FILE_MIB).map_err(|error| error.to_string())?, Vec::new());
+    keys(&text_file(path, MAX_FILE_MIB).map_err(|error| error.to_string())?)
+}
+
+fn keys(text: &str) -> Result<Vec<String>, String> {
+    let mut keys = Vec::new();
     let add = |key: &str| {
         keys.push(key.into());
         Ok(())
     };
-    read_lines(&text, add).map(|()| keys)
+    read_lines(text, add).map(|()| keys)
 }
 
 fn read_lines(text: &str, mut add: impl FnMut(&str) -> Result<(), &'static str>) -> Result<(), String> {
@@ -69,16 +73,7 @@ fn value_on(line: &str) -> Result<Cow<'_, str>, &'static str> {
 
 #[cfg(test)]
 mod tests {
-    use super::read_lines;
-
-    fn keys(text: &str) -> Result<Vec<String>, String> {
-        let mut keys = Vec::new();
-        let add = |key: &str| {
-            keys.push(key.into());
-            Ok(())
-        };
-        read_lines(text, add).map(|()| keys)
-    }
+    use super::keys;
 
     #[test]
     fn one_column_is_read_however_it_was_saved() {

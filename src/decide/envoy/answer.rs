@@ -3,14 +3,15 @@
 use std::cmp::Reverse;
 
 use super::claims::{Claim, Claims};
-use super::messages::{DescriptorStatus, Header, OK, OVER_LIMIT, RateLimit, RateLimitResponse, UNITS};
+use super::messages::{DescriptorStatus, Header, OK, OVER_LIMIT, RateLimit, RateLimitResponse};
+use crate::decide::grpc::schema::UNITS;
 use crate::decide::view::View;
 use crate::limit::{Decision, Outcome, Reading};
 
 /// What is not admitted is over the limit, whatever the cause: Envoy would let an error pass.
 pub fn answer(view: &View, descriptors: usize, claims: &Claims, decision: &Decision) -> RateLimitResponse {
     let is_undecided = matches!(decision.outcome, Outcome::Unavailable | Outcome::Busy);
-    let status = |descriptor| {
+    let status_of = |descriptor| {
         let own = claims.made_by.iter().filter(|(maker, _)| *maker == descriptor);
         let own =
             own.map(|&(_, at)| (&claims.all[at], decision.readings.get(at).copied().unwrap_or_default()));
@@ -29,7 +30,7 @@ pub fn answer(view: &View, descriptors: usize, claims: &Claims, decision: &Decis
             None => DescriptorStatus { code: OK, ..DescriptorStatus::default() },
         }
     };
-    let statuses = (0..descriptors).map(status).collect();
+    let statuses = (0..descriptors).map(status_of).collect();
     if decision.outcome == Outcome::Admitted {
         return RateLimitResponse { overall_code: OK, statuses, response_headers_to_add: Vec::new() };
     }
@@ -43,7 +44,7 @@ fn status(view: &View, claim: &Claim, reading: &Reading) -> DescriptorStatus {
     // With no limit and the most that can remain, Envoy's API says "unlimited".
     let current_limit = permits.try_into().ok().map(|requests_per_unit| RateLimit {
         requests_per_unit,
-        unit: UNITS.iter().find(|(_, length)| *length == budget.window()).map_or(0, |(unit, _)| *unit),
+        unit: UNITS.iter().position(|(_, length)| *length == Some(budget.window())).unwrap_or(0) as i32,
         name: claim.configured.map(|claim| view.limit_name(claim.limit)).unwrap_or_default(),
     });
     DescriptorStatus {

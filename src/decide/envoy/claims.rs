@@ -6,9 +6,10 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::messages::{Descriptor, RateLimitRequest, UNITS};
+use super::messages::{Descriptor, RateLimitRequest};
 use crate::admission::{self, CompiledLimit, Match};
 use crate::config::{Budget, MAX_LIMITS_PER_ROUTE, MAX_LOG_COST, Policy, Rate};
+use crate::decide::grpc::schema::UNITS;
 use crate::decide::grpc::wire::{Code, Status};
 use crate::fingerprint::{Fingerprint, KeyHasher};
 use crate::limit::{self, Rule};
@@ -122,10 +123,10 @@ impl Claim<'_> {
 
 fn own_rule(descriptor: &Descriptor, name: &str, policy: Policy) -> Result<Option<Arc<Rule>>, Status> {
     let Some(own) = &descriptor.limit else { return Ok(None) };
-    let unit = UNITS.iter().find(|(number, _)| *number == own.unit);
-    let (_, window) =
-        unit.ok_or_else(|| Status::new(Code::InvalidArgument, "a descriptor's limit has no known unit"))?;
-    let rate = Rate { permits: own.requests_per_unit.into(), window: *window };
+    let window = usize::try_from(own.unit).ok().and_then(|number| UNITS.get(number)?.1);
+    let window =
+        window.ok_or_else(|| Status::new(Code::InvalidArgument, "a descriptor's limit has no known unit"))?;
+    let rate = Rate { permits: own.requests_per_unit.into(), window };
     Ok(Some(Rule::new(name, &Budget::SlidingWindow(rate), policy)))
 }
 

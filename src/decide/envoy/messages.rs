@@ -2,8 +2,6 @@
 //!
 //! Text is declared as bytes, which look the same on the wire and are read with no copy.
 
-use std::time::Duration;
-
 use bytes::Bytes;
 use prost::Message;
 
@@ -11,17 +9,6 @@ use crate::admission::Entry;
 
 pub const OK: i32 = 1;
 pub const OVER_LIMIT: i32 = 2;
-
-/// The length of each unit of time, by its number. Envoy gives a month 30 days and a year 365.
-pub const UNITS: [(i32, Duration); 7] = [
-    (1, Duration::from_secs(1)),
-    (2, Duration::from_mins(1)),
-    (3, Duration::from_hours(1)),
-    (4, Duration::from_hours(24)),
-    (7, Duration::from_hours(7 * 24)),
-    (5, Duration::from_hours(30 * 24)),
-    (6, Duration::from_hours(365 * 24)),
-];
 
 #[derive(Message)]
 pub struct RateLimitRequest {

@@ -15,7 +15,7 @@ use super::answer::answer;
 use super::claims::{self, Claims};
 use super::messages::{RateLimitRequest, RateLimitResponse};
 use super::verdict;
-use crate::admission::{Attributes, Decision, Head, Record, Reply, ReplyFormat, assign_plans};
+use crate::admission::{Decision, Head, Record, Reply, ReplyFormat, assign_plans};
 use crate::decide::body::Body;
 use crate::decide::grpc::wire::{self, Code, Messages, Status};
 use crate::decide::grpc::{health, reflection};
@@ -93,8 +93,7 @@ async fn decide(
     };
     record.decided_with(&Decision::new(limits, configured, verdict), &|limit, claim| {
         let (maker, _) = claims.made_by.iter().find(|(_, at)| claims.all[*at].configured == Some(*claim))?;
-        let attributes: Attributes = descriptor(*maker);
-        limit.visible_key(&attributes, claim.client)
+        limit.visible_key(&descriptor(*maker), claim.client)
     });
     record.answered(status);
     Ok(answer)

@@ -5,5 +5,5 @@
 
 pub mod health;
 pub mod reflection;
-mod schema;
+pub mod schema;
 pub mod wire;

@@ -1,5 +1,7 @@
 //! What reflection tells of the services: the fields that we read or write, under their own names.
 
+use std::time::Duration;
+
 use prost_types::field_descriptor_proto::{Label, Type};
 use prost_types::{
     DescriptorProto, EnumDescriptorProto, EnumValueDescriptorProto, FieldDescriptorProto,
@@ -8,7 +10,17 @@ use prost_types::{
 
 pub const SERVICES: [&str; 2] = ["envoy.service.ratelimit.v3.RateLimitService", "grpc.health.v1.Health"];
 
-const UNITS: [&str; 8] = ["UNKNOWN", "SECOND", "MINUTE", "HOUR", "DAY", "MONTH", "YEAR", "WEEK"];
+/// Envoy's units of time, each at the index of its number. It gives a month 30 days and a year 365.
+pub const UNITS: [(&str, Option<Duration>); 8] = [
+    ("UNKNOWN", None),
+    ("SECOND", Some(Duration::from_secs(1))),
+    ("MINUTE", Some(Duration::from_mins(1))),
+    ("HOUR", Some(Duration::from_hours(1))),
+    ("DAY", Some(Duration::from_hours(24))),
+    ("MONTH", Some(Duration::from_hours(30 * 24))),
+    ("YEAR", Some(Duration::from_hours(365 * 24))),
+    ("WEEK", Some(Duration::from_hours(7 * 24))),
+];
 
 pub fn files() -> Vec<FileDescriptorProto> {
     let duration = message("Duration", &[(1, "seconds", "int64"), (2, "nanos", "int32")]);
@@ -45,7 +57,7 @@ fn descriptor() -> FileDescriptorProto {
             message("Entry", &[(1, "key", "string"), (2, "value", "string")]),
             message("RateLimitOverride", &[(1, "requests_per_unit", "uint32"), (2, "unit", "enum Unit")]),
         ],
-        enum_type: vec![choice("Unit", &UNITS)],
+        enum_type: vec![unit()],
         ..message("RateLimitDescriptor", &fields)
     };
     file("envoy/extensions/common/ratelimit/v3/ratelimit.proto", vec![descriptor])
@@ -71,7 +83,7 @@ fn rate_limit_service() -> FileDescriptorProto {
     let limit = [(1, "requests_per_unit", "uint32"), (2, "unit", "enum Unit"), (3, "name", "string")];
     let response = DescriptorProto {
         nested_type: vec![
-            DescriptorProto { enum_type: vec![choice("Unit", &UNITS)], ..message("RateLimit", &limit) },
+            DescriptorProto { enum_type: vec![unit()], ..message("RateLimit", &limit) },
             message("DescriptorStatus", &status),
         ],
         enum_type: vec![choice("Code", &["UNKNOWN", "OK", "OVER_LIMIT"])],
@@ -139,6 +151,10 @@ fn message(name: &str, fields: &[(i32, &str, &str)]) -> DescriptorProto {
         field: fields.iter().map(field).collect(),
         ..Default::default()
     }
+}
+
+fn unit() -> EnumDescriptorProto {
+    choice("Unit", &UNITS.map(|(name, _)| name))
 }
 
 /// An enum whose values count from 0.

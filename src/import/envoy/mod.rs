@@ -7,12 +7,12 @@
 mod limits;
 mod tree;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use anyhow::{Context, ensure};
+use anyhow::ensure;
 
 use super::yaml;
-use crate::config::{Config, DEFAULT_DECIDER};
+use crate::config::DEFAULT_DECIDER;
 
 const PREFACE: &str = "\
 # Imported from envoyproxy/ratelimit. Add `redis: URL` to share these limits between replicas.
@@ -33,7 +33,6 @@ pub fn import(files: &[PathBuf]) -> anyhow::Result<Import> {
     let limits = limits::of(&domains.all);
     ensure!(!limits.is_empty(), "no descriptor has a `rate_limit`, so there is nothing to import");
     let listen = yaml::map([("address", DEFAULT_DECIDER.into()), ("decide", "envoy".into())]);
-    let yaml = yaml::document([("listen", listen), ("limits", limits.into())])?;
-    Config::parse(&yaml, Path::new("proxy.yaml")).context("the import would not be valid")?;
+    let yaml = yaml::checked_document([("listen", listen), ("limits", limits.into())])?;
     Ok(Import { yaml: format!("{PREFACE}{yaml}"), notes: domains.notes })
 }

@@ -23,14 +23,9 @@ pub fn returned(directive: &Directive, scope: &Scope<'_>, request: &mut Request)
         _ if written.is_empty() || code == 204 => respond(Action::default(), code, None, Value::Null),
         301..=303 | 307 | 308 => redirect(code, expand_url(written, false, request)?, request),
         _ => {
-            let body = expand(written, request)?;
+            let body = expand(written, request).and_then(|text| request.template(&text))?;
             let content_type = scope.get("default_type").map_or("text/plain", |kind| kind.arg(0));
-            respond(
-                Action::default(),
-                code,
-                Some(("content-type", content_type)),
-                request.template(&body)?.into(),
-            )
+            respond(Action::default(), code, Some(("content-type", content_type)), body.into())
         }
     }
 }

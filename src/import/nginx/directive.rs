@@ -4,6 +4,9 @@ use std::fmt::Display;
 use std::path::Path;
 use std::rc::Rc;
 
+/// The directives that forward a request.
+pub const PASSES: [&str; 2] = ["proxy_pass", "grpc_pass"];
+
 pub struct Directive {
     pub name: String,
     pub args: Vec<String>,
@@ -25,6 +28,11 @@ impl Directive {
 
     pub fn has(&self, word: &str) -> bool {
         self.args.iter().any(|arg| arg == word)
+    }
+
+    /// The variable that a `set` gives a value: in lower case, without its `$`.
+    pub fn variable(&self) -> String {
+        self.arg(0).trim_start_matches('$').to_lowercase()
     }
 
     /// Stops the import at this directive.

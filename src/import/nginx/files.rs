@@ -40,9 +40,6 @@ pub fn serve(
         }
     }
     let action = notes.or_close(location, Action::forwarding(&request.target))?;
-    Some(
-        action
-            .with("upstream", url.into())
-            .with("response_headers", headers::of_response(scope, None, None, request)?),
-    )
+    let headers = headers::of_response(scope, None, None, request)?;
+    Some(action.with("upstream", url.into()).with("response_headers", headers))
 }

@@ -40,11 +40,8 @@ pub fn charges(scope: &Scope<'_>, request: &mut Request) -> Option<Vec<Charge>> 
     let mut charges: Vec<_> =
         limits.into_iter().map(|limit| (limit.directive, charge(limit, scope, notes))).collect();
     if let Some(directive) = scope.get("limit_rate") {
-        charges.extend(
-            notes
-                .or_close(directive, bandwidth(directive, scope, request))?
-                .map(|charge| (directive, charge)),
-        );
+        let charge = notes.or_close(directive, bandwidth(directive, scope, request))?;
+        charges.extend(charge.map(|charge| (directive, charge)));
     }
     let verified = |(directive, charge): (_, Charge)| {
         let limits = yaml::map([("limit", yaml::map(charge.definition()))]);

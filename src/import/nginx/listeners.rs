@@ -29,25 +29,21 @@ impl Listeners {
         let (mut listen, mut ports) = (Vec::new(), IndexMap::new());
         let listeners = by_address(servers, folder);
         for (address, listener) in &listeners {
-            let port = port_of(address);
+            let (port, first) = (port_of(address), listener.directives[0]);
             // A socket on every address already takes the connections to one of them.
             let everywhere = format!("0.0.0.0:{port}");
             let wildcard =
                 listeners.get(&everywhere).filter(|_| *address != everywhere && !address.starts_with('['));
             match wildcard {
                 Some(wildcard) if listener.has_tls && !wildcard.has_tls => {
-                    return Err(
-                        listener.directives[0].error(format!("{everywhere} would serve it in clear text"))
-                    );
+                    return Err(first.error(format!("{everywhere} would serve it in clear text")));
                 }
-                Some(_) => notes.skip(listener.directives[0], format!("{everywhere} covers this address")),
+                Some(_) => notes.skip(first, format!("{everywhere} covers this address")),
                 None => {
-                    if let Some(value) =
-                        notes.or_skip(listener.directives[0], listener.to_yaml(address, &trusted_proxies))
-                    {
+                    if let Some(value) = notes.or_skip(first, listener.to_yaml(address, &trusted_proxies)) {
                         listen.push(value);
                         if *ports.entry(port.into()).or_insert(listener.has_tls) != listener.has_tls {
-                            return Err(listener.directives[0].error("its port has TLS on only some addresses, and routes cannot depend on the address"));
+                            return Err(first.error("its port has TLS on only some addresses, and routes cannot depend on the address"));
                         }
                     }
                 }

@@ -5,7 +5,7 @@
 
 use std::cmp::Reverse;
 
-use super::directive::Directive;
+use super::directive::{Directive, PASSES};
 use super::notes::Notes;
 use super::pattern::Pattern;
 use super::scope::Scope;
@@ -88,7 +88,7 @@ impl<'a> Location<'a> {
             if inner.kind == Kind::Exact {
                 add(&inner.path, inner, false);
             }
-            let passes = ["proxy_pass", "grpc_pass"].iter().any(|pass| !inner.scope.own(pass).is_empty());
+            let passes = PASSES.iter().any(|pass| !inner.scope.own(pass).is_empty());
             if let Some(bare) = inner.path.strip_suffix('/').filter(|_| passes)
                 && !self.nested.iter().any(|other| other.path == bare)
             {
@@ -164,11 +164,8 @@ fn matcher(written: &str) -> Result<(Kind, String, Pattern), &'static str> {
         }
         _ => {
             let path = if path.is_empty() { "/" } else { path };
-            Ok((
-                if written.starts_with("^~") { Kind::FinalPrefix } else { Kind::Prefix },
-                path.into(),
-                Pattern::prefix(path),
-            ))
+            let kind = if written.starts_with("^~") { Kind::FinalPrefix } else { Kind::Prefix };
+            Ok((kind, path.into(), Pattern::prefix(path)))
         }
     }
 }

@@ -40,10 +40,9 @@ mod zones;
 
 use std::path::Path;
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{anyhow, ensure};
 
 use super::yaml;
-use crate::config::Config;
 use listeners::Listeners;
 use notes::Notes;
 use routes::Routes;
@@ -95,7 +94,7 @@ fn translate(file: &Path, file_server: Option<&str>, notes: &Notes) -> anyhow::R
     };
     let counts_addresses = limits.by_name.values().any(|limit| is_address(&limit["key"]));
 
-    let yaml = yaml::document([
+    let yaml = yaml::checked_document([
         ("listen", listeners.listen.clone().into()),
         ("trusted_proxies", listeners.trusted_proxies.clone().into()),
         ("client_ip_header", yaml::optional(listeners.client_ip_header.clone())),
@@ -105,7 +104,6 @@ fn translate(file: &Path, file_server: Option<&str>, notes: &Notes) -> anyhow::R
         ("limits", limits.by_name.into()),
         ("routes", all.into()),
     ])?;
-    Config::parse(&yaml, Path::new("proxy.yaml")).context("the import would not be valid")?;
     let yaml =
         format!("# Imported from nginx. Add `redis: URL` to share these limits between replicas.\n{yaml}");
     Ok(Import { yaml, notes: notes.lines(), closed_routes })

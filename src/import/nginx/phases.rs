@@ -3,6 +3,7 @@
 
 use super::action::Action;
 use super::condition::{Expected, PATH, Test};
+use super::directive::PASSES;
 use super::locations::{Entry, Kind, Location};
 use super::request::{Request, Target};
 use super::scope::Scope;
@@ -39,21 +40,16 @@ pub fn serve(entries: &[Entry], upstreams: &mut Upstreams, request: &mut Request
         }
         if adds_slash {
             let target = Target { path: location.path.as_str().into(), ..request.target.clone() };
-            return answered(
-                notes.or_close(location.directive, answer::redirect(301, target, request))?,
-                scope,
-                request,
-            );
+            let redirect = notes.or_close(location.directive, answer::redirect(301, target, request))?;
+            return answered(redirect, scope, request);
         }
         // The other methods get the settings inside `limit_except`, and none of the location's script.
         script = Script::new(guards::for_method(scope, request));
         if let Flow::Answer(action) = script.run(&script.scope.clone(), request)? {
-            for limit in scope
-                .own("return")
-                .first()
-                .map_or(Vec::new(), |_| scope.in_order(&["limit_req", "limit_conn"]))
-            {
-                notes.skip(limit, "nginx runs `return` before any limit, so it had no effect");
+            if !scope.own("return").is_empty() {
+                for limit in scope.in_order(&["limit_req", "limit_conn"]) {
+                    notes.skip(limit, "nginx runs `return` before any limit, so it had no effect");
+                }
             }
             return answered(action, &script.scope, request);
         }
@@ -113,7 +109,7 @@ fn content(
     }
     let is_known = guards::are_all_known(scope, notes);
     let charges = limits::charges(scope, request);
-    let passes = [scope, &location.scope].map(|level| level.in_order(&["proxy_pass", "grpc_pass"])).concat();
+    let passes = [scope, &location.scope].map(|level| level.in_order(&PASSES)).concat();
     let prefix = (!location.is_regex()).then_some(location.path.as_str());
     let action = match (passes.first(), scope.own("try_files").first()) {
         (None, _) => files::serve(location.directive, scope, entries, request)?,

@@ -68,11 +68,8 @@ impl<'a> Routes<'a> {
         let without_default: Vec<_> =
             listeners.ports().into_iter().filter(|port| !has_default(port)).collect();
         if !without_default.is_empty() {
-            routes.add_host(
-                &Host::Any,
-                without_default,
-                &[(Condition::default(), Rc::new(Action::closed()))],
-            );
+            let closed = (Condition::default(), Rc::new(Action::closed()));
+            routes.add_host(&Host::Any, without_default, &[closed]);
         }
         routes.all.sort_by_key(|route| route.host.rank());
         Ok(routes)
@@ -158,17 +155,13 @@ impl<'a> Routes<'a> {
         let zones = Zones::new(&charges);
         let routes = self.all.iter().zip(zones.by_route).enumerate().map(|(index, (route, limits))| {
             let host = if let Host::Named(name) = &route.host { name.as_str().into() } else { Value::Null };
+            let name = zones.named_routes.contains(&index).then(|| charges[index].0.as_str());
+            let regex = route.pattern.as_ref().map(|pattern| pattern.source.as_str());
             let keys = [
-                (
-                    "name",
-                    yaml::optional(zones.named_routes.contains(&index).then(|| charges[index].0.as_str())),
-                ),
+                ("name", yaml::optional(name)),
                 ("host", host),
-                route
-                    .pattern
-                    .as_ref()
-                    .map_or(("path", "/".into()), |pattern| ("path_regex", pattern.source.as_str().into())),
-                ("case_sensitive", yaml::optional(route.pattern.as_ref().map(|_| true))),
+                regex.map_or(("path", "/".into()), |regex| ("path_regex", regex.into())),
+                ("case_sensitive", yaml::optional(regex.map(|_| true))),
                 ("when", route.when.clone()),
                 ("limits", limits.into()),
             ];

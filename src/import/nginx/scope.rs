@@ -79,9 +79,7 @@ impl<'a> Scope<'a> {
     /// Whether a `set` anywhere in this block gives the variable a value. Until then it is empty.
     pub fn sets(&self, variable: &str) -> bool {
         fn any_in(block: &[Directive], variable: &str) -> bool {
-            let is_it = |set: &Directive| {
-                set.name == "set" && set.arg(0).trim_start_matches('$').eq_ignore_ascii_case(variable)
-            };
+            let is_it = |set: &Directive| set.name == "set" && set.variable() == variable;
             block.iter().any(|directive| is_it(directive) || any_in(&directive.block, variable))
         }
         any_in(self.0.block, variable)

@@ -37,7 +37,7 @@ impl<'a> Script<'a> {
                 "set" => {
                     // Whatever reads the variable is judged by itself.
                     let value = expand(directive.arg(1), request).ok();
-                    request.variables.insert(directive.arg(0).trim_start_matches('$').to_lowercase(), value);
+                    request.variables.insert(directive.variable(), value);
                     Flow::Continue
                 }
                 "rewrite" => notes.or_close(directive, self.rewrite(directive, request))?,
@@ -60,9 +60,7 @@ impl<'a> Script<'a> {
             && directive.block.iter().all(|inner| ["set", "access_log", "expires"].contains(&&*inner.name))
         {
             let sets = directive.block.iter().filter(|inner| inner.name == "set");
-            request
-                .variables
-                .extend(sets.map(|set| (set.arg(0).trim_start_matches('$').to_lowercase(), None)));
+            request.variables.extend(sets.map(|set| (set.variable(), None)));
         } else if !notes.or_close(directive, holds.clone())? {
             return Some(Flow::Continue);
         }

@@ -10,7 +10,7 @@ use std::net::SocketAddr;
 use anyhow::Result;
 use indexmap::{IndexMap, IndexSet};
 
-use super::directive::Directive;
+use super::directive::{Directive, PASSES};
 use super::hosts::{self, Host};
 use super::notes::Notes;
 use super::scope::Scope;
@@ -61,7 +61,7 @@ impl<'a> Server<'a> {
 }
 
 fn forwards(directive: &Directive) -> bool {
-    ["proxy_pass", "grpc_pass"].contains(&directive.name.as_str()) || directive.block.iter().any(forwards)
+    PASSES.contains(&directive.name.as_str()) || directive.block.iter().any(forwards)
 }
 
 /// The servers that are kept. On a port where none has [`Host::Any`], hosts that no server names are to be refused.

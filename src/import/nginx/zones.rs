@@ -37,10 +37,8 @@ impl Charge {
     }
 
     fn amount(&self) -> (&'static str, Value) {
-        (
-            if self.is_rate() { "burst" } else { "concurrency" },
-            yaml::optional((self.at_once > 0).then_some(self.at_once)),
-        )
+        let key = if self.is_rate() { "burst" } else { "concurrency" };
+        (key, yaml::optional((self.at_once > 0).then_some(self.at_once)))
     }
 
     fn is_rate(&self) -> bool {
@@ -69,12 +67,8 @@ impl Zones {
         let mut counters: IndexMap<&Counter, IndexMap<_, Uses>> = IndexMap::new();
         for (route, (_, charges)) in routes.iter().enumerate() {
             for charge in *charges {
-                counters
-                    .entry(&charge.counter)
-                    .or_default()
-                    .entry(&charge.manner)
-                    .or_default()
-                    .push((route, charge));
+                let manners = counters.entry(&charge.counter).or_default();
+                manners.entry(&charge.manner).or_default().push((route, charge));
             }
         }
         let mut zones = Self { by_route: vec![Vec::new(); routes.len()], ..Self::default() };

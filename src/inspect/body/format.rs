@@ -15,10 +15,10 @@ use super::found::Found;
 use super::json;
 use crate::admission::{Fields, Rejection};
 use crate::canonical::login;
+use crate::config::BYTE_ORDER_MARK;
 
 /// Those in which ASCII stands for itself.
 const CHARSETS: [&str; 4] = ["utf-8", "utf8", "us-ascii", "iso-8859-1"];
-const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 const BAD_TYPE: Rejection = Rejection::BodyMalformed("its Content-Type cannot be read");
 const BAD_JSON: Rejection = Rejection::BodyMalformed("it is not JSON, or has more than 128 levels");
 const BAD_PARTS: Rejection = Rejection::BodyMalformed("it is not a multipart form");

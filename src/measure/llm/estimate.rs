@@ -2,6 +2,7 @@
 
 use super::name::Name;
 use super::scanner::{Scanner, Visitor};
+use crate::config::BYTE_ORDER_MARK;
 
 const BYTES_PER_TOKEN: u64 = 4;
 /// A longer label is text, and a shorter attachment is not worth telling from it.
@@ -24,7 +25,7 @@ pub fn tokens_in(text_bytes: u64) -> u64 {
 impl Estimate {
     /// Some servers read JSON whatever its `content_type`, so this does too.
     pub fn of(body: &[u8], content_type: &[u8]) -> Self {
-        let body = body.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(body).trim_ascii();
+        let body = body.strip_prefix(BYTE_ORDER_MARK).unwrap_or(body).trim_ascii();
         let is_upload = content_type.get(..10).is_some_and(|start| start.eq_ignore_ascii_case(b"multipart/"));
         let mut estimate = Self::default();
         if body.starts_with(b"{") {
