@@ -70,7 +70,7 @@ impl Replica {
         self.snapshots.borrow().clone()
     }
 
-    /// New ends of the telemetry, for the calling worker.
+    /// Makes the meter, tables and log buffer that one worker writes to.
     pub fn sinks(&self) -> Rc<Sinks> {
         Rc::new(Sinks {
             meter: self.metrics.meter(),

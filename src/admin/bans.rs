@@ -20,7 +20,7 @@ use crate::limit::Limiter;
 use crate::replica::Replica;
 
 const TOPIC: &str = "bans";
-/// The latest of the fleet's.
+/// Only this many of the fleet's bans are listed, the latest ones.
 const MAX_LISTED: usize = 100;
 
 #[derive(Clone, Serialize, Deserialize)]

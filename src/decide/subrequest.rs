@@ -162,7 +162,7 @@ fn refusal(
     }
 }
 
-/// It takes the question's `headers`, which have room already.
+/// The response reuses the question's `headers`, to save an allocation.
 fn allowed(dialect: Dialect, mut headers: HeaderMap) -> Response<Bytes> {
     let mut response = Response::default();
     headers.clear();

@@ -13,7 +13,7 @@ use super::transfer::{Throttle, Transfer};
 
 pub struct MeteredBody<B> {
     body: B,
-    /// With what is left of the last frame.
+    /// The throttle, and the part of the last frame that it has yet to let pass.
     meter: Option<Box<(Throttle, Bytes)>>,
 }
 

@@ -21,7 +21,7 @@ pub struct Transfer {
     counted: Vec<Flow>,
     used: Vec<Rc<Used>>,
     passed: Cell<u64>,
-    /// How many of those `counted` has been charged, after the one byte that admission charges.
+    /// The bytes charged to `counted` so far, apart from the first, which admission charged.
     charged: Cell<u64>,
 }
 

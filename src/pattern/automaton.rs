@@ -12,7 +12,7 @@ use regex_syntax::hir::Hir;
 
 use super::error::PatternError;
 
-/// How much a thread may keep of the states that it has met: this for each pattern, or the least.
+/// A thread's cache of DFA states may take this much for each pattern, and at least `MIN_CACHE_BYTES`.
 const CACHE_BYTES: usize = 16 << 10;
 const MIN_CACHE_BYTES: usize = 256 << 10;
 

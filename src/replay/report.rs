@@ -20,7 +20,7 @@ pub struct Report {
     /// The log cannot answer a condition on their route, or their `deny` or `allow`.
     pub undecided: u64,
     pub skipped_lines: u64,
-    /// Requests too far out of order to judge.
+    /// Requests so far out of order that they were judged apart from the rest.
     pub late_lines: u64,
     /// The times of the first and last request that a limit judged.
     pub from: Option<String>,

@@ -1,7 +1,7 @@
 //! The process: its start, its threads, reloads, restarts and an orderly end.
 //!
 //! Each worker is one thread with a runtime of its own, so a request never changes threads. The
-//! first worker also accepts, reloads, talks to Redis and serves the admin port.
+//! first worker also accepts, reloads and serves the admin port.
 
 mod ports;
 mod reload;

@@ -13,7 +13,7 @@ pub struct Ports {
     pub listeners: Vec<Listener>,
     pub admin: Option<Listener>,
     pub bound: Bound,
-    /// All of them again, for a restart.
+    /// A duplicate of each socket, to hand to a successor.
     pub to_pass: Vec<PassedSocket>,
 }
 

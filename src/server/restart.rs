@@ -58,7 +58,7 @@ impl PassedSocket {
     }
 }
 
-/// Those of the process that this one replaces, if there is one.
+/// The listening sockets of the process that this one replaces, if there is one.
 pub fn inherited_sockets() -> anyhow::Result<Vec<PassedSocket>> {
     if !is_successor() {
         return Ok(Vec::new());

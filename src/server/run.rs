@@ -72,7 +72,8 @@ async fn serve(
     start_upstreams(&replica);
     let ready = Arc::new(AtomicBool::new(false));
     let admin = admin::serve(admin.map(Listener::into_inner), replica.clone(), ready.clone());
-    // What a successor takes over. It leaves the admin port to the old process until it is ready.
+    // The admin port and reloading, which end here once a successor serves. A successor in turn
+    // answers on the admin port only when it is ready, as the old process does until then.
     let mut duties = JoinSet::new();
     let deferred_admin = match restart::is_successor() {
         true => Some(admin),

@@ -1,7 +1,7 @@
 //! The types of the file's values.
 //!
 //! The reader and the JSON Schema must agree on what a key takes and on its default. So one [`Type`]
-//! holds all three, and larger types are built from smaller: `parsed(method).list().or_empty()`.
+//! holds all three, and larger types are built from smaller: `parsed(method).list().or_off()`.
 
 use std::fmt::Display;
 use std::time::Duration;

@@ -45,6 +45,7 @@ pub fn inspected_size() -> Type<Option<u64>> {
     parsed(size).optional()
 }
 
+/// `forwards` says whether any listener does. If none does, a route needs no target.
 pub fn routes(
     nodes: &[Node],
     forwards: bool,

@@ -7,7 +7,7 @@ use saphyr_parser::{Event, Parser, ScanError};
 
 use crate::config::error::{ConfigError, Result};
 
-/// All with every alias written out.
+// These three bound the file as it would be with every alias written out.
 const MAX_DEPTH: usize = 32;
 const MAX_NODES: usize = 2_000_000;
 const MAX_TEXT_MIB: usize = 64;

@@ -27,7 +27,7 @@ pub struct Descriptor {
     pub entries: Vec<Entry>,
     #[prost(message, optional, tag = 2)]
     pub limit: Option<OwnLimit>,
-    /// Here 0 is zero.
+    /// Replaces the call's. Unlike there, 0 costs nothing.
     #[prost(message, optional, tag = 3)]
     pub hits_addend: Option<u64>,
 }

@@ -21,7 +21,7 @@ pub async fn ask(limiter: &Limiter, claims: &[Claim<'_>], caller: Caller, header
         // A busy key is decided at once, and then needs no timer.
         match poll_immediate(&mut asking).await {
             Some(answer) => answer,
-            // The last quarter of the time is for the two journeys.
+            // A quarter of the caller's time is left for the network, there and back.
             None => match wire::timeout(headers).and_then(|all| caller.arrived.checked_add(all / 4 * 3)) {
                 Some(deadline) => Box::pin(timeout_at(deadline, asking)).await.ok().flatten(),
                 None => asking.await,

@@ -132,7 +132,7 @@ fn method(name: &str, messages: &str) -> MethodDescriptorProto {
     }
 }
 
-/// Each field is its number, its name and its type as a `.proto` file has it, with `enum` before one.
+/// Each field is its number, its name and its type as in a `.proto` file. An enum's type is `enum NAME`.
 fn message(name: &str, fields: &[(i32, &str, &str)]) -> DescriptorProto {
     let field = |&(number, name, written): &(i32, &str, &str)| {
         let (word, type_name) = written.split_once(' ').unwrap_or(("", written));

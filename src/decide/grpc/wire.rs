@@ -120,7 +120,7 @@ impl Messages {
     }
 }
 
-/// The response to a unary call. It takes the request's `headers`, which have room already.
+/// The response to a unary call. It reuses the request's `headers`, to save an allocation.
 pub fn unary(mut headers: HeaderMap, message: &impl Message) -> Response<Body> {
     headers.clear();
     response(headers, Body::Whole { data: framed(message), trailers: Some(success()) })

@@ -137,7 +137,7 @@ impl<'a> Routes<'a> {
         before_plain.for_each(|route| _ = route.pattern.get_or_insert_with(|| Pattern::prefix("/")));
     }
 
-    /// How many answer 501.
+    /// How many routes answer 501.
     pub fn closed(&self) -> usize {
         self.all.iter().filter(|route| *route.action == Action::closed()).count()
     }

@@ -29,7 +29,7 @@ pub struct Counter {
 }
 
 impl Charge {
-    /// With no plans.
+    /// The keys of the limit that stands for it, without `overrides`.
     pub fn definition(&self) -> Vec<(&'static str, Value)> {
         let algorithm = if self.queued > 0 { "leaky_bucket" } else { "token_bucket" };
         let algorithm = ("algorithm", yaml::optional(self.is_rate().then_some(algorithm)));

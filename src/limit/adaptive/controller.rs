@@ -115,7 +115,7 @@ impl Controller {
         if let Some(slowdown) = self.round.overdue_by(now) {
             self.limit = self.limit.min(aim(self.round.load(), slowdown)).max(self.min);
         }
-        // One that is long overdue would be this replica's alone.
+        // A drain that is long overdue is skipped, as the other replicas have ended theirs.
         if self.next_drain.take_if(|at| *at <= now).is_some_and(|at| now - at < self.drain_length()) {
             self.begin_drain(now);
         }

@@ -13,7 +13,7 @@ use super::scanner::{Scanner, Visitor};
 const MOST_TOKENS: f64 = 1e8;
 const DATA_FIELD: &[u8] = b"data:";
 
-/// It allocates nothing.
+/// Reads one response, in pieces of any size. It allocates nothing.
 #[derive(Default)]
 pub struct UsageReader {
     framing: Framing,
