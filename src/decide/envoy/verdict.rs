@@ -11,8 +11,9 @@ use smallvec::SmallVec;
 use tokio::time::timeout_at;
 
 use super::claims::Claim;
+use crate::config::{OnStoreFailure, Policy};
 use crate::decide::grpc::wire;
-use crate::limit::{Adjustment, Caller, Charges, Decision, Limiter, Outcome, Reading};
+use crate::limit::{self, Caller, Charges, Decision, Limiter, Outcome, Reading};
 
 /// Charges every claim or none. The readings are in the order of `claims`.
 pub async fn ask(limiter: &Limiter, claims: &[Claim<'_>], caller: Caller, headers: &HeaderMap) -> Decision {
@@ -53,28 +54,44 @@ async fn charge<'a>(
 
 /// A claim with no cost is refused if a cost of 1 would be, and then nothing else is charged.
 async fn look_then_charge(limiter: &Limiter, claims: &[Claim<'_>], caller: Caller) -> Option<Decision> {
-    let looks = claims.iter().map(|claim| limiter.adjust(&claim.rule, claim.client, Adjustment::Look));
-    let mut readings: Vec<_> = join_all(looks).await.into_iter().collect::<Result<_, _>>().ok()?;
+    let looks =
+        claims.iter().map(|claim| limiter.look(limit::Claim { cost: 1, ..claim.for_limiter() }, caller));
+    let looks = join_all(looks).await;
+    let mut readings =
+        Vec::from_iter(looks.iter().zip(claims).map(|(look, claim)| look.unwrap_or(unasked(claim))));
     if claims.iter().zip(&readings).any(|(claim, reading)| claim.cost == 0 && reading.refuses()) {
         return Some(decision(Outcome::Refused, readings));
     }
+    if looks.contains(&None) {
+        return None;
+    }
     let charged = charge(limiter, claims.iter().filter(|claim| claim.cost > 0), caller).await;
-    replace(&mut readings, claims, |claim| claim.cost > 0, &charged);
+    replace(&mut readings, claims, &charged);
     Some(decision(charged.outcome, readings))
 }
 
 fn without_store(limiter: &Limiter, claims: &[Claim<'_>]) -> Decision {
-    let unasked = |claim: &Claim| Reading { remaining: claim.rule.capacity(), ..Reading::default() };
     let mut readings = Vec::from_iter(claims.iter().map(unasked));
+    if claims.iter().any(|claim| claim.cost == 0 && denies_in_outage(claim.rule.policy())) {
+        return decision(Outcome::Unavailable, readings);
+    }
     let costly = Vec::from_iter(claims.iter().filter(|claim| claim.cost > 0).map(Claim::for_limiter));
     let counted = limiter.decide_as_in_outage(&costly);
-    replace(&mut readings, claims, |claim| claim.cost > 0, &counted);
+    replace(&mut readings, claims, &counted);
     decision(counted.outcome, readings)
 }
 
-/// Puts in the readings of `part`, which was about the claims that `is_in`.
-fn replace(readings: &mut [Reading], claims: &[Claim], is_in: impl Fn(&Claim) -> bool, part: &Decision) {
-    let places = readings.iter_mut().zip(claims).filter(|(_, claim)| is_in(claim));
+fn unasked(claim: &Claim) -> Reading {
+    Reading { remaining: claim.rule.capacity(), ..Reading::default() }
+}
+
+fn denies_in_outage(policy: &Policy) -> bool {
+    policy.on_store_failure == OnStoreFailure::Deny && !policy.shadow
+}
+
+/// Puts in the readings of `part`, which was about only the claims that have a cost.
+fn replace(readings: &mut [Reading], claims: &[Claim], part: &Decision) {
+    let places = readings.iter_mut().zip(claims).filter(|(_, claim)| claim.cost > 0);
     for ((reading, _), new) in places.zip(&part.readings) {
         *reading = Reading { fell_back: reading.fell_back || new.fell_back, ..*new };
     }
@@ -82,4 +99,48 @@ fn replace(readings: &mut [Reading], claims: &[Claim], is_in: impl Fn(&Claim) ->
 
 fn decision(outcome: Outcome, readings: impl IntoIterator<Item = Reading>) -> Decision {
     Decision { outcome, readings: readings.into_iter().collect(), charges: Charges::default() }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::borrow::Cow;
+    use std::time::Duration;
+
+    use tokio::net::TcpListener;
+    use tokio::time::Instant;
+
+    use super::*;
+    use crate::clock::Clock;
+    use crate::config::{Budget, Rate, Redis};
+    use crate::fingerprint::Fingerprint;
+    use crate::limit::Rule;
+
+    #[tokio::test]
+    async fn a_claim_with_no_cost_follows_on_store_failure() {
+        use OnStoreFailure::{Allow, Deny, Local, Share};
+        use Outcome::{Admitted, Refused, Unavailable};
+
+        let hangs_up = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let redis = Redis::at(format!("redis://{}", hangs_up.local_addr().unwrap()));
+        tokio::spawn(async move { while hangs_up.accept().await.is_ok() {} });
+        let limiter = Limiter::with_redis(&redis, 100, Clock::system()).unwrap();
+        limiter.ready().await.unwrap();
+        let budget = Budget::SlidingWindow(Rate { permits: 1, window: Duration::from_hours(1) });
+        for (on_store_failure, expected) in [
+            (Share, [Admitted, Admitted, Refused]),
+            (Local, [Admitted, Admitted, Refused]),
+            (Allow, [Admitted; 3]),
+            (Deny, [Unavailable; 3]),
+        ] {
+            let name: &str = on_store_failure.into();
+            let rule = Rule::new(name, &budget, Policy { on_store_failure, ..Policy::default() });
+            for (cost, expected) in [0, 1, 0].into_iter().zip(expected) {
+                let (rule, client) = (Cow::Borrowed(&rule), Fingerprint::of("ann"));
+                let claims = [Claim { configured: None, name, rule, client, cost }];
+                let caller = Caller { address: None, arrived: Instant::now() };
+                let decision = ask(&limiter, &claims, caller, &HeaderMap::new()).await;
+                assert_eq!(decision.outcome, expected, "{name}, cost {cost}");
+            }
+        }
+    }
 }
