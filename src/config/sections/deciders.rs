@@ -7,7 +7,7 @@ use std::fmt::{self, Formatter};
 
 use super::prose::joined;
 use crate::config::declare::*;
-use crate::config::model::{ANY_DOMAIN, Attribute, Config, Dialect, Limit, Listener};
+use crate::config::model::{ANY_DOMAIN, Attribute, Condition, Config, Dialect, Guard, Limit, Listener};
 use crate::config::yaml;
 
 const NEEDS_MORE: &str = "needs the request's body or its response";
@@ -97,6 +97,9 @@ pub fn check_reach(config: &Config, root: &Node, warnings: &mut Vec<ConfigError>
         }
         refuse_entries(route.guard.tests().chain(route.access.tests()).map(|test| &test.attribute), node)?;
     }
+    if decides_over_http(&config.listen) {
+        warn_of_undecidable(config, root, warnings);
+    }
     if !forwards(&config.listen) && !decides_over_http(&config.listen) {
         let warning = "has no effect, as Envoy asks only about limits with `domain`";
         warnings.extend(route_nodes.into_iter().chain(access).map(|node| node.error(warning)));
@@ -107,6 +110,27 @@ pub fn check_reach(config: &Config, root: &Node, warnings: &mut Vec<ConfigError>
         warnings.push(root.get("listen").unwrap_or(root).error(warning));
     }
     Ok(())
+}
+
+/// A question has no body, and its answer cannot carry a caller's usage. Either need gets it a 403.
+fn warn_of_undecidable(config: &Config, root: &Node, warnings: &mut Vec<ConfigError>) {
+    const NO_BODY: &str =
+        "a listener with `decide` never sees the body, so a question whose answer depends on this gets 403";
+    const NO_QUOTA: &str =
+        "a listener with `decide` cannot serve this, so a question about this route gets 403";
+    let testing_body = |node: &Node, guard: &Guard, keys: [&str; 2]| {
+        let conditions = keys.into_iter().zip([&guard.when, &guard.unless]);
+        let testing = conditions.filter(|(_, condition)| {
+            condition.iter().flat_map(Condition::tests).any(|test| test.attribute.is_in_body())
+        });
+        Vec::from_iter(testing.filter_map(|(key, _)| Some(node.get(key)?.error(NO_BODY))))
+    };
+    warnings.extend(testing_body(root, &config.access, ["allow", "deny"]));
+    for (route, node) in config.routes.iter().zip(root.get("routes").map_or(&[][..], Node::items)) {
+        warnings.extend(testing_body(node, &route.guard, ["when", "unless"]));
+        warnings.extend(testing_body(node, &route.access, ["allow", "deny"]));
+        warnings.extend(node.get("quota").map(|quota| quota.error(NO_QUOTA)));
+    }
 }
 
 fn is_on_a_route(config: &Config, limit: usize) -> bool {

@@ -66,6 +66,29 @@ routes: {upstream: 'http://a', limits: [slots, users]}";
 }
 
 #[test]
+fn check_warns_of_questions_that_can_only_get_403() {
+    let rest = "limits: {l: {rate: 1/s}}
+deny: {'body:user': root}
+routes:
+  - {path: /a, respond: {}, when: {method: POST}, unless: {'body:kind': free}}
+  - {path: /b, respond: {}, allow: {'body:user': ann}}
+  - {path: /c, quota: l}
+  - {path: /d, respond: {}, limits: l, deny: {method: PUT}}";
+    let warned_keys = |listener: &str| {
+        let (code, _, warnings) = run(&format!("listen: [{listener}, '127.0.0.1:1']\n{rest}"), &["check"]);
+        assert_eq!(code, 0, "{warnings}");
+        let lines = warnings.lines().filter(|line| line.ends_with("gets 403"));
+        Vec::from_iter(lines.map(|line| line.split(": ").nth(2).unwrap().to_owned()))
+    };
+    for listener in ["{decide: nginx}", "{decide: forward_auth}"] {
+        assert_eq!(warned_keys(listener), ["deny", "routes[0].unless", "routes[1].allow", "routes[2].quota"]);
+    }
+    for listener in ["{decide: envoy}", "'127.0.0.1:2'"] {
+        assert_eq!(warned_keys(listener), [""; 0]);
+    }
+}
+
+#[test]
 fn explain_takes_a_request_or_a_descriptor() {
     let yaml = "listen: [{decide: nginx}, {address: '127.0.0.1:1', decide: envoy}]
 limits:
