@@ -34,7 +34,8 @@ pub struct Interpreter<'a> {
     rulebook: &'a Rulebook,
     default_host: &'a str,
     headers: HeaderMap,
-    reads_headers: bool,
+    /// Whether anything in the configuration depends on a header.
+    pub reads_headers: bool,
     routes_by_host: bool,
     routes_by_name: HashMap<&'a str, usize>,
     /// For each limit, the names of those with the same key, whose logged fingerprints it can use.

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use memchr::{memchr_iter, memchr2};
 use serde_json::Value;
-use smallvec::SmallVec;
+use strum::EnumString;
 
 use super::formats::{JsonFormat, TextFormat};
 
@@ -29,7 +29,7 @@ pub struct Fields<'a> {
 #[derive(Default)]
 pub struct Headers<'a> {
     /// By their names in lower case. An empty one was not sent.
-    pub logged: SmallVec<[(Cow<'a, str>, Text<'a>); 3]>,
+    pub logged: Vec<(Cow<'a, str>, Text<'a>)>,
     /// Those that are not listed were not sent either, unless they are credentials.
     complete: bool,
 }
@@ -46,26 +46,43 @@ fn is_credential(name: &str) -> bool {
     ["authorization", "cookie", "proxy-authorization"].contains(&name)
 }
 
+/// One of [`Fields`], by the name that a format gives it.
+#[derive(Clone, Copy, EnumString)]
+#[strum(serialize_all = "snake_case")]
+enum Field {
+    Time,
+    Who,
+    Client,
+    ClientAndPort,
+    Request,
+    Method,
+    Target,
+    Host,
+    Status,
+    #[strum(disabled)]
+    Header(&'static str),
+}
+
+impl Field {
+    fn named(name: &'static str) -> Option<Self> {
+        name.strip_prefix("header:").map(Self::Header).or_else(|| name.parse().ok())
+    }
+}
+
 impl<'a> Fields<'a> {
-    fn set(&mut self, name: &'static str, value: Text<'a>) {
-        let field = match name {
-            "time" => &mut self.time,
-            "who" => &mut self.who,
-            "client" => &mut self.client,
-            "client_and_port" => &mut self.client_and_port,
-            "request" => &mut self.request,
-            "method" => &mut self.method,
-            "target" => &mut self.target,
-            "host" => &mut self.host,
-            "status" => &mut self.status,
-            _ => {
-                return self
-                    .headers
-                    .logged
-                    .extend(name.strip_prefix("header:").map(|name| (name.into(), value)));
-            }
-        };
-        *field = value;
+    fn set(&mut self, field: Field, value: Text<'a>) {
+        match field {
+            Field::Time => self.time = value,
+            Field::Who => self.who = value,
+            Field::Client => self.client = value,
+            Field::ClientAndPort => self.client_and_port = value,
+            Field::Request => self.request = value,
+            Field::Method => self.method = value,
+            Field::Target => self.target = value,
+            Field::Host => self.host = value,
+            Field::Status => self.status = value,
+            Field::Header(name) => self.headers.logged.push((name.into(), value)),
+        }
     }
 }
 
@@ -77,42 +94,49 @@ fn value(text: &[u8]) -> &[u8] {
 /// A [`TextFormat`], ready to use.
 pub struct Layout {
     start: &'static str,
-    /// Each field's name, whether it is in quotes, and the text after it.
-    fields: Vec<(&'static str, bool, &'static str)>,
+    /// Each field unless it is passed over, whether it is in quotes, and the text after it.
+    fields: Vec<(Option<Field>, bool, &'static str)>,
     pub escape: &'static str,
 }
 
 impl Layout {
-    pub fn new(format: &TextFormat) -> Self {
+    /// Without `reads_headers` it passes over them, and stops after the last field that is left.
+    pub fn new(format: &TextFormat, reads_headers: bool) -> Self {
         let mut pieces = format.layout.split('{');
         let start = pieces.next().unwrap_or_default();
         let mut quotes = start.matches('"').count();
         let fields = pieces.filter_map(|piece| piece.split_once('}')).map(|(name, after)| {
             let is_quoted = quotes % 2 == 1;
             quotes += after.matches('"').count();
-            (name, is_quoted, after)
+            let field =
+                Field::named(name).filter(|field| reads_headers || !matches!(field, Field::Header(_)));
+            (field, is_quoted, after)
         });
-        Self { start, fields: fields.collect(), escape: format.escape }
+        let mut fields = Vec::from_iter(fields);
+        while fields.pop_if(|(field, ..)| field.is_none()).is_some() {}
+        Self { start, fields, escape: format.escape }
     }
 
-    pub fn cut<'a>(&self, line: &'a [u8]) -> Option<Fields<'a>> {
-        let mut rest = line.strip_prefix(self.start.as_bytes())?;
+    /// The fields as far as the line fits the layout.
+    pub fn cut<'a>(&self, line: &'a [u8]) -> Fields<'a> {
         let mut fields = Fields::default();
-        for &(name, is_quoted, after) in &self.fields {
+        let Some(mut rest) = line.strip_prefix(self.start.as_bytes()) else { return fields };
+        for &(field, is_quoted, after) in &self.fields {
             let after = after.as_bytes();
             let end = if is_quoted {
                 closing_quote(rest)
             } else {
-                memchr_iter(*after.first()?, rest)
-                    .find(|&at| rest[at..].starts_with(after))
-                    .or(Some(rest.len()))
+                let mut starts = after.first().into_iter().flat_map(|&first| memchr_iter(first, rest));
+                starts.find(|&at| rest[at..].starts_with(after)).or(Some(rest.len()))
             };
             let Some((text, next)) = end.map(|end| rest.split_at(end)) else { break };
-            fields.set(name, value(text).into());
+            if let Some(field) = field {
+                fields.set(field, value(text).into());
+            }
             let Some(next) = next.strip_prefix(after) else { break };
             rest = next;
         }
-        Some(fields)
+        fields
     }
 }
 
@@ -133,8 +157,10 @@ impl JsonFormat {
         let mut fields = Fields::default();
         for (name, keys) in self.fields {
             let values = keys.split(' ').filter_map(at).filter_map(scalar);
-            if let Some(text) = values.reduce(|first, next| if first.is_empty() { next } else { first }) {
-                fields.set(name, text);
+            if let Some(text) = values.reduce(|first, next| if first.is_empty() { next } else { first })
+                && let Some(field) = Field::named(name)
+            {
+                fields.set(field, text);
             }
         }
         for (key, text) in object.as_object().into_iter().flatten() {

@@ -48,10 +48,10 @@ pub struct Parser<'c> {
 }
 
 impl<'c> Parser<'c> {
-    pub fn new(clients: &'c Clients) -> Self {
+    pub fn new(clients: &'c Clients, reads_headers: bool) -> Self {
         Self {
             clients,
-            layouts: formats::TEXT.iter().map(Layout::new).collect(),
+            layouts: formats::TEXT.iter().map(|format| Layout::new(format, reads_headers)).collect(),
             last_time: LastTime::default(),
         }
     }
@@ -59,9 +59,8 @@ impl<'c> Parser<'c> {
     pub fn parse<'a>(&mut self, line: &'a [u8]) -> Option<Request<'a>> {
         let line = line.trim_ascii();
         if !line.starts_with(b"{") {
-            let read = |layout: &Layout| {
-                request(layout.cut(line)?, layout.escape, self.clients, &mut self.last_time)
-            };
+            let read =
+                |layout: &Layout| request(layout.cut(line), layout.escape, self.clients, &mut self.last_time);
             return self.layouts.iter().find_map(read);
         }
         self.own(line).or_else(|| {

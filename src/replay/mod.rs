@@ -39,8 +39,9 @@ pub fn replay(config: Config, logs: Vec<Log>, host: &str) -> anyhow::Result<Repo
             received.into_iter().flatten().for_each(|event| judge.judge(event));
             judge
         });
-        let parser = Parser::new(&rulebook.config().clients);
-        let mut merge = Merge::new(logs, parser, Interpreter::new(rulebook, host));
+        let interpreter = Interpreter::new(rulebook, host);
+        let parser = Parser::new(&rulebook.config().clients, interpreter.reads_headers);
+        let mut merge = Merge::new(logs, parser, interpreter);
         loop {
             let batch = merge.next_batch(BATCH);
             if batch.is_empty() || batches.send(batch).is_err() {
