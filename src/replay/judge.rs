@@ -54,7 +54,7 @@ impl<'a> Judge<'a> {
         }
     }
 
-    pub fn judge(&mut self, event: Event) {
+    pub fn judge(&mut self, event: &Event) {
         self.first_time.get_or_insert(event.time);
         self.clock.advance_to(event.time);
         for claim in &event.claims {
@@ -62,7 +62,7 @@ impl<'a> Judge<'a> {
                 self.scores[claim.limit].demand.add(claim.client, event.amount(claim), event.time);
             }
         }
-        self.decide(&event);
+        self.decide(event);
     }
 
     /// Judges events that the clock has passed, against each other only. Call it last.

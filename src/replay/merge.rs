@@ -75,6 +75,14 @@ impl Log {
         format!("{}:{}", self.name, self.lines)
     }
 
+    fn hold(&mut self, event: Event) {
+        // A new latest time is likely to get as many events as the one before, and growing copies them.
+        let before = self.held.last_key_value().filter(|(latest, _)| **latest < event.time);
+        let expected = before.map_or(1, |(_, events)| events.len());
+        self.held.entry(event.time).or_insert_with(|| Vec::with_capacity(expected)).push(event);
+        self.held_count += 1;
+    }
+
     fn earliest(&self) -> Option<Micros> {
         self.held.first_key_value().map(|(time, _)| *time)
     }
@@ -117,16 +125,17 @@ impl<'a> Merge<'a> {
         merge
     }
 
-    /// About `size` events. Empty when every log has ended.
-    pub fn next_batch(&mut self, size: usize) -> Vec<Event> {
-        let mut batch = Vec::with_capacity(size);
-        while batch.len() < size
+    /// About `size` events, in the lists of one time each that held them. Empty when every log has ended.
+    pub fn next_batch(&mut self, size: usize) -> Vec<Vec<Event>> {
+        let (mut batch, mut count) = (Vec::new(), 0);
+        while count < size
             && let Some(Reverse((time, index))) = self.by_earliest.pop()
         {
             let log = &mut self.logs[index];
             let events = log.held.remove(&time).unwrap_or_default();
             log.held_count -= events.len();
-            batch.extend(events);
+            count += events.len();
+            batch.push(events);
             self.released_up_to = self.released_up_to.max(time);
             self.read_ahead(index);
         }
@@ -172,8 +181,7 @@ impl<'a> Merge<'a> {
                     self.set_aside.push(event);
                 }
             } else {
-                log.held.entry(event.time).or_insert_with(|| Vec::with_capacity(1)).push(event);
-                log.held_count += 1;
+                log.hold(event);
             }
         }
         self.by_earliest.extend(log.earliest().map(|time| Reverse((time, index))));

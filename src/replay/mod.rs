@@ -20,7 +20,7 @@ use anyhow::anyhow;
 
 use crate::admission::Rulebook;
 use crate::config::Config;
-use event::Interpreter;
+use event::{Event, Interpreter};
 use judge::Judge;
 use line::Parser;
 pub use merge::Log;
@@ -32,11 +32,13 @@ pub fn replay(config: Config, logs: Vec<Log>, host: &str) -> anyhow::Result<Repo
     const BATCH: usize = 2048;
     const BATCHES_AHEAD: usize = 8;
     let rulebook = &Rulebook::new(config)?;
-    let (batches, received) = mpsc::sync_channel(BATCHES_AHEAD);
+    let (batches, received) = mpsc::sync_channel::<Vec<Vec<Event>>>(BATCHES_AHEAD);
     std::thread::scope(|scope| {
         let judge = scope.spawn(move || {
             let mut judge = Judge::new(rulebook);
-            received.into_iter().flatten().for_each(|event| judge.judge(event));
+            for batch in received {
+                batch.iter().flatten().for_each(|event| judge.judge(event));
+            }
             judge
         });
         let interpreter = Interpreter::new(rulebook, host);
