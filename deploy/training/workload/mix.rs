@@ -14,9 +14,11 @@ use tempfile::TempDir;
 use super::http1::{self, connect};
 use super::http2;
 use super::load::Load;
+use super::logs;
 use super::replica::Replica;
 
 const EACH_ONCE: usize = usize::MAX;
+const LOG_LINES: usize = 100_000;
 const SOME_REFUSED: &[u16] = &[200, 429];
 const TOKEN_SECRET: &str = "signs the tokens of the training load and nothing else";
 
@@ -94,7 +96,9 @@ pub fn train(binary: &Path, redis: &str, percent: usize) -> Result<()> {
     })?;
     let asking = |client| format!("X-Forwarded-Method: GET\r\nX-Forwarded-Uri: /a\r\n{}", with_key(client));
     run(both("/", 4_000), percent, |load| http1::send(load, || connect(forward_auth), asking))?;
-    replica.stop()
+    replica.stop()?;
+
+    logs::replay(binary, folder.path(), (LOG_LINES * percent / 100).max(1))
 }
 
 fn run(

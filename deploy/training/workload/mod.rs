@@ -7,6 +7,7 @@
 mod http1;
 mod http2;
 mod load;
+mod logs;
 mod mix;
 mod replica;
 

@@ -12,6 +12,14 @@ use rustix::process::{Pid, Signal, kill_process};
 
 use super::load::PATIENCE;
 
+/// With none of the user's variables, which could point it at another server.
+pub fn command(binary: &Path, folder: &Path) -> Command {
+    let mut command = Command::new(binary);
+    command.current_dir(folder).env_clear();
+    command.envs(std::env::vars_os().filter(|(name, _)| name == "LLVM_PROFILE_FILE"));
+    command
+}
+
 /// Killed if it is dropped while it runs.
 pub struct Replica {
     process: Child,
@@ -22,11 +30,8 @@ impl Replica {
     /// Runs in `folder`, with `variables` for `yaml` to use.
     pub fn start(binary: &Path, folder: &Path, yaml: &str, variables: &[(&str, &str)]) -> Result<Self> {
         fs::write(folder.join("proxy.yaml"), yaml)?;
-        let (mut command, log) = (Command::new(binary), folder.join("log"));
-        command.arg("run").current_dir(folder).stderr(File::create(&log)?);
-        // No setting of the user's may point it at another server.
-        command.env_clear().envs(variables.iter().copied());
-        command.envs(std::env::vars_os().filter(|(name, _)| name == "LLVM_PROFILE_FILE"));
+        let (mut command, log) = (command(binary, folder), folder.join("log"));
+        command.arg("run").envs(variables.iter().copied()).stderr(File::create(&log)?);
         let process = command.spawn().with_context(|| format!("cannot run {}", binary.display()))?;
         let mut replica = Self { process, log };
         replica.wait_for("be ready", |it| {
