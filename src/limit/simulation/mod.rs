@@ -10,4 +10,6 @@ mod measures;
 mod outages;
 mod pressure;
 mod random_runs;
+#[cfg(feature = "server")]
+mod respelling;
 mod store;

@@ -44,6 +44,8 @@ pub struct Server {
     /// One reply in this many comes 200 ms late. Zero for none.
     pub late_one_in: u32,
     pub steps: usize,
+    /// Each op that has arrived, for a test that starts this list.
+    pub received: Option<Vec<Op>>,
     /// The start and end of each fixed or calendar window that was charged.
     pub windows: BTreeSet<(Micros, Micros)>,
     pub replicas: u64,
@@ -79,6 +81,7 @@ impl Server {
             lag: Duration::ZERO,
             late_one_in: 0,
             steps: 0,
+            received: None,
             windows: BTreeSet::new(),
             replicas,
             clock,
@@ -106,6 +109,7 @@ impl Server {
     }
 
     fn run(&mut self, replica: usize, call: &Call, ops: &[Op]) -> Reply {
+        self.received.iter_mut().for_each(|received| received.extend_from_slice(ops));
         let place = call.id.map(|id| (([replica, call.thread, call.shard], id.reply_place), id.number));
         if let Some((place, number)) = place
             && let Some((last, reply)) = self.replies.get(&place).filter(|(last, _)| *last >= number)
