@@ -1,6 +1,6 @@
 //! Puts each event to the real limiter, and keeps the score by limit.
 
-use http::{HeaderMap, Method};
+use http::HeaderMap;
 use jiff::Timestamp;
 
 use super::clients::{Demand, Refusals};
@@ -54,7 +54,7 @@ impl<'a> Judge<'a> {
         }
     }
 
-    pub fn judge(&mut self, event: Event) {
+    pub fn judge(&mut self, event: &Event) {
         self.first_time.get_or_insert(event.time);
         self.clock.advance_to(event.time);
         for claim in &event.claims {
@@ -62,7 +62,7 @@ impl<'a> Judge<'a> {
                 self.scores[claim.limit].demand.add(claim.client, event.amount(claim), event.time);
             }
         }
-        self.decide(&event);
+        self.decide(event);
     }
 
     /// Judges events that the clock has passed, against each other only. Call it last.
@@ -141,22 +141,12 @@ impl Score {
 
 fn describe(rulebook: &Rulebook, event: &Event, claim: &Claim) -> RefusedClient {
     let parts = &rulebook.config().limits[claim.limit].key;
-    let key = if parts
-        .iter()
-        .all(|part| matches!(part, Attribute::Ip | Attribute::Subnet | Attribute::Route | Attribute::Global))
-    {
-        // Such a key reads nothing from the request's head, which is gone by now.
-        let (address, headers) = (event.address, &HeaderMap::new());
-        let head = Head {
-            address,
-            method: &Method::GET,
-            host: "",
-            path: "/",
-            query: None,
-            headers,
-            tls: false,
-            port: 0,
-        };
+    // The request's head is gone by now.
+    let needs_no_head =
+        |part: &Attribute| part.is_address() || matches!(part, Attribute::Route | Attribute::Global);
+    let key = if parts.iter().all(needs_no_head) {
+        let headers = HeaderMap::new();
+        let head = Head::blank(event.address, &headers);
         rulebook.limits()[claim.limit]
             .visible_key(&rulebook.attributes(&head, Some(event.route)), claim.client)
     } else {

@@ -7,7 +7,7 @@ use std::fmt::{self, Formatter};
 
 use super::prose::joined;
 use crate::config::declare::*;
-use crate::config::model::{ANY_DOMAIN, Attribute, Config, Dialect, Limit, Listener};
+use crate::config::model::{ANY_DOMAIN, Attribute, Condition, Config, Dialect, Guard, Limit, Listener};
 use crate::config::yaml;
 
 const NEEDS_MORE: &str = "needs the request's body or its response";
@@ -16,7 +16,7 @@ pub fn forwards(listen: &[Listener]) -> bool {
     listen.iter().any(|listener| listener.decide.is_none())
 }
 
-pub fn decides_over_http(listen: &[Listener]) -> bool {
+fn decides_over_http(listen: &[Listener]) -> bool {
     listen.iter().any(|listener| matches!(listener.decide, Some(Dialect::ForwardAuth | Dialect::Nginx)))
 }
 
@@ -81,28 +81,24 @@ pub fn check_reach(config: &Config, root: &Node, warnings: &mut Vec<ConfigError>
         }
     }
     if !forwards(&config.listen)
-        && let Some(field) =
-            config.attributes.iter().find(|attribute| matches!(attribute, Attribute::Body(_)))
+        && let Some(field) = config.attributes.iter().find(|attribute| attribute.is_in_body())
     {
         let why = format!("`{field}` needs the request's body, which a listener with `decide` never sees");
         return Err(root.get("listen").unwrap_or(root).error(why));
     }
     let access = root.get("deny").or(root.get("allow"));
     refuse_entries(config.access.tests().map(|test| &test.attribute), access.unwrap_or(root))?;
+    let with_domain =
+        Vec::from_iter(config.limits.iter().filter(|it| it.domain.is_some()).map(|it| &*it.name));
     for (route, node) in config.routes.iter().zip(route_nodes.map_or(&[][..], Node::items)) {
         let listed = node.get("limits").map_or(&[][..], Node::items).iter();
-        let has_domain = |name: &&Node| {
-            config
-                .limits
-                .iter()
-                .any(|limit| limit.domain.is_some() && name.text().is_ok_and(|it| it == limit.name))
-        };
-        warnings.extend(
-            listed
-                .filter(has_domain)
-                .map(|name| name.error("has no effect on a route, as it has a `domain`")),
-        );
+        for name in listed.filter(|name| name.text().is_ok_and(|name| with_domain.contains(&name))) {
+            warnings.push(name.error("has no effect on a route, as it has a `domain`"));
+        }
         refuse_entries(route.guard.tests().chain(route.access.tests()).map(|test| &test.attribute), node)?;
+    }
+    if decides_over_http(&config.listen) {
+        warn_of_undecidable(config, root, warnings);
     }
     if !forwards(&config.listen) && !decides_over_http(&config.listen) {
         let warning = "has no effect, as Envoy asks only about limits with `domain`";
@@ -114,6 +110,27 @@ pub fn check_reach(config: &Config, root: &Node, warnings: &mut Vec<ConfigError>
         warnings.push(root.get("listen").unwrap_or(root).error(warning));
     }
     Ok(())
+}
+
+/// A question has no body, and its answer cannot carry a caller's usage. Either need gets it a 403.
+fn warn_of_undecidable(config: &Config, root: &Node, warnings: &mut Vec<ConfigError>) {
+    const NO_BODY: &str =
+        "a listener with `decide` never sees the body, so a question whose answer depends on this gets 403";
+    const NO_QUOTA: &str =
+        "a listener with `decide` cannot serve this, so a question about this route gets 403";
+    let testing_body = |node: &Node, guard: &Guard, keys: [&str; 2]| {
+        let conditions = keys.into_iter().zip([&guard.when, &guard.unless]);
+        let testing = conditions.filter(|(_, condition)| {
+            condition.iter().flat_map(Condition::tests).any(|test| test.attribute.is_in_body())
+        });
+        Vec::from_iter(testing.filter_map(|(key, _)| Some(node.get(key)?.error(NO_BODY))))
+    };
+    warnings.extend(testing_body(root, &config.access, ["allow", "deny"]));
+    for (route, node) in config.routes.iter().zip(root.get("routes").map_or(&[][..], Node::items)) {
+        warnings.extend(testing_body(node, &route.guard, ["when", "unless"]));
+        warnings.extend(testing_body(node, &route.access, ["allow", "deny"]));
+        warnings.extend(node.get("quota").map(|quota| quota.error(NO_QUOTA)));
+    }
 }
 
 fn is_on_a_route(config: &Config, limit: usize) -> bool {
@@ -131,17 +148,11 @@ pub fn purpose(listener: &Listener) -> &'static str {
 }
 
 pub fn describe_limit(f: &mut Formatter<'_>, config: &Config, limit: &Limit) -> fmt::Result {
-    match limit.domain.as_deref() {
-        Some(ANY_DOMAIN) => {
-            writeln!(f, "    It counts Envoy's descriptors that have its key, in every domain.")?
-        }
-        Some(domain) => {
-            writeln!(f, "    It counts Envoy's descriptors that have its key, in the domain {domain}.")?
-        }
-        None if limit.needs_body_or_response() && decides_over_http(&config.listen) => {
-            writeln!(f, "    It {NEEDS_MORE}, so it is left out of decisions for another proxy.")?;
-        }
-        None => {}
+    if let Some(domain) = &limit.domain {
+        let place = if domain == ANY_DOMAIN { "every domain" } else { &format!("the domain {domain}") };
+        writeln!(f, "    It counts Envoy's descriptors that have its key, in {place}.")?;
+    } else if limit.needs_body_or_response() && decides_over_http(&config.listen) {
+        writeln!(f, "    It {NEEDS_MORE}, so it is left out of decisions for another proxy.")?;
     }
     if !limit.replaces.is_empty() {
         let names = joined(limit.replaces.iter().map(|&other| &config.limits[other].name), " and ");
