@@ -3,13 +3,17 @@
 //! A write that wakes a sleeping peer costs half as much again, and the kernel's code and ours push
 //! each other out of the processor's caches. So small writes wait in a batch until the tasks that
 //! are ready have run, and are then sent back to back. There is no timer: on an idle worker the
-//! batch leaves at once.
+//! batch leaves at once. [`Prefetcher`] does the same for reads.
+//!
+//! The batch is its thread's, so a socket must stay on the thread that made it.
 
 use std::cell::{Cell, RefCell};
 use std::io::{self, ErrorKind, IoSlice};
 use std::net::Shutdown;
 use std::pin::Pin;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
@@ -22,28 +26,36 @@ use tokio::net::tcp::OwnedWriteHalf;
 use crate::capacity::files::OpenFile;
 use crate::prefetch::Prefetcher;
 
-/// Past this, copying costs more than it saves, and the writer feels the peer's pace again.
-const MOST_QUEUED: usize = 4096;
-/// A connection keeps its buffer between writes of up to this size.
-const MOST_KEPT: usize = 512;
-/// How long queued bytes wait for a peer that does not read.
+/// Past this on one socket, copying costs more than it saves, and the writer feels the peer's pace again.
+const MOST_BATCHED: usize = 4096;
+/// A batch keeps this much of its buffer.
+const MOST_KEPT: usize = 256 * 1024;
+/// How long bytes wait for a peer that does not read.
 const SEND_TIMEOUT: Duration = Duration::from_secs(60);
 
 thread_local! {
-    static BATCH: RefCell<[Vec<Arc<Sender>>; 2]> = RefCell::default();
-    static BATCHES_SENT: Cell<u64> = const { Cell::new(0) };
+    static BATCHES: RefCell<[Batch; 2]> = RefCell::default();
+    static ACTIVITY: Cell<u64> = const { Cell::new(0) };
 }
 
-/// How many batches this thread has sent. It does not change while the thread serves nobody.
-pub fn batches_sent() -> u64 {
-    BATCHES_SENT.get()
+/// Grows as this thread writes and sends. It stands still while the thread serves nobody.
+pub fn activity() -> u64 {
+    ACTIVITY.get()
 }
 
-/// Each side's writes are sent in a run of their own, so that its peers stay awake through it.
+/// Each side has a batch of its own, so that its peers stay awake through it.
 #[derive(Clone, Copy)]
 pub enum Side {
     Upstream,
     Client,
+}
+
+/// One buffer for all sockets stays in the processor's cache, where one for each would not.
+#[derive(Default)]
+struct Batch {
+    bytes: Vec<u8>,
+    /// Each with the number of its bytes.
+    writes: Vec<(Arc<Sender>, usize)>,
 }
 
 pub struct BatchedSocket {
@@ -52,29 +64,25 @@ pub struct BatchedSocket {
     side: Side,
 }
 
-/// Outlives its [`BatchedSocket`] for as long as bytes are queued.
+/// Outlives its [`BatchedSocket`] for as long as it has bytes to send.
 struct Sender {
     /// Only `None` while it is dropped.
     half: Option<OwnedWriteHalf>,
-    queue: Mutex<Queue>,
+    /// How many of the batch's bytes are this socket's.
+    batched: AtomicUsize,
+    /// The socket was full, or failed where nobody could be told. The next write goes to it directly.
+    is_behind: AtomicBool,
+    /// What the socket did not take.
+    unsent: Mutex<Vec<u8>>,
     _file: OpenFile,
-}
-
-#[derive(Default)]
-struct Queue {
-    bytes: Vec<u8>,
-    /// A write failed where nobody could be told. The next goes straight to the socket, to hear it.
-    failed: bool,
 }
 
 impl BatchedSocket {
     pub fn new(stream: TcpStream, file: OpenFile, side: Side) -> Self {
         let (reader, half) = stream.into_split();
-        Self {
-            reader: Prefetcher::new(reader),
-            sender: Arc::new(Sender { half: Some(half), queue: Mutex::default(), _file: file }),
-            side,
-        }
+        let (batched, is_behind, unsent) = Default::default();
+        let sender = Arc::new(Sender { half: Some(half), batched, is_behind, unsent, _file: file });
+        Self { reader: Prefetcher::new(reader), sender, side }
     }
 
     pub fn tcp(&self) -> &TcpStream {
@@ -86,14 +94,17 @@ impl BatchedSocket {
         self.reader.poll_readable(cx)
     }
 
-    /// Runs `write` once the socket has taken everything that is queued.
-    fn poll_after_queue<T>(
+    /// Runs `write` once the socket has taken all earlier bytes.
+    fn poll_directly<T>(
         &self,
         cx: &mut Context<'_>,
         mut write: impl FnMut(&TcpStream) -> io::Result<T>,
     ) -> Poll<io::Result<T>> {
+        if self.sender.batched.load(Relaxed) > 0 {
+            BATCHES.with_borrow_mut(|batches| batches[self.side as usize].send());
+        }
         loop {
-            match self.sender.send_queued().and_then(|()| write(self.tcp())) {
+            match self.sender.catch_up().and_then(|()| write(self.tcp())) {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {
                     ready!(self.tcp().poll_write_ready(cx))?
                 }
@@ -103,39 +114,68 @@ impl BatchedSocket {
     }
 }
 
+impl Batch {
+    fn add(&mut self, sender: &Arc<Sender>, slices: &[IoSlice<'_>], length: usize) {
+        match self.writes.last_mut() {
+            Some((last, earlier)) if Arc::ptr_eq(last, sender) => *earlier += length,
+            _ => self.writes.push((sender.clone(), length)),
+        }
+        slices.iter().for_each(|slice| self.bytes.extend_from_slice(slice));
+    }
+
+    fn send(&mut self) {
+        ACTIVITY.set(activity() + 1);
+        let mut start = 0;
+        for (sender, length) in self.writes.drain(..) {
+            sender.send(&self.bytes[start..start + length]);
+            start += length;
+        }
+        self.bytes.clear();
+        self.bytes.shrink_to(MOST_KEPT);
+    }
+}
+
 impl Sender {
     fn tcp(&self) -> &TcpStream {
         self.half.as_ref().expect("the half is there until the sender is dropped").as_ref()
     }
 
+    /// libc's `send` would add two atomic steps, for cancelling threads.
     #[inline]
-    fn send_queued(&self) -> io::Result<()> {
-        let (tcp, queue) = (self.tcp(), &mut *self.queue.lock());
-        while !queue.bytes.is_empty() {
-            // libc's `send` would add two atomic steps, for cancelling threads.
-            match tcp.try_io(Interest::WRITABLE, || Ok(send(tcp, &queue.bytes, SendFlags::empty())?)) {
-                Ok(sent) if sent == queue.bytes.len() && sent > MOST_KEPT => queue.bytes = Vec::new(),
-                Ok(sent) => _ = queue.bytes.drain(..sent),
-                Err(error) if error.kind() == ErrorKind::WouldBlock => return Err(error),
-                Err(error) => {
-                    *queue = Queue { bytes: Vec::new(), failed: true };
-                    return Err(error);
-                }
+    fn try_send(&self, bytes: &[u8]) -> io::Result<usize> {
+        self.tcp().try_io(Interest::WRITABLE, || Ok(send(self.tcp(), bytes, SendFlags::empty())?))
+    }
+
+    /// What the socket does not take now goes when there is room.
+    #[inline]
+    fn send(self: Arc<Self>, bytes: &[u8]) {
+        self.batched.store(0, Relaxed);
+        let was_behind = self.is_behind.load(Relaxed);
+        let sent = if was_behind { 0 } else { self.try_send(bytes).unwrap_or(0) };
+        if sent < bytes.len() {
+            self.is_behind.store(true, Relaxed);
+            self.unsent.lock().extend_from_slice(&bytes[sent..]);
+            if !was_behind {
+                tokio::spawn(self.catch_up_when_there_is_room());
             }
         }
+    }
+
+    fn catch_up(&self) -> io::Result<()> {
+        let unsent = &mut *self.unsent.lock();
+        while !unsent.is_empty() {
+            let sent = self.try_send(unsent)?;
+            *unsent = unsent.split_off(sent);
+        }
+        self.is_behind.store(false, Relaxed);
         Ok(())
     }
 
-    #[inline]
-    fn is_blocked(&self) -> bool {
-        self.send_queued().is_err_and(|error| error.kind() == ErrorKind::WouldBlock)
-    }
-
-    async fn send_when_there_is_room(self: Arc<Self>) {
-        let sending = async { while self.tcp().writable().await.is_ok() && self.is_blocked() {} };
+    async fn catch_up_when_there_is_room(self: Arc<Self>) {
+        let is_full = || self.catch_up().is_err_and(|error| error.kind() == ErrorKind::WouldBlock);
+        let sending = async { while self.tcp().writable().await.is_ok() && is_full() {} };
         if tokio::time::timeout(SEND_TIMEOUT, sending).await.is_err() {
-            // The peer must never read later bytes in place of these.
-            *self.queue.lock() = Queue { bytes: Vec::new(), failed: true };
+            // The writer hears of this at its next write.
             let _ = socket2::SockRef::from(self.tcp()).shutdown(Shutdown::Both);
         }
     }
@@ -147,22 +187,6 @@ impl Drop for Sender {
         if let Some(half) = self.half.take() {
             half.forget();
         }
-    }
-}
-
-fn add_to_batch(sender: Arc<Sender>, side: Side) {
-    BATCH.with_borrow_mut(|batch| {
-        if batch.iter().all(Vec::is_empty) {
-            tokio::spawn(async { send_batch() });
-        }
-        batch[side as usize].push(sender);
-    });
-}
-
-fn send_batch() {
-    BATCHES_SENT.set(batches_sent() + 1);
-    for sender in BATCH.take().into_iter().flatten().filter(|sender| sender.is_blocked()) {
-        tokio::spawn(sender.send_when_there_is_room());
     }
 }
 
@@ -187,16 +211,18 @@ impl AsyncWrite for BatchedSocket {
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
         let length: usize = slices.iter().map(|slice| slice.len()).sum();
-        let mut queue = self.sender.queue.lock();
-        if queue.failed || queue.bytes.len() + length > MOST_QUEUED {
-            drop(queue);
-            return self.poll_after_queue(cx, |tcp| tcp.try_write_vectored(slices));
+        let batched = self.sender.batched.load(Relaxed) + length;
+        if batched > MOST_BATCHED || self.sender.is_behind.load(Relaxed) {
+            return self.poll_directly(cx, |tcp| tcp.try_write_vectored(slices));
         }
-        if queue.bytes.is_empty() {
-            add_to_batch(self.sender.clone(), self.side);
-        }
-        queue.bytes.reserve(length);
-        slices.iter().for_each(|slice| queue.bytes.extend_from_slice(slice));
+        self.sender.batched.store(batched, Relaxed);
+        ACTIVITY.set(activity() + 1);
+        BATCHES.with_borrow_mut(|batches| {
+            if batches.iter().all(|batch| batch.writes.is_empty()) {
+                tokio::spawn(async { BATCHES.with_borrow_mut(|it| it.iter_mut().for_each(Batch::send)) });
+            }
+            batches[self.side as usize].add(&self.sender, slices, length);
+        });
         Poll::Ready(Ok(length))
     }
 
@@ -204,13 +230,13 @@ impl AsyncWrite for BatchedSocket {
         true
     }
 
-    /// What is queued needs nothing more from the writer.
+    /// What is in the batch needs nothing more from the writer.
     fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
         Poll::Ready(Ok(()))
     }
 
     fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.poll_after_queue(cx, |tcp| socket2::SockRef::from(tcp).shutdown(Shutdown::Write))
+        self.poll_directly(cx, |tcp| socket2::SockRef::from(tcp).shutdown(Shutdown::Write))
     }
 }
 

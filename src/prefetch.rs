@@ -18,8 +18,6 @@ use tokio::net::tcp::OwnedReadHalf;
 /// Past this, copying costs more than it saves.
 const MOST_FETCHED: usize = 4096;
 
-pub static ON: std::sync::LazyLock<bool> = std::sync::LazyLock::new(|| std::env::var("NOPRE").is_err());
-
 pub struct Prefetcher {
     inbox: Arc<SharedInbox>,
     /// Fills the inbox.
@@ -53,7 +51,7 @@ impl Prefetcher {
     }
 
     fn fetching_waker(&self) -> Option<&Waker> {
-        (!self.is_streaming && *ON).then_some(&self.waker)
+        (!self.is_streaming).then_some(&self.waker)
     }
 }
 

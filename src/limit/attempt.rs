@@ -358,7 +358,11 @@ impl<'a> Attempt<'a> {
             for reading in self.readings.iter_mut().filter(|reading| reading.has_room()) {
                 (reading.verdict, reading.wait) = (Verdict::Allowed, 0);
             }
-            self.failure.filter(|_| !self.readings.iter().any(Reading::refuses)).unwrap_or(Outcome::Refused)
+            match self.readings.iter().any(Reading::refuses) {
+                false if self.only_looks => self.failure.unwrap_or(Outcome::Admitted),
+                false => self.failure.unwrap_or(Outcome::Refused),
+                true => Outcome::Refused,
+            }
         };
         Decision { outcome, readings: self.readings, charges: Charges::new(self.charges) }
     }

@@ -191,6 +191,13 @@ impl Limiter {
         attempt.finish()
     }
 
+    /// The same, charging nothing and starting no ban.
+    pub fn look_as_in_outage(&self, claims: &[Claim<'_>]) -> Decision {
+        let mut attempt = Attempt::new(&self.places, claims, None).only_looking();
+        attempt.decide_as_in_outage();
+        attempt.finish()
+    }
+
     /// What a request would read, for a client that asks about itself. It charges nothing and starts no ban.
     /// `None` if Redis had no time for it, or is away and `on_store_failure` counts nothing.
     pub async fn look(&self, claim: Claim<'_>, caller: Caller) -> Option<Reading> {

@@ -19,6 +19,8 @@ const MAX_PARTS: usize = 64;
 const MIN_KEYS_PER_PART: usize = 1024;
 /// A full table compares this many entries, or up to the second number while all are protected.
 const SAMPLE: (usize, usize) = (8, 1024);
+/// Two entries are looked at for each new one. That is done in runs, which wait for memory only once.
+const CLEAR_EVERY: usize = 8;
 /// Worth up to here is the share of a budget that is used. Above, it is the time of a refusal.
 const FULLY_USED: u64 = 1 << 16;
 
@@ -36,6 +38,8 @@ struct Part<V> {
     entries: DenseMap<StateId, Entry<V>>,
     /// Walks the entries, looking for one to drop.
     hand: usize,
+    /// Since expired entries were last looked for.
+    added: usize,
 }
 
 pub struct Entry<V> {
@@ -65,7 +69,9 @@ impl<V> Table<V> {
     pub fn new(max_keys: usize) -> Self {
         let parts = 1 << (max_keys / MIN_KEYS_PER_PART).clamp(1, MAX_PARTS).ilog2();
         Self {
-            parts: (0..parts).map(|_| Mutex::new(Part { entries: DenseMap::default(), hand: 0 })).collect(),
+            parts: (0..parts)
+                .map(|_| Mutex::new(Part { entries: DenseMap::default(), hand: 0, added: 0 }))
+                .collect(),
             spread: RandomState::default(),
             len: AtomicUsize::new(0),
             max_keys,
@@ -148,20 +154,19 @@ impl<V> Part<V> {
         self.entries.at(index)
     }
 
-    /// Each new entry clears up to two expired ones, so no sweep is ever needed.
+    /// New entries clear the expired ones, so no sweep of the whole table is ever needed.
     fn make_room(&mut self, table: &Table<V>, now: Micros) {
-        let mut cleared = 0;
-        for _ in 0..2 {
-            if let Some(index) = self.next_index()
-                && self.entries.at(index).keep_until < now
-            {
-                self.entries.remove(index);
-                cleared += 1;
+        self.added = (self.added + 1) % CLEAR_EVERY;
+        if self.added == 0 {
+            let before = self.entries.len();
+            for _ in 0..2 * CLEAR_EVERY {
+                if let Some(index) = self.next_index()
+                    && self.entries.at(index).keep_until < now
+                {
+                    self.entries.remove(index);
+                }
             }
-        }
-        if cleared > 0 {
-            table.len.fetch_sub(cleared - 1, Relaxed);
-            return;
+            table.len.fetch_sub(before - self.entries.len(), Relaxed);
         }
         let grow = |len| (len < table.max_keys).then_some(len + 1);
         if table.len.fetch_update(Relaxed, Relaxed, grow).is_err() && !self.evict(now) {

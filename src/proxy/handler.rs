@@ -23,15 +23,14 @@ use crate::client_body::ClientBody;
 use crate::config::{Route, Target};
 use crate::limit::{Caller, Outcome};
 
-/// The request is boxed, so that this future holds a pointer to it and stays quick to move.
+/// It starts as three pointers, so that the compiler can write it straight into its box.
 #[inline]
 pub async fn handle(
     view: Rc<View>,
     connection: Rc<Connection>,
     mut request: Box<Request<ClientBody>>,
-    mut record: Record,
 ) -> Result<Response<Body>, Infallible> {
-    let config = view.rulebook.config();
+    let (config, mut record) = (view.rulebook.config(), Record::begin(view.recorder.clone()));
     let arrival = view.rulebook.header_filter.apply(request.headers_mut(), connection.peer);
     let format = ReplyFormat::of(&request, arrival.grpc, &config.cors_origins);
     let head = Head::new(&request, arrival.host.as_ref(), arrival.address);

@@ -11,7 +11,6 @@ use super::connection::Connection;
 use super::handler::handle;
 use super::response::Body;
 use super::view::View;
-use crate::admission::Record;
 use crate::client_body::ClientBody;
 use crate::latest::Latest;
 use crate::listen::Peer;
@@ -46,10 +45,8 @@ impl Worker {
     + use<> {
         let (worker, connection) = (self.clone(), Rc::new(Connection::new(peer)));
         service_fn(move |request: Request<Incoming>| {
-            let view = worker.0.get();
-            let record = Record::begin(view.recorder.clone());
-            // hyper would copy all of this large future into memory that it keeps for the connection.
-            Box::pin(handle(view, connection.clone(), Box::new(request.map(ClientBody::from)), record))
+            // Unboxed, hyper would copy all of this large future, and keep its room for the connection's life.
+            Box::pin(handle(worker.0.get(), connection.clone(), Box::new(request.map(ClientBody::from))))
         })
     }
 }

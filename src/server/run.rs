@@ -67,7 +67,7 @@ async fn serve(
         Some(redis) => Limiter::with_redis(redis, config.max_local_keys, Clock::system())?,
         None => Limiter::in_memory(config.max_local_keys, Clock::system()),
     };
-    limiter.gather_during(crate::batched_socket::batches_sent);
+    limiter.gather_during(crate::batched_socket::activity);
     let replica = Replica::new(config, limiter)?;
     start_upstreams(&replica);
     let ready = Arc::new(AtomicBool::new(false));

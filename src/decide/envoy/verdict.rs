@@ -11,7 +11,6 @@ use smallvec::SmallVec;
 use tokio::time::timeout_at;
 
 use super::claims::Claim;
-use crate::config::{OnStoreFailure, Policy};
 use crate::decide::grpc::wire;
 use crate::limit::{self, Caller, Charges, Decision, Limiter, Outcome, Reading};
 
@@ -72,8 +71,12 @@ async fn look_then_charge(limiter: &Limiter, claims: &[Claim<'_>], caller: Calle
 
 fn without_store(limiter: &Limiter, claims: &[Claim<'_>]) -> Decision {
     let mut readings = Vec::from_iter(claims.iter().map(unasked));
-    if claims.iter().any(|claim| claim.cost == 0 && denies_in_outage(claim.rule.policy())) {
-        return decision(Outcome::Unavailable, readings);
+    for (claim, reading) in claims.iter().zip(&mut readings).filter(|(claim, _)| claim.cost == 0) {
+        let look = limiter.look_as_in_outage(&[limit::Claim { cost: 1, ..claim.for_limiter() }]);
+        *reading = look.readings[0];
+        if look.outcome != Outcome::Admitted {
+            return decision(look.outcome, readings);
+        }
     }
     let costly = Vec::from_iter(claims.iter().filter(|claim| claim.cost > 0).map(Claim::for_limiter));
     let counted = limiter.decide_as_in_outage(&costly);
@@ -83,10 +86,6 @@ fn without_store(limiter: &Limiter, claims: &[Claim<'_>]) -> Decision {
 
 fn unasked(claim: &Claim) -> Reading {
     Reading { remaining: claim.rule.capacity(), ..Reading::default() }
-}
-
-fn denies_in_outage(policy: &Policy) -> bool {
-    policy.on_store_failure == OnStoreFailure::Deny && !policy.shadow
 }
 
 /// Puts in the readings of `part`, which was about only the claims that have a cost.
@@ -111,7 +110,7 @@ mod tests {
 
     use super::*;
     use crate::clock::Clock;
-    use crate::config::{Budget, Rate, Redis};
+    use crate::config::{Budget, OnStoreFailure, Policy, Rate, Redis};
     use crate::fingerprint::Fingerprint;
     use crate::limit::Rule;
 
@@ -140,6 +139,13 @@ mod tests {
                 let caller = Caller { address: None, arrived: Instant::now() };
                 let decision = ask(&limiter, &claims, caller, &HeaderMap::new()).await;
                 assert_eq!(decision.outcome, expected, "{name}, cost {cost}");
+                if cost == 0 {
+                    assert_eq!(
+                        without_store(&limiter, &claims).outcome,
+                        expected,
+                        "{name}, past the deadline"
+                    );
+                }
             }
         }
     }

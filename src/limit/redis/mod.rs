@@ -13,7 +13,7 @@ mod connections;
 mod differential;
 mod endpoint;
 mod error;
-mod layout;
+pub(super) mod layout;
 mod node;
 mod notes;
 mod probe;

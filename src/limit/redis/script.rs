@@ -8,10 +8,11 @@ use bytes::Bytes;
 pub const LIMIT_SOURCE: &str = include_str!("../../../lua/limit.lua");
 
 /// Each comes before the modules that it requires.
-const MODULES: [(&str, &str); 10] = [
+const MODULES: [(&str, &str); 11] = [
     ("clock", include_str!("../../../lua/clock.lua")),
     ("state", include_str!("../../../lua/state.lua")),
     ("update", include_str!("../../../lua/update.lua")),
+    ("step_back", include_str!("../../../lua/step_back.lua")),
     ("terms", include_str!("../../../lua/terms.lua")),
     ("bucket", include_str!("../../../lua/bucket.lua")),
     ("measured", include_str!("../../../lua/measured.lua")),

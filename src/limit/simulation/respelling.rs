@@ -3,10 +3,6 @@
 //! Each run is made twice from one seed: with one spelling throughout, and with a new one for each
 //! request. The claims come from the real rulebook.
 
-#[path = "../redis/layout.rs"]
-#[allow(dead_code, clippy::duplicate_mod, reason = "`redis` keeps its layout private")]
-mod layout;
-
 use std::collections::BTreeSet;
 use std::net::{IpAddr, Ipv4Addr};
 use std::path::Path;
@@ -21,8 +17,8 @@ use super::store::Network;
 use crate::admission::{Head, Rulebook};
 use crate::config::Config;
 use crate::limit::fleet::store::Op;
+use crate::limit::redis::layout::Layout;
 use crate::limit::rule::OwnedClaim;
-use layout::Layout;
 
 const PERMITS: u64 = 30;
 const SECRET: &str = "open-sesame";
