@@ -54,9 +54,12 @@ local function change(state, terms, by, returns)
     if used == 0 or returns < trusted_until(state) then
       state.tail = struct.pack('<d', returns)
     end
-    local score = string.format('%d', returns)
+    -- A batch's takes all return at one time, which is spelled once.
+    if terms.returns ~= returns then
+      terms.returns, terms.score = returns, string.format('%d', returns)
+    end
     for permit = 1, by do
-      used = used + on_set('ZADD', set, score, struct.pack('<dI4', ticket, permit))
+      used = used + on_set('ZADD', set, terms.score, struct.pack('<dI4', ticket, permit))
     end
     state.used, state.ends = used, math.max(state.ends, returns)
     return

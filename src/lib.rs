@@ -48,6 +48,7 @@ pub mod upstream;
 
 #[cfg(feature = "server")]
 mod batched_socket;
+mod boxed;
 pub mod canonical;
 mod capacity;
 #[cfg(feature = "server")]

@@ -129,3 +129,72 @@ impl AsyncRead for Prefetcher {
         Poll::Ready(Ok(()))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::future::poll_fn;
+    use std::time::Duration;
+
+    use futures_util::future::poll_immediate;
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+    use tokio::net::{TcpListener, TcpStream};
+    use tokio::task::yield_now;
+
+    use super::*;
+
+    /// The near end is waiting to read.
+    async fn pair() -> (Prefetcher, TcpStream) {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let (near, writer) = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap().into_split();
+        writer.forget();
+        let mut near = Prefetcher::new(near);
+        assert!(poll_immediate(near.read_u8()).await.is_none());
+        (near, listener.accept().await.unwrap().0)
+    }
+
+    #[tokio::test]
+    async fn pieces_of_every_size_arrive_in_order_through_reads_of_every_size() {
+        let (mut near, mut far) = pair().await;
+        let (mut writes, mut reads) = (fastrand::Rng::with_seed(1), fastrand::Rng::with_seed(2));
+        let sent: Vec<u8> = (0..3_000_000u32).map(|at| (at % 251) as u8).collect();
+        let write = async {
+            for piece in sent.chunk_by(|_, _| writes.usize(..MOST_FETCHED) > 0) {
+                far.write_all(piece).await.unwrap();
+                yield_now().await;
+            }
+            drop(far);
+        };
+        let read = async {
+            let (mut received, mut buffer) = (Vec::new(), [0; 2 * MOST_FETCHED]);
+            while let read @ 1.. = near.read(&mut buffer[..reads.usize(1..=2 * MOST_FETCHED)]).await.unwrap()
+            {
+                received.extend_from_slice(&buffer[..read]);
+            }
+            received
+        };
+        assert!(tokio::join!(write, read).1 == sent);
+    }
+
+    #[tokio::test]
+    async fn what_was_fetched_counts_as_readable() {
+        let (mut near, mut far) = pair().await;
+        far.write_all(b"ab").await.unwrap();
+        assert_eq!(near.read_u8().await.unwrap(), b'a');
+        assert!(poll_immediate(poll_fn(|cx| near.poll_readable(cx))).await.is_some());
+    }
+
+    #[tokio::test]
+    async fn a_reset_does_not_pass_for_the_end_of_the_stream() {
+        let (mut near, far) = pair().await;
+        socket2::SockRef::from(&far).set_linger(Some(Duration::ZERO)).unwrap();
+        drop(far);
+        assert_eq!(near.read(&mut [0]).await.unwrap_err().kind(), ErrorKind::ConnectionReset);
+    }
+
+    #[tokio::test]
+    async fn dropping_it_while_it_waits_closes_the_socket() {
+        let (near, mut far) = pair().await;
+        drop(near);
+        assert_eq!(far.read(&mut [0]).await.unwrap(), 0);
+    }
+}

@@ -20,7 +20,7 @@ enum Command {
     Check(ConfigFile),
     /// Say which route, client and limits a request gets, and why
     Explain(explain::Args),
-    /// Look at, reset, ban or unban one client of a running proxy
+    /// Look at, list, reset, ban or unban the clients of a running proxy, or put them on a plan
     Client(client::Args),
     /// Run access logs through the limits to see who would be refused
     Replay(replay::Args),

@@ -33,7 +33,8 @@ struct Flags {
     /// What each client may send, such as 100/min
     #[arg(long)]
     rate: Option<String>,
-    /// What tells clients apart, such as header:x-api-key; repeat it for several parts
+    /// What tells clients apart, such as header:x-api-key; repeat it for several parts. With `--decide envoy`
+    /// the default is entry:remote_address
     #[arg(long, default_value = <&str>::from(Attribute::Ip))]
     #[arg(default_value_if("decide", "envoy", "entry:remote_address"))]
     key: Vec<String>,

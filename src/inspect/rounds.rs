@@ -10,6 +10,7 @@ use http_body::Body as _;
 
 use super::inspector::Inspector;
 use crate::admission::{Action, Attributes, Decision, Rejection, Reserved, Source};
+use crate::boxed::boxed;
 use crate::client_body::ClientBody;
 use crate::limit::{Caller, Limiter};
 
@@ -25,7 +26,7 @@ impl Inspector {
         let rulebook = &self.rulebook;
         let claims = match rulebook.claims(request) {
             Err(Rejection::Unread(source)) => {
-                return Box::pin(self.read_and_decide(source, limiter, request, body, caller)).await;
+                return boxed(|| self.read_and_decide(source, limiter, request, body, caller)).await;
             }
             claims => claims?,
         };

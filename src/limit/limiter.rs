@@ -24,6 +24,7 @@ use super::queue::{Queue, Waiter};
 use super::reading::Reading;
 use super::redis::{Redis, ReplicaId, SetupError, StoreError};
 use super::rule::{Claim, Rule};
+use crate::boxed::boxed;
 use crate::clock::{Clock, Micros};
 use crate::config::{self, MAX_LIMITS_PER_ROUTE, MAX_SPAN, OnStoreFailure};
 use crate::fingerprint::Fingerprint;
@@ -113,9 +114,9 @@ impl Limiter {
     pub async fn acquire_for(&self, claims: &[Claim<'_>], caller: Caller) -> Decision {
         // The commonest request has one claim and nothing to settle, and seldom needs an attempt. The
         // other paths are boxed, so that it does not carry their state.
-        let &[claim] = claims else { return Box::pin(self.queue_for(claims, &[], caller, false)).await };
+        let &[claim] = claims else { return boxed(|| self.queue_for(claims, &[], caller, false)).await };
         if !claim.rule.is_final_at_once() {
-            return Box::pin(self.queue_for(claims, &[], caller, false)).await;
+            return boxed(|| self.queue_for(claims, &[], caller, false)).await;
         }
         let now = self.places.clock.at(caller.arrived);
         let Some(fleet) = self.places.fleet_for(claim.rule) else {

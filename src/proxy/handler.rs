@@ -23,7 +23,7 @@ use crate::client_body::ClientBody;
 use crate::config::{Route, Target};
 use crate::limit::{Caller, Outcome};
 
-/// It starts as three pointers, so that the compiler can write it straight into its box.
+/// The request is boxed, so that this future holds a pointer to it and is quick to make.
 #[inline]
 pub async fn handle(
     view: Rc<View>,

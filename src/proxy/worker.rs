@@ -11,6 +11,7 @@ use super::connection::Connection;
 use super::handler::handle;
 use super::response::Body;
 use super::view::View;
+use crate::boxed::boxed;
 use crate::client_body::ClientBody;
 use crate::latest::Latest;
 use crate::listen::Peer;
@@ -46,7 +47,8 @@ impl Worker {
         let (worker, connection) = (self.clone(), Rc::new(Connection::new(peer)));
         service_fn(move |request: Request<Incoming>| {
             // Unboxed, hyper would copy all of this large future, and keep its room for the connection's life.
-            Box::pin(handle(worker.0.get(), connection.clone(), Box::new(request.map(ClientBody::from))))
+            let (view, request) = (worker.0.get(), Box::new(request.map(ClientBody::from)));
+            boxed(|| handle(view, connection.clone(), request))
         })
     }
 }

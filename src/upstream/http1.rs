@@ -5,7 +5,7 @@
 //! polls the connection in place. hyper's channels still wake it, so the connection has its own
 //! waker that passes a wake-up on only while somebody is really waiting.
 
-use std::io;
+use std::io::{self, IoSlice};
 use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -78,7 +78,8 @@ impl Connection {
     pub async fn open(socket: Socket, timeout: Duration, keeps_case: bool) -> io::Result<Box<Self>> {
         let relay = Arc::<WakeRelay>::default();
         let (sender, driver) = http1::Builder::new()
-            .writev(false)
+            // Otherwise hyper copies a request's body into a buffer that it keeps through the response.
+            .writev(true)
             .preserve_header_case(keeps_case)
             // A proxy repairs both of these in a response (RFC 9112, sections 5.1 and 5.2).
             .allow_spaces_after_header_name_in_responses(true)
@@ -217,12 +218,22 @@ impl Read for ReadFirst {
 }
 
 impl Write for ReadFirst {
-    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        if self.relay.at_head.load(Relaxed) {
+    fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        self.poll_write_vectored(cx, &[IoSlice::new(bytes)])
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        slices: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        if self.relay.at_head.load(Relaxed)
+            && let Some(head) = slices.first()
+        {
             self.relay.at_head.store(false, Relaxed);
-            self.sent.record(bytes);
+            self.sent.record(head);
         }
-        unless_closed(Pin::new(&mut self.socket).poll_write(cx, bytes))
+        unless_closed(Pin::new(&mut self.socket).poll_write_vectored(cx, slices))
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {

@@ -9,15 +9,8 @@ use http::Request;
 pub struct SentHead(Vec<u8>);
 
 impl SentHead {
-    /// `written` starts with a whole head, and may go on into the body.
-    pub fn record(&mut self, written: &[u8]) {
-        const END: &[u8] = b"\r\n\r\n";
-        let length = match written.len() < 1024 {
-            true => written.len(),
-            false => memchr::memmem::find(written, END).map_or(0, |at| at + END.len()),
-        };
-        self.0.clear();
-        self.0.extend_from_slice(&written[..length]);
+    pub fn record(&mut self, head: &[u8]) {
+        head.clone_into(&mut self.0);
     }
 
     pub fn parse<B: Default>(&self) -> Option<Request<B>> {
@@ -38,18 +31,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_head_comes_back_whole_and_without_its_body() {
-        for body in ["", &"a: b\r\n\r\n".repeat(500)] {
-            let mut sent = SentHead::default();
-            sent.record(
-                &[&b"PUT /a%2Fb?c HTTP/1.1\r\nx: 1\r\nx: \xff\r\nempty: \r\n\r\n"[..], body.as_bytes()]
-                    .concat(),
-            );
-            let (Parts { method, uri, headers, .. }, ()) = sent.parse().unwrap().into_parts();
-            let fields: Vec<_> =
-                headers.iter().map(|(name, value)| (name.as_str(), value.as_bytes())).collect();
-            assert_eq!((method, uri.to_string().as_str()), (Method::PUT, "/a%2Fb?c"));
-            assert_eq!(fields, [("x", &b"1"[..]), ("x", b"\xff"), ("empty", b"")]);
-        }
+    fn a_head_comes_back_whole() {
+        let mut sent = SentHead::default();
+        sent.record(b"PUT /a%2Fb?c HTTP/1.1\r\nx: 1\r\nx: \xff\r\nempty: \r\n\r\n");
+        let (Parts { method, uri, headers, .. }, ()) = sent.parse().unwrap().into_parts();
+        let fields: Vec<_> = headers.iter().map(|(name, value)| (name.as_str(), value.as_bytes())).collect();
+        assert_eq!((method, uri.to_string().as_str()), (Method::PUT, "/a%2Fb?c"));
+        assert_eq!(fields, [("x", &b"1"[..]), ("x", b"\xff"), ("empty", b"")]);
     }
 }

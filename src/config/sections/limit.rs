@@ -48,7 +48,7 @@ section!(LimitFields {
         "Only these statuses count, such as 401 or 5xx.";
     ban: Duration = duration_or_off().or("off"), "After a refusal, how long that client stays refused.";
     on_limit: TargetFields = TargetFields::mapping(), "Serves in place of the standard 429.";
-    reveal_keys: bool = flag(), "Shows keys in clear on the dashboard and in logs.";
+    reveal_keys: bool = flag(), "Shows keys in clear on the dashboard and in logs, and stores them in Redis.";
     headers: Option<[HeaderName; 3]> = parsed(own_headers).optional(),
         "A prefix, such as X-Quota, for this limit's own -Limit, -Remaining and -Reset headers.";
 });

@@ -4,9 +4,10 @@ use std::iter::successors;
 
 use http::header::CONTENT_TYPE;
 
-use crate::config::model::{Limit, Placeholder, Respond, Route, Target, Template, Upstream};
+use crate::config::model::{Attribute, Limit, Placeholder, Respond, Route, Target, Template, Upstream};
 
-/// Fails if `response_headers` could pass a body off as a type that it was not escaped for.
+/// Fails if a value can never be there, or if `response_headers` could pass a body off as a type that it
+/// was not escaped for.
 pub fn of(route: &Route, limits: &[Limit], upstreams: &[Upstream]) -> Result<Vec<Placeholder>, &'static str> {
     let responses = Vec::from_iter(responses(route, limits, upstreams));
     let edits = &route.response_headers;
@@ -29,6 +30,9 @@ pub fn of(route: &Route, limits: &[Limit], upstreams: &[Upstream]) -> Result<Vec
     let mut found = Vec::new();
     let values = headers.map(|(_, value)| value).chain(route.rewrite_location.iter().map(|(_, to)| to));
     for placeholder in values.flat_map(Template::placeholders).chain(in_bodies) {
+        if matches!(placeholder, Placeholder::Attribute(Attribute::Entry(_) | Attribute::Entries)) {
+            return Err("a template cannot hold an entry, which only Envoy's descriptors have");
+        }
         if !found.contains(placeholder) {
             found.push(placeholder.clone());
         }

@@ -17,7 +17,7 @@ section!(RedisFields {
     url: Option<Url> = text().read_by(checked_url).or_off(),
         "redis://, redis-cluster:// or redis-sentinel://, with rediss for TLS; or off.";
     prefix: String = parsed(prefix).or(Redis::at("").prefix), "Starts every key.";
-    timeout: Duration = duration().or(Span(Redis::at("").timeout)), "The longest that a request waits on Redis.";
+    timeout: Duration = duration().or(Span(Redis::at("").timeout)), "How long Redis may take to answer, before `on_store_failure` applies.";
     ca_file: Node = text(), "A PEM file of authorities to trust for TLS.";
     cert: Node = text(), "A PEM file with a client certificate and its chain, for TLS.";
     key: Node = text(), "A PEM file with the private key of cert.";

@@ -24,6 +24,7 @@ use tokio::time::Instant;
 use super::error::CallError;
 use super::script::Script;
 use super::silence::Silence;
+use crate::boxed::boxed;
 
 const SHORTEST_CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 /// Connecting takes up to this many round trips, and so does logging in.
@@ -174,7 +175,7 @@ impl Pipeline {
             // fred's futures take 7 kB, which would be copied about if they were not boxed.
             let result = match asking {
                 true => Box::pin(send_asking(&client, name, words)).await,
-                false => Box::pin(async { client.custom(named(name), words).await }).await,
+                false => boxed(|| client.custom(named(name), words)).await,
             };
             (call, now, result)
         }

@@ -9,6 +9,7 @@ use tokio::time::Instant;
 use super::client::{Redis, SHARDS};
 use super::wire::Request;
 use super::{error, layout, script, wire};
+use crate::boxed::boxed;
 use crate::fingerprint::Fingerprint;
 use crate::limit::fleet::store::{Call, CallId, Failure, Observed, Op, Store};
 
@@ -38,7 +39,7 @@ impl Store for Redis {
     }
 
     fn run<'a>(&'a self, call: &'a Call) -> BoxFuture<'a, Result<Vec<Observed>, Failure>> {
-        Box::pin(async move {
+        boxed(|| async move {
             let started = Instant::now();
             let observed = self.send(call, &call.ops).await?;
             self.durations.observe(started.elapsed().as_secs_f64());

@@ -57,6 +57,18 @@ async fn an_adaptive_limit_falls_when_the_upstream_fails_and_refuses_with_503() 
 }
 
 #[tokio::test]
+async fn an_adaptive_limit_sends_only_the_headers_that_it_names() {
+    let adaptive = format!("a: {{{ADAPTIVE}, headers: X-Slots, all_routes: true}}");
+    for others in ["", ", l: {rate: 5/h, all_routes: true}"] {
+        let routes = format!("routes: [{{path: /, upstream: '{UPSTREAM}'}}]");
+        let yaml = format!("rate_limit_headers: [ietf]\nlimits: {{{adaptive}{others}}}\n{routes}");
+        let reply = Site::start(&yaml).await.get("/").await;
+        assert_eq!(reply.header("x-slots-limit"), Some("50"));
+        assert_eq!(reply.header("ratelimit-policy"), (!others.is_empty()).then_some("\"l\";q=5;w=3600"));
+    }
+}
+
+#[tokio::test]
 async fn errors_that_a_client_can_cause_do_not_lower_an_adaptive_limit() {
     let site = Site::start(&one_limit(ADAPTIVE)).await;
     for status in [404, 429, 500] {
