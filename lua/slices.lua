@@ -15,13 +15,14 @@ local function expire(state, terms, now)
     state.used, state.tail = 0, ''
     return
   end
-  for position = 1, #tail, RUN_SIZE do
-    local slice, permits = run_at(tail, position, (ends - born) / width)
-    if born + slice * width > now then
-      state.tail = position > 1 and tail:sub(position) or tail
-      return
-    end
-    state.used = state.used - permits
+  -- Mostly none has, and the first byte shows that.
+  local last, position = (ends - born) / width, 1
+  while position <= #tail and ends - (last - string.byte(tail, position)) % 256 * width <= now do
+    local _, permits = run_at(tail, position, last)
+    state.used, position = state.used - permits, position + RUN_SIZE
+  end
+  if position > 1 then
+    state.tail = tail:sub(position)
   end
 end
 

@@ -35,12 +35,19 @@ struct Inbox {
     /// The end of the stream, or an error, which the kernel tells only once.
     ending: Option<io::Result<()>>,
     task: Waker,
+    /// The socket has the fetching waker, and has not used it yet.
+    is_watched: bool,
 }
 
 impl Prefetcher {
     pub fn new(socket: OwnedReadHalf) -> Self {
-        let inbox =
-            Inbox { socket: Some(socket), bytes: Vec::new(), ending: None, task: Waker::noop().clone() };
+        let inbox = Inbox {
+            socket: Some(socket),
+            bytes: Vec::new(),
+            ending: None,
+            task: Waker::noop().clone(),
+            is_watched: false,
+        };
         let inbox = Arc::new(SharedInbox(Mutex::new(inbox)));
         Self { waker: inbox.clone().into(), inbox, is_streaming: false }
     }
@@ -67,7 +74,12 @@ impl Inbox {
         };
         let Some(waker) = fetching_waker else { return socket.as_ref().poll_read_ready(cx) };
         self.task.clone_from(cx.waker());
-        socket.as_ref().poll_read_ready(&mut Context::from_waker(waker))
+        if self.is_watched {
+            return Poll::Pending;
+        }
+        let polled = socket.as_ref().poll_read_ready(&mut Context::from_waker(waker));
+        self.is_watched = polled.is_pending();
+        polled
     }
 
     fn fetch(&mut self) {
@@ -94,6 +106,7 @@ impl Inbox {
 impl Wake for SharedInbox {
     fn wake(self: Arc<Self>) {
         let inbox = &mut *self.0.lock();
+        inbox.is_watched = false;
         if inbox.bytes.is_empty() {
             inbox.fetch();
         }

@@ -281,7 +281,11 @@ impl<'a> Attempt<'a> {
     fn record(&mut self, index: usize, reading: Reading, charge: Option<Charge>) {
         self.readings[index] = reading;
         self.is_charging &= !reading.refuses();
-        self.charges.extend(charge.map(|charge| (index, charge)));
+        if let Some(charge) = charge {
+            // A stream keeps this list for as long as it runs.
+            self.charges.reserve_exact(self.claims.len().saturating_sub(self.charges.len()));
+            self.charges.push((index, charge));
+        }
     }
 
     pub fn is_stopped(&self) -> bool {

@@ -32,6 +32,13 @@ pub struct Reloader {
     pub redis_authorities: Option<Vec<u8>>,
 }
 
+/// The allocator would keep what the old configuration took, until something else needs as much.
+async fn return_freed_memory() {
+    // By then the workers have let go of it.
+    tokio::time::sleep(Duration::from_secs(1)).await;
+    spawn_blocking(|| mimalloc::collect(true));
+}
+
 pub fn redis_authorities(config: &Config) -> Option<Vec<u8>> {
     std::fs::read(config.redis.as_ref()?.ca_file.as_ref()?).ok()
 }
@@ -82,6 +89,7 @@ impl Reloader {
                     start_upstreams(&self.replica);
                     tracing::info!("configuration reloaded");
                     self.replica.metrics.reloaded(Ok(()));
+                    tokio::spawn(return_freed_memory());
                 }
                 Attempt::Failed(cause) => {
                     due = Some(Instant::now() + RETRY_EVERY);

@@ -3,14 +3,17 @@
 //! Progress only sets a flag. A timer that ticks several times in each limit looks at the flag, so
 //! a silence is reported late by at most one tick, and never early.
 
-use std::pin::Pin;
-use std::task::{Context, Poll, ready};
+use std::pin::{Pin, pin};
+use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
+use tokio::task::coop::unconstrained;
 use tokio::time::{Instant, Sleep, sleep};
 
 pub struct Watchdog {
     timer: Pin<Box<Sleep>>,
+    /// The one that the timer holds.
+    waker: Option<Waker>,
     tick: Duration,
     /// `None` if there was progress since the last tick.
     quiet_since: Option<Instant>,
@@ -20,7 +23,7 @@ impl Watchdog {
     /// For limits of about `limit` or more.
     pub fn new(limit: Duration) -> Self {
         let tick = (limit / 8).clamp(Duration::from_millis(1), Duration::from_secs(1));
-        Self { timer: Box::pin(sleep(tick)), tick, quiet_since: None }
+        Self { timer: Box::pin(sleep(tick)), waker: None, tick, quiet_since: None }
     }
 
     pub fn feed(&mut self) {
@@ -28,8 +31,13 @@ impl Watchdog {
     }
 
     pub fn poll_silence(&mut self, cx: &mut Context<'_>, limit: Duration) -> Poll<()> {
+        if !self.timer.is_elapsed() && self.waker.as_ref().is_some_and(|it| it.will_wake(cx.waker())) {
+            return Poll::Pending;
+        }
+        self.waker = Some(cx.waker().clone());
         loop {
-            ready!(self.timer.as_mut().poll(cx));
+            // If tokio made this yield instead, the timer would not get the waker.
+            ready!(pin!(unconstrained(self.timer.as_mut())).poll(cx));
             let now = Instant::now();
             if now - *self.quiet_since.get_or_insert(now) >= limit {
                 return Poll::Ready(());

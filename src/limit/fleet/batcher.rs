@@ -25,6 +25,8 @@ const PROMPT_CALLS: usize = 4;
 /// With a call on every tick, the calls of one timeout still fit into the 64 places for replies.
 const TICKS_IN_TIMEOUT: u32 = 50;
 const MAX_GATHER: Duration = Duration::from_millis(1);
+/// A busy worker often finds nothing to do for a microsecond. It is idle after so many looks in a row.
+const IDLE_ROUNDS: u32 = 3;
 
 /// Counts the work that this thread does besides asking for checks. It stands still on an idle thread.
 pub type Activity = Arc<OnceLock<fn() -> u64>>;
@@ -263,13 +265,11 @@ async fn gather(backlog: &Backlog, activity: &Activity, had_company: bool) {
         return;
     }
     let progress = || (backlog.len(), activity.get().map(|count| count()));
-    let (started, mut before) = (Instant::now(), progress());
-    loop {
+    let (started, mut before, mut idle_rounds) = (Instant::now(), progress(), 0);
+    while idle_rounds < IDLE_ROUNDS && backlog.len() < BATCH / 2 && started.elapsed() < MAX_GATHER {
         tokio::task::yield_now().await;
-        let after @ (waiting, _) = progress();
-        if after == before || waiting >= BATCH / 2 || started.elapsed() >= MAX_GATHER {
-            return;
-        }
+        let after = progress();
+        idle_rounds = if after == before { idle_rounds + 1 } else { 0 };
         before = after;
     }
 }
