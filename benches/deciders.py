@@ -77,12 +77,9 @@ async def ask_about(port: int, users: Iterable[int], seconds: float) -> None:
 
 
 def decider(rig: Rig, dialect: str, limit: Settings) -> tuple[Tidegate, Redis]:
-    redis, port = Redis(rig), free_port()
-    listen = {"address": f"127.0.0.1:{port}", "decide": dialect}
-    settings = {"listen": listen, "redis": redis.url, "workers": 1, "limits": {"limit": limit}}
-    tidegate = Tidegate(rig, settings)
-    tidegate.port, tidegate.url = port, f"http://127.0.0.1:{port}"
-    return tidegate, redis
+    redis = Redis(rig)
+    settings = {"redis": redis.url, "workers": 1, "limits": {"limit": limit}}
+    return Tidegate(rig, settings, listener={"decide": dialect}), redis
 
 
 class EnvoyService:

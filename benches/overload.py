@@ -20,7 +20,7 @@ from overloads.traffic import Request, arrivals, percent_useful, send, served
 
 WORKERS, WORK_MS = 24, 150
 CAPACITY = WORKERS * 1000 / WORK_MS
-WORK = f"/work/{WORK_MS}"
+WORK = f"/busy/{WORK_MS}"
 ADAPTIVE = tidegate({"adaptive": {"min": 2, "max": 500}})
 #: Each replica's slots where the number is fixed: a quarter over its part of the workers.
 SLOTS = 10

@@ -5,7 +5,7 @@ The proxy and Redis share one CPU, and their time is added up. Contenders take t
 round, and every figure is the median of the rounds. "Relative" is a contender's CPU over the
 first one's in the same round.
 
-On Debian it needs: nginx libnginx-mod-http-lua lua-nginx-redis haproxy redis-server wrk
+On Debian it needs: nginx libnginx-mod-http-lua lua-nginx-redis lua-cjson haproxy redis-server wrk
 nghttp2-client openssl
 """
 

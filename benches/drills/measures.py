@@ -92,9 +92,17 @@ def first_byte(rig: Rig, requests: int) -> None:
 
 
 def open_streams(rig: Rig, count: int) -> None:
-    """Each has sent a prompt of 4 kB and had its first event."""
+    """Each has sent its prompt and had its first event."""
+    heading("Prompt", "MB resident")
+    for kilobytes in (4, 64):
+        with Rig(rig.binary) as own:
+            row(f"{kilobytes} kB", f"{_megabytes_for_streams(own, count, kilobytes):.1f}")
+
+
+def _megabytes_for_streams(rig: Rig, count: int, kilobytes: int) -> float:
     proxy = Tidegate(rig, guarding(rig.stand_in("model"), AMPLE_TOKENS))
-    body = json.dumps({"messages": [{"content": "word " * 800}], "events": 2, "pause": 600})
+    messages = [{"content": "word " * 200 * kilobytes}]
+    body = json.dumps({"messages": messages, "events": 2, "pause": 600})
     streams = []
     for n in range(count):
         # One address may hold only a part of the proxy's files.
@@ -105,7 +113,7 @@ def open_streams(rig: Rig, count: int) -> None:
         streams.append(client.getresponse())
         require(streams[-1].read(1) == b"d", "a chat failed")
     require(proxy.process.descriptors() > 2 * count, "streams were closed")
-    print(f"{proxy.process.megabytes():.1f} MB resident")
+    return proxy.process.megabytes()
 
 
 def byte_rate(rig: Rig, seconds: int) -> None:

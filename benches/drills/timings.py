@@ -40,6 +40,8 @@ def _life_cycle(rig: Rig, settings: Settings) -> None:
         proxy.reload(settings | {"rate_limit_headers": "off"})
     for idle_seconds in range(61, 65):
         proxy.reload(settings | {"idle_timeout": f"{idle_seconds}s"})
+    # What the old configurations took goes back after a second.
+    time.sleep(1.5)
     print(f"resident after five reloads: {proxy.process.megabytes():.1f} MB")
 
 

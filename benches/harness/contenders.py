@@ -47,8 +47,13 @@ def _tidegates(rig: Rig, scenario: Scenario, upstream: int, store: Settings) -> 
         settings["routes"][0] | {"name": f"service-{n}", "path": f"/service-{n}"}
         for n in range(1, scenario.routes)
     ]
-    tls = dict.fromkeys(("cert", "key"), str(rig.certificate())) if scenario.tls else None
-    fleet = [Tidegate(rig, settings, _cpus(scenario), tls) for _ in range(scenario.replicas)]
+    listener: Settings = {}
+    if scenario.tls:
+        listener["tls"] = dict.fromkeys(("cert", "key"), str(rig.certificate()))
+    if scenario.traffic.asks:
+        listener["decide"] = "forward_auth"
+        del settings["routes"][0]["upstream"], settings["upstreams"]
+    fleet = [Tidegate(rig, settings, _cpus(scenario), listener) for _ in range(scenario.replicas)]
     return Contender([one.port for one in fleet], [one.process for one in fleet], [], fleet)
 
 
@@ -108,6 +113,9 @@ def nginx_lua(rig: Rig, scenario: Scenario, upstream: int) -> Contender:
     http = f"""lua_package_path "{BENCHES}/lua/?.lua;/usr/share/lua/5.1/?.lua;;";
         init_by_lua_block {{ enforce = require("redis_limiter") }}"""
     key = '"all"' if scenario.one_global_key else "ngx.var.http_x_api_key"
+    if scenario.traffic.prompt_bytes:
+        http += " client_body_buffer_size 1m;"
+        key += ' .. (ngx.req.read_body() or require("cjson").decode(ngx.req.get_body_data()).user)'
     budget = f"{scenario.stacked_limits}, {scenario.permits}, {scenario.window * 1000}"
     location = f"access_by_lua_block {{ enforce({port}, {key}, {budget}) }}"
     contender = _nginx(rig, scenario, upstream, main, http, location)

@@ -21,6 +21,10 @@ class Traffic:
     path: str = "/"
     keep_alive: bool = True
     pause_ms: int = 0
+    #: Each request posts a chat in JSON, with about this much text.
+    prompt_bytes: int = 0
+    #: Each request is a `forward_auth` question.
+    asks: bool = False
 
 
 @dataclass(frozen=True)
@@ -65,8 +69,10 @@ class Wrk:
             *("wrk", "--threads", 1, "--connections", traffic.connections),
             *("--duration", "24h", "--timeout", "10s", "--script", BENCHES / "lua" / "load.lua"),
             *(() if traffic.keep_alive else ("--header", "connection: close")),
+            *(("--header", f"x-forwarded-uri: {traffic.path}") if traffic.asks else ()),
             *(origin + traffic.path, "--", key_prefix, traffic.keys),
             *("skewed" if traffic.skewed else "in-turn", traffic.pause_ms),
+            traffic.prompt_bytes,
             *([rig.write("tokens", "\n".join(tokens))] if tokens else ()),
         ]
         self._process = rig.spawn(command, LOAD_CPU)

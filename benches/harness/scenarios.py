@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from .load import Traffic
-from .tidegate import Settings
+from .tidegate import API_KEY, Settings
 
 EVERYONE = ("tidegate", "tidegate-memory", "nginx-lua", "nginx", "haproxy")
 BOTH_STORES = ("tidegate", "tidegate-memory")
@@ -74,6 +74,13 @@ _TEMPLATES = {
     "x-origin": "{scheme}://{host}",
     "x-caller": "{header:x-api-key}",
 }
+_SHARED_OUT: Settings = {
+    "key": "global",
+    "rate": None,
+    "max_wait": "1s",
+    "fair_by": API_KEY,
+    "priority": {"path": "/checkout"},
+}
 FEATURES = {
     "max_wait": Scenario(limit={"algorithm": "token_bucket", "max_wait": "100ms"}),
     "warmup": Scenario(limit={"algorithm": "leaky_bucket", "warmup": "1s"}),
@@ -94,6 +101,14 @@ FEATURES = {
     "max_connections": Scenario(top={"max_connections": 9000, "max_connections_per_ip": 9000}),
     "access_log": Scenario(top={"access_log": "access.log"}),
     "templates": Scenario(route={"request_headers": {"set": _TEMPLATES}}),
+    "rewrite": Scenario(
+        traffic=Traffic(path="/users/42"),
+        route={"path": None, "path_regex": r"^/users/(\d+)$", "rewrite": "/v2/people/$1"},
+    ),
+    "fair_by": Scenario(limit=_SHARED_OUT | {"concurrency": 1000}),
+    "adaptive": Scenario(
+        limit=_SHARED_OUT | {"concurrency": {"adaptive": {"min": 64, "max": 500}}}
+    ),
     "dashboard": Scenario(dashboard_open=True),
 }
 
@@ -143,6 +158,23 @@ RULES = {
     ),
 }
 
+_BODY_LIMITS: dict[str, Settings] = {
+    "body-key": {"key": [API_KEY, "body:user"]},
+    "llm_tokens": {"measure": "llm_tokens", "rate": "100000000000/min"},
+}
+BODIES = {
+    f"{name}-{size}": Scenario(WITH_REDIS, Traffic(prompt_bytes=prompt_bytes), limit=limit)
+    for name, limit in _BODY_LIMITS.items()
+    for size, prompt_bytes in (("500B", 500), ("64kB", 64_000))
+}
+
+QUESTIONS = {
+    f"asked-{name}": replace(
+        scenario, contenders=ALONE, traffic=replace(scenario.traffic, asks=True)
+    )
+    for name, scenario in ({"hot": HOT, "spread": SPREAD, "flood": FLOOD} | RULES).items()
+}
+
 PROTOCOLS = {
     "tls": Scenario(WITH_NGINX, tls=True),
     "tls-handshakes": Scenario(WITH_NGINX, Traffic(keep_alive=False), tls=True),
@@ -164,6 +196,8 @@ GROUPS = {
     "features": FEATURES,
     "shapes": SHAPES,
     "rules": RULES,
+    "bodies": BODIES,
+    "questions": QUESTIONS,
     "protocols": PROTOCOLS,
     "topologies": TOPOLOGIES,
 }

@@ -13,25 +13,28 @@ API_KEY = "header:x-api-key"
 
 
 def guarding(upstream: int, limits: dict[str, Settings], **route: object) -> Settings:
-    """One catch-all route to `upstream`, under all of `limits`."""
+    """One catch-all route to `upstream`, under all of `limits`. `None` removes an option."""
+    route = {"name": "all", "path": "/", "upstream": "service", "limits": [*limits]} | route
     return {
         "upstreams": {"service": f"http://127.0.0.1:{upstream}"},
         "limits": limits,
-        "routes": [
-            {"name": "all", "path": "/", "upstream": "service", "limits": [*limits]} | route
-        ],
+        "routes": [{option: value for option, value in route.items() if value is not None}],
     }
 
 
 class Tidegate:
     def __init__(
-        self, rig: Rig, settings: Settings, cpus: str = MEASURED_CPU, tls: Settings | None = None
+        self,
+        rig: Rig,
+        settings: Settings,
+        cpus: str = MEASURED_CPU,
+        listener: Settings | None = None,
     ) -> None:
         self.port, self.admin = free_port(), free_port()
         self.url = f"http://127.0.0.1:{self.port}"
         self.file = rig.path("yaml")
         self._rig, self._cpus = rig, cpus
-        self._listen = {"address": f"127.0.0.1:{self.port}"} | ({"tls": tls} if tls else {})
+        self._listen = {"address": f"127.0.0.1:{self.port}"} | (listener or {})
         self._write(settings)
         self.start()
 

@@ -1,5 +1,5 @@
 -- A wrk script. Arguments: key prefix, number of keys, their order, milliseconds between requests,
--- and perhaps a file of bearer tokens to send in turn.
+-- the bytes of text to post, and perhaps a file of bearer tokens to send in turn.
 -- luacheck: globals wrk init request delay done
 
 local before, after, keys, skewed
@@ -10,11 +10,17 @@ function init(args)
   wrk.headers["accept"] = "*/*"
   wrk.headers["user-agent"] = "benchmark"
   wrk.headers["x-api-key"] = args[1] .. "-#"
+  if tonumber(args[5]) > 0 then
+    local message = '{"role":"user","content":"' .. ("word "):rep(100) .. '"}'
+    local messages = (message .. ","):rep(math.floor(args[5] / 500) - 1) .. message
+    wrk.method, wrk.headers["content-type"] = "POST", "application/json"
+    wrk.body = '{"user":"ann","max_tokens":10,"messages":[' .. messages .. ']}'
+  end
   before, after = wrk.format():match("^(.*)#(.*)$")
   keys, skewed = tonumber(args[2]), args[3] == "skewed"
 
-  if args[5] then
-    for token in io.lines(args[5]) do
+  if args[6] then
+    for token in io.lines(args[6]) do
       wrk.headers["x-api-key"] = args[1] .. "-" .. #with_tokens
       wrk.headers["authorization"] = "Bearer " .. token
       table.insert(with_tokens, wrk.format())

@@ -1,6 +1,6 @@
 """An upstream whose capacity is a number of workers that sleep. Run as `service.py PORT WORKERS`.
 
-`/work/MS` takes a worker for about MS milliseconds, and answers with how long that took, waiting
+`/busy/MS` takes a worker for about MS milliseconds, and answers with how long that took, waiting
 included. `/workers/N` changes the capacity.
 """
 
