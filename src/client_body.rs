@@ -1,6 +1,9 @@
 //! A request's body, which can be read ahead and still be forwarded as it came.
 
 use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
@@ -16,8 +19,8 @@ pub type Next = Option<hyper::Result<Frame<Bytes>>>;
 /// It is read ahead through a shared reference, as the request's head is borrowed meanwhile.
 #[derive(Debug)]
 pub struct ClientBody {
-    /// The request came without one, which can be told without the lock.
-    is_absent: bool,
+    /// `None` if the request came without a body, which can so be told without the lock.
+    small_reads: Option<SmallReads>,
     parts: Mutex<Parts>,
 }
 
@@ -34,13 +37,31 @@ struct Ahead {
     next: Option<Next>,
 }
 
-impl From<Incoming> for ClientBody {
-    fn from(rest: Incoming) -> Self {
-        Self { is_absent: rest.is_end_stream(), parts: Mutex::new(Parts { ahead: None, rest }) }
+/// Asks a connection to read the body that it is receiving in small pieces, which takes less memory.
+#[derive(Clone, Debug, Default)]
+pub struct SmallReads(Arc<AtomicBool>);
+
+impl SmallReads {
+    pub fn is_on(&self) -> bool {
+        self.0.load(Relaxed)
+    }
+
+    pub fn set(&self, is_on: bool) {
+        self.0.store(is_on, Relaxed);
     }
 }
 
 impl ClientBody {
+    pub fn new(rest: Incoming, small_reads: &SmallReads) -> Self {
+        let small_reads = (!rest.is_end_stream()).then(|| small_reads.clone());
+        Self { small_reads, parts: Mutex::new(Parts { ahead: None, rest }) }
+    }
+
+    /// For a body that is copied as it comes, and whose response may stay open for long.
+    pub fn ask_for_small_reads(&self) {
+        self.small_reads.iter().for_each(|small_reads| small_reads.set(true));
+    }
+
     /// Takes the next frame. The caller must [`put_back`](Self::put_back) all that it takes.
     pub fn poll_ahead(&self, cx: &mut Context<'_>) -> Poll<Next> {
         Pin::new(&mut self.parts.lock().rest).poll_frame(cx)
@@ -77,7 +98,7 @@ impl Body for ClientBody {
     }
 
     fn is_end_stream(&self) -> bool {
-        if self.is_absent {
+        if self.small_reads.is_none() {
             return true;
         }
         let this = self.parts.lock();

@@ -15,8 +15,8 @@ use rustix::net::{RecvFlags, recv};
 use tokio::io::{AsyncRead, Interest, ReadBuf};
 use tokio::net::tcp::OwnedReadHalf;
 
-/// Past this, copying costs more than it saves.
-const MOST_FETCHED: usize = 4096;
+/// Enough for most heads and small responses. More would be copied for little gain.
+const MOST_FETCHED: usize = 2048;
 
 pub struct Prefetcher {
     inbox: Arc<SharedInbox>,
@@ -84,6 +84,9 @@ impl Inbox {
 
     fn fetch(&mut self) {
         let Self { socket: Some(socket), bytes, ending: ending @ None, .. } = self else { return };
+        if !bytes.is_empty() {
+            return;
+        }
         let socket = socket.as_ref();
         let _ = socket.try_io(Interest::READABLE, || {
             match recv(socket, &mut [MaybeUninit::uninit(); MOST_FETCHED], RecvFlags::empty()) {
@@ -107,9 +110,7 @@ impl Wake for SharedInbox {
     fn wake(self: Arc<Self>) {
         let inbox = &mut *self.0.lock();
         inbox.is_watched = false;
-        if inbox.bytes.is_empty() {
-            inbox.fetch();
-        }
+        inbox.fetch();
         inbox.task.wake_by_ref();
     }
 }
@@ -129,6 +130,10 @@ impl AsyncRead for Prefetcher {
         let this = self.get_mut();
         let (inbox, before) = (&mut *this.inbox.0.lock(), buffer.filled().len());
         ready!(inbox.poll_readable(cx, this.fetching_waker()))?;
+        // A large first read would make hyper grow its buffer before anything is known of the message.
+        if !this.is_streaming {
+            inbox.fetch();
+        }
         if !inbox.bytes.is_empty() {
             let length = inbox.bytes.len().min(buffer.remaining());
             buffer.put_slice(&inbox.bytes[..length]);

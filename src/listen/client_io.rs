@@ -18,12 +18,17 @@ use super::limits;
 use super::registry::Registration;
 use super::scanner::Scanner;
 use crate::batched_socket::BatchedSocket;
+use crate::client_body::SmallReads;
 
 /// How far into a waiting request we read to see whether its client is still there.
 const LOOK_AHEAD: usize = 128 * 1024;
 
 /// Once a long upload has used that up, this much more may be read, to see a hang-up after it.
 const LEAST_LOOK_AHEAD: usize = 4 * 1024;
+
+/// hyper grows its buffer to fit what it is given, and keeps it until the response ends, which for a
+/// stream is long. So it gets a prompt in pieces that mostly stay inside one page of memory.
+const SMALL_READ: usize = 1536;
 
 pub type MaybeTls = Either<BatchedSocket, Box<TlsStream<BatchedSocket>>>;
 
@@ -35,19 +40,26 @@ pub struct ClientIo {
     is_watched: bool,
     look_ahead_left: usize,
     activity: Arc<Activity>,
+    small_reads: SmallReads,
     scanner: Scanner,
     /// Here so that a tunnel, which takes this over, still counts as a connection.
     _registration: Registration,
 }
 
 impl ClientIo {
-    pub fn new(stream: MaybeTls, activity: Arc<Activity>, registration: Registration) -> Self {
+    pub fn new(
+        stream: MaybeTls,
+        activity: Arc<Activity>,
+        small_reads: SmallReads,
+        registration: Registration,
+    ) -> Self {
         Self {
             stream,
             unread: BytesMut::new(),
             is_watched: false,
             look_ahead_left: 0,
             activity,
+            small_reads,
             scanner: Scanner::default(),
             _registration: registration,
         }
@@ -69,6 +81,34 @@ impl ClientIo {
         self.unread = [bytes, &self.unread].concat().trim_ascii_start().into();
     }
 
+    #[inline]
+    fn poll_scanned(&mut self, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+        self.is_watched = false;
+        if self.unread.is_empty() {
+            let before = buffer.filled().len();
+            let polled = Pin::new(&mut self.stream).poll_read(cx, buffer)?;
+            self.is_watched = polled.is_pending();
+            ready!(polled);
+            let (activity, read) = (&self.activity, &buffer.filled()[before..]);
+            if activity.opaque.get() || read.is_empty() {
+                return Poll::Ready(Ok(()));
+            }
+            if activity.in_flight.get() == 0 {
+                activity.head_begun.set(true);
+                self.small_reads.set(false);
+                self.look_ahead_left = LOOK_AHEAD;
+            }
+            let Some(repaired) = scan(&mut self.scanner, activity, read) else { return Poll::Ready(Ok(())) };
+            self.unread = repaired[..].into();
+            buffer.set_filled(before);
+        }
+        buffer.put((&mut self.unread).take(buffer.remaining()));
+        if self.unread.is_empty() {
+            self.unread = BytesMut::new();
+        }
+        Poll::Ready(Ok(()))
+    }
+
     /// Notices a client that leaves while its request waits, even behind a body that nobody has
     /// asked for yet, as in a limiter's queue.
     fn look_for_hang_up(&mut self, cx: &mut Context<'_>) -> io::Result<()> {
@@ -76,7 +116,7 @@ impl ClientIo {
             self.look_ahead_left = self.look_ahead_left.max(LEAST_LOOK_AHEAD);
         }
         while self.look_ahead_left > 0 && self.socket().poll_readable(cx)?.is_ready() {
-            self.unread.reserve(self.look_ahead_left.min(8 * 1024));
+            self.unread.reserve(self.look_ahead_left.min(16 * 1024));
             let room = &mut (&mut self.unread).limit(self.look_ahead_left);
             match poll_read_buf(Pin::new(&mut self.stream), cx, room)? {
                 Poll::Ready(0) => return Err(io::ErrorKind::UnexpectedEof.into()),
@@ -133,31 +173,13 @@ impl AsyncRead for ClientIo {
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
         let this = self.get_mut();
-        this.is_watched = false;
-        if !this.unread.is_empty() {
-            buffer.put((&mut this.unread).take(buffer.remaining()));
-            if this.unread.is_empty() {
-                this.unread = BytesMut::new();
-            }
-            return Poll::Ready(Ok(()));
+        if !this.small_reads.is_on() || this.activity.opaque.get() {
+            return this.poll_scanned(cx, buffer);
         }
-        let before = buffer.filled().len();
-        let polled = Pin::new(&mut this.stream).poll_read(cx, buffer)?;
-        this.is_watched = polled.is_pending();
-        ready!(polled);
-        let (activity, read) = (&this.activity, &buffer.filled()[before..]);
-        if activity.opaque.get() || read.is_empty() {
-            return Poll::Ready(Ok(()));
-        }
-        if activity.in_flight.get() == 0 {
-            activity.head_begun.set(true);
-            this.look_ahead_left = LOOK_AHEAD;
-        }
-        if let Some(repaired) = scan(&mut this.scanner, activity, read) {
-            this.unread = repaired[..].into();
-            buffer.set_filled(before);
-            return Pin::new(this).poll_read(cx, buffer);
-        }
+        let mut piece = ReadBuf::new(buffer.initialize_unfilled_to(SMALL_READ.min(buffer.remaining())));
+        ready!(this.poll_scanned(cx, &mut piece))?;
+        let read = piece.filled().len();
+        buffer.advance(read);
         Poll::Ready(Ok(()))
     }
 }

@@ -25,6 +25,7 @@ use super::service::{Handler, HyperService, OnRefusal, Session};
 use super::ticker::Ticker;
 use super::{http2_stream, limits};
 use crate::capacity::chargeable;
+use crate::client_body::SmallReads;
 
 const SLOW_HEAD: Refusal = Refusal(StatusCode::REQUEST_TIMEOUT, "The request's head took over 10 s.");
 
@@ -33,7 +34,7 @@ pub async fn serve<H: Handler>(
     accepted: Accepted,
     ticker: Rc<Ticker>,
     on_refusal: OnRefusal,
-    handler_for: impl FnOnce(Peer) -> H,
+    handler_for: impl FnOnce(Peer, SmallReads) -> H,
 ) {
     let (stream, peer, registration) = match Box::pin(handshake(accepted, &on_refusal)).await {
         Ok(ready) => ready,
@@ -42,8 +43,10 @@ pub async fn serve<H: Handler>(
     let is_http2 = matches!(&stream, Either::Right(tls) if tls.get_ref().1.alpn_protocol() == Some(b"h2"));
     let settings = registration.settings();
     let session = Session::new(ticker, on_refusal, chargeable(&settings.clients, peer.address));
-    let io = ClientIo::new(stream, session.activity.clone(), registration);
-    let service = HyperService { handler: RefCell::new(handler_for(peer)), session: session.clone() };
+    let small_reads = SmallReads::default();
+    let io = ClientIo::new(stream, session.activity.clone(), small_reads.clone(), registration);
+    let service =
+        HyperService { handler: RefCell::new(handler_for(peer, small_reads)), session: session.clone() };
     let timeouts = Timeouts::new(settings.idle_timeout);
     let mut driver = Driver { session, timeouts, keeps_case: settings.preserve_header_case };
     drop(settings);

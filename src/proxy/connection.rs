@@ -5,6 +5,7 @@ use std::net::IpAddr;
 
 use http::HeaderValue;
 
+use crate::client_body::SmallReads;
 use crate::listen::Peer;
 use crate::upstream::ClientConnection;
 
@@ -14,17 +15,19 @@ pub struct Connection {
     /// Its listener's place in `listen`.
     pub listener: usize,
     pub upstream: ClientConnection,
+    pub small_reads: SmallReads,
     peer_text: OnceCell<HeaderValue>,
 }
 
 impl Connection {
-    pub fn new(peer: Peer) -> Self {
+    pub fn new(peer: Peer, small_reads: SmallReads) -> Self {
         let upstream = ClientConnection::new(peer.address);
         Self {
             peer: peer.address.to_canonical(),
             tls: peer.tls,
             listener: peer.listener,
             upstream,
+            small_reads,
             peer_text: OnceCell::new(),
         }
     }

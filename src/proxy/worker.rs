@@ -12,7 +12,7 @@ use super::handler::handle;
 use super::response::Body;
 use super::view::View;
 use crate::boxed::boxed;
-use crate::client_body::ClientBody;
+use crate::client_body::{ClientBody, SmallReads};
 use crate::latest::Latest;
 use crate::listen::Peer;
 use crate::replica::Replica;
@@ -41,13 +41,15 @@ impl Worker {
     pub fn service(
         &self,
         peer: Peer,
+        small_reads: SmallReads,
     ) -> impl Service<Request<Incoming>, Response = Response<Body>, Error = Infallible, Future: 'static>
     + Clone
     + use<> {
-        let (worker, connection) = (self.clone(), Rc::new(Connection::new(peer)));
+        let (worker, connection) = (self.clone(), Rc::new(Connection::new(peer, small_reads)));
         service_fn(move |request: Request<Incoming>| {
             // Unboxed, hyper would copy all of this large future, and keep its room for the connection's life.
-            let (view, request) = (worker.0.get(), Box::new(request.map(ClientBody::from)));
+            let request = Box::new(request.map(|body| ClientBody::new(body, &connection.small_reads)));
+            let view = worker.0.get();
             boxed(|| handle(view, connection.clone(), request))
         })
     }

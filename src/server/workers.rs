@@ -138,8 +138,10 @@ impl Worker {
         let (proxy, decider) = (self.proxy.clone(), self.decider.clone());
         let (ticker, on_refusal) = (self.ticker.clone(), self.on_refusal.clone());
         match decider.dialect(accepted.listener) {
-            None => spawn_local(listen::serve(accepted, ticker, on_refusal, move |peer| proxy.service(peer))),
-            Some(dialect) => spawn_local(listen::serve(accepted, ticker, on_refusal, move |peer| {
+            None => spawn_local(listen::serve(accepted, ticker, on_refusal, move |peer, small_reads| {
+                proxy.service(peer, small_reads)
+            })),
+            Some(dialect) => spawn_local(listen::serve(accepted, ticker, on_refusal, move |peer, _| {
                 decider.service(dialect, peer)
             })),
         };

@@ -267,7 +267,7 @@ mod tests {
         client.write_all(format!("PUT / HTTP/1.1\r\n{head}").as_bytes()).await.unwrap();
         let (hand_over, mut bodies) = mpsc::unbounded_channel();
         let service = service_fn(move |request: Request<Incoming>| {
-            hand_over.send(request.into_body().into()).unwrap();
+            hand_over.send(ClientBody::new(request.into_body(), &Default::default())).unwrap();
             pending::<Result<Response<String>, Infallible>>()
         });
         tokio::spawn(http1::Builder::new().serve_connection(TokioIo::new(server), service));

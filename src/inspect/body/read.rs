@@ -47,6 +47,9 @@ pub async fn read_ahead(
 ) -> Result<Bytes, Rejection> {
     let declared = body.size_hint();
     let most = check_head(request, declared.lower(), config)?;
+    if request.route.is_some_and(|route| config.counts_llm_tokens(route)) {
+        body.ask_for_small_reads();
+    }
     let largest = usize::try_from(declared.exact().unwrap_or(most)).unwrap_or(usize::MAX);
     let share = MEMORY.share(config.clients.network_of(request.head.address), largest);
     let mut buffer = Buffer { bytes: Vec::new(), share };
@@ -116,7 +119,7 @@ mod tests {
         let config = Config::parse("routes: {respond: {}}", Path::new("proxy.yaml")).unwrap().config;
         let rulebook = &Rulebook::new(config).unwrap();
         let service = service_fn(|request: Request<Incoming>| async move {
-            let request = request.map(ClientBody::from);
+            let request = request.map(|body| ClientBody::new(body, &Default::default()));
             let head = Head::of(&request, [127, 0, 0, 1].into());
             let read = read_ahead(request.body(), &rulebook.attributes(&head, None), rulebook.config()).await;
             let response = Response::builder().status(read.unwrap_err().status()).body(String::new());
