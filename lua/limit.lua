@@ -42,7 +42,7 @@ local state = {
   born = 0, at = 0, expires = 0, used = 0, ends = 0, tail = '', skew = 0, held = 0, held_until = 0,
   banned_until = 0, set = false, ticket = 0, may_lack_expiry = false,
 }
--- For each state that changed: KEEP, DELETE or its new expiry. Under its key, any sorted set that expires with it.
+-- For each state that changed: KEEP, DELETE or its new expiry. At minus its index, its sorted set.
 local expiries = { nil }
 local last_expiry, last_expiry_text = 0, nil
 
@@ -68,7 +68,7 @@ local function save(index, terms, now)
     end
     state.expires, expiries[index] = last_expiry, last_expiry_text
     if state.set then
-      expiries[keys[index]] = state.set
+      expiries[-index] = state.set
     end
   end
   state.at = now
@@ -139,39 +139,37 @@ while position <= #batch do
     -- New clients that make the same take all end in the same state, so it is worked out once.
     local new_state, new_expiry
     for index = first, first + count - 1 do
-      local found, fits = false, true
-      if new_state and not stored[index] then
-        stored[index], expiries[index] = new_state, new_expiry
-      else
-        found, fits = check(index, terms, amount, step == TAKE and not refused)
-        if fits and not found then
-          new_state, new_expiry = stored[index], expiries[index]
-        end
-      end
-      refused = refused or not (fits or terms.is_shadow)
       reply_count = reply_count + 1
-      reply[reply_count] = found or MISSING
-      if step ~= JUDGE then
-        taken, refused = step == TAKE and not refused, false
-        if not taken then
-          reply_count = reply_count + 1
-          reply[reply_count] = NOT_TAKEN
+      if new_state and not stored[index] then
+        stored[index], expiries[index], reply[reply_count] = new_state, new_expiry, MISSING
+      else
+        local found, fits = check(index, terms, amount, step == TAKE and not refused)
+        reply[reply_count], refused = found or MISSING, refused or not (fits or terms.is_shadow)
+        if step ~= JUDGE then
+          taken, refused = step == TAKE and not refused, false
+          if not taken then
+            reply_count = reply_count + 1
+            reply[reply_count] = NOT_TAKEN
+          elseif fits and not found then
+            new_state, new_expiry = stored[index], expiries[index]
+          end
         end
       end
     end
   end
 end
 
+local call = redis.call
 for index = 1, state_count do
   local expiry = expiries[index]
   if expiry == KEEP then
-    redis.call('SET', keys[index], stored[index], 'KEEPTTL')
+    call('SET', keys[index], stored[index], 'KEEPTTL')
   elseif expiry == DELETE then
     redis.call('DEL', keys[index])
   elseif expiry then
-    redis.call('SET', keys[index], stored[index], 'PXAT', expiry)
-    if expiries[keys[index]] then
-      redis.call('PEXPIREAT', expiries[keys[index]], expiry)
+    call('SET', keys[index], stored[index], 'PXAT', expiry)
+    if expiries[-index] then
+      call('PEXPIREAT', expiries[-index], expiry)
     end
   end
 end
