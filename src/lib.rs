@@ -27,9 +27,9 @@ pub mod proxy;
 
 mod body;
 #[cfg(feature = "server")]
-mod latest;
-#[cfg(feature = "server")]
 pub mod replica;
+#[cfg(feature = "server")]
+mod view;
 
 #[cfg(feature = "server")]
 pub mod inspect;

@@ -82,7 +82,7 @@ pub async fn answer(
 
     let mut headers = mem::take(question.headers_mut());
     headers.extend(host.map(|host| (HOST, host)));
-    let arrival = view.header_filter.apply(&mut headers, peer.address);
+    let arrival = view.way_in.header_filter.apply(&mut headers, peer.address);
     // nginx passes on raw bytes and a fragment, which it ignores itself.
     let target = Cow::from(percent_encode(target.as_bytes(), CONTROLS));
     let target = target.split('#').next().unwrap_or_default();

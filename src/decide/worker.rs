@@ -12,12 +12,12 @@ use hyper::body::Incoming;
 use tower::{Service, service_fn};
 
 use super::body::Body;
-use super::view::View;
+use super::view::Deciding;
 use super::{envoy, subrequest};
 use crate::config::Dialect;
-use crate::latest::Latest;
 use crate::listen::Peer;
 use crate::replica::Replica;
+use crate::view::Latest;
 
 /// Makes the services for one thread's connections.
 pub struct Worker {
@@ -25,7 +25,7 @@ pub struct Worker {
     /// What `/readyz` reports.
     ready: Arc<AtomicBool>,
     /// Made for the first connection, as most replicas never decide.
-    view: OnceCell<Latest<View>>,
+    view: OnceCell<Latest<Deciding>>,
 }
 
 impl Worker {
@@ -45,9 +45,8 @@ impl Worker {
         peer: Peer,
     ) -> impl Service<Request<Incoming>, Response = Response<Body>, Error = Infallible, Future: 'static> + use<>
     {
-        let first = |snapshot: &_| View::new(snapshot, self.replica.limiter.clone(), self.replica.sinks());
-        let view = self.view.get_or_init(|| Latest::follow(self.replica.snapshots(), first, View::renew));
-        let (view, ready) = (view.clone(), self.ready.clone());
+        let view = self.view.get_or_init(|| Latest::follow(&self.replica)).clone();
+        let ready = self.ready.clone();
         let peer = Peer { address: peer.address.to_canonical(), ..peer };
         service_fn(move |request| {
             let answer = match dialect {

@@ -55,24 +55,6 @@ impl Inspector {
         routed
     }
 
-    /// The same without a future. `None` if something must be read first.
-    #[inline]
-    pub fn route_without_reading<'a>(
-        &'a self,
-        request: &mut Attributes<'a>,
-        record: &mut Record,
-    ) -> Option<Result<Routed<'a>, Rejection>> {
-        if self.rulebook.logs_by_claims() {
-            return None;
-        }
-        let routed = self.rulebook.route(request);
-        if let Err(Rejection::Unread(_)) = routed {
-            return None;
-        }
-        record.routed(routed.as_ref().ok().map(|routed| routed.route), request);
-        Some(routed)
-    }
-
     /// Asks `question` until it has all that it needs.
     pub async fn answer<T>(
         &self,

@@ -21,6 +21,7 @@ use super::memory::Memory;
 use super::reading::{Reading, Shed, Verdict};
 use super::rule::{Claim, Rule, Shape};
 use crate::clock::{Clock, Micros, SECOND};
+use crate::config::MAX_LIMITS_PER_ROUTE;
 
 /// Everywhere that a claim can be counted.
 pub(super) struct Places {
@@ -64,6 +65,7 @@ type Groups = SmallVec<[Group; 2]>;
 
 impl<'a> Attempt<'a> {
     pub fn new(places: &'a Places, claims: &'a [Claim<'a>], source: Source) -> Self {
+        assert!(claims.len() <= MAX_LIMITS_PER_ROUTE, "too many claims for one request");
         let readings = claims.iter().map(|claim| Reading::untouched(claim.rule.capacity)).collect();
         let charges = Vec::new();
         Self {

@@ -26,7 +26,7 @@ use super::redis::{Redis, ReplicaId, SetupError, StoreError};
 use super::rule::{Claim, Rule};
 use crate::boxed::boxed;
 use crate::clock::{Clock, Micros};
-use crate::config::{self, MAX_LIMITS_PER_ROUTE, MAX_SPAN, OnStoreFailure};
+use crate::config::{self, MAX_SPAN, OnStoreFailure};
 use crate::fingerprint::Fingerprint;
 
 /// Decides on requests, in memory or with a fleet through Redis. Clones share everything.
@@ -105,7 +105,7 @@ impl Limiter {
     /// its turn: other rules have counted it, and its turn goes back only if nobody has queued behind it.
     ///
     /// # Panics
-    /// With more than [`MAX_LIMITS_PER_ROUTE`] claims.
+    /// With more than [`config::MAX_LIMITS_PER_ROUTE`] claims.
     pub async fn acquire(&self, claims: &[Claim<'_>]) -> Decision {
         self.acquire_for(claims, Caller { address: None, arrived: Instant::now() }).await
     }
@@ -147,7 +147,6 @@ impl Limiter {
         caller: Caller,
         only_reserves: bool,
     ) -> Decision {
-        assert!(claims.len() <= MAX_LIMITS_PER_ROUTE, "too many claims for one request");
         let new_attempt =
             || Attempt::new(&self.places, claims, caller.source()).only_reserving(only_reserves);
         if claims.iter().all(|claim| claim.rule.max_wait == 0) {
@@ -177,7 +176,6 @@ impl Limiter {
     /// Like [`acquire`](Self::acquire), but counts on this replica alone and never waits: a
     /// request that would be held for its turn is admitted as delayed.
     pub fn decide_in_memory(&self, claims: &[Claim<'_>]) -> Decision {
-        assert!(claims.len() <= MAX_LIMITS_PER_ROUTE, "too many claims for one request");
         let mut attempt = Attempt::new(&self.places, claims, None);
         attempt.decide_in_memory();
         attempt.finish()
@@ -186,7 +184,6 @@ impl Limiter {
     /// For a caller that cannot wait for Redis: applies `on_store_failure` although Redis may be up. It
     /// counts on from what this replica last heard, and Redis is told afterwards.
     pub fn decide_as_in_outage(&self, claims: &[Claim<'_>]) -> Decision {
-        assert!(claims.len() <= MAX_LIMITS_PER_ROUTE, "too many claims for one request");
         let mut attempt = Attempt::new(&self.places, claims, None).without_waiting();
         attempt.decide_as_in_outage();
         attempt.finish()

@@ -10,7 +10,7 @@ use tokio::sync::oneshot;
 
 use super::connection::Connection;
 use super::feedback;
-use super::view::View;
+use super::view::{Forwarding, View};
 use crate::admission::{Record, Reply, Reservation, TemplateValues};
 use crate::client_body::ClientBody;
 use crate::clock::{SECOND, micros};
@@ -90,6 +90,7 @@ async fn send_detached(view: &Rc<View>, outbound: Outbound, reservation: &mut Re
 async fn send(view: &View, outbound: Outbound, has_left: &dyn Fn() -> bool) -> Sent {
     let Outbound { mut request, connection, address, route, mut upstream, transfer } = outbound;
     let config = view.rulebook.config();
+    let Forwarding { pools, trailer_filter } = &view.way_in;
     let max_body = config.routes[route].max_body;
     // Fallbacks may name each other, so give up once every upstream could have been tried.
     let mut detours = 0..config.upstreams.len();
@@ -101,7 +102,7 @@ async fn send(view: &View, outbound: Outbound, has_left: &dyn Fn() -> bool) -> S
             has_left,
             transfer: transfer.as_ref(),
         };
-        match view.pools[upstream].send(request, max_body, &view.trailer_filter, downstream).await {
+        match pools[upstream].send(request, max_body, trailer_filter, downstream).await {
             Err(Error::BreakerOpen { request: unsent, .. })
                 if let Some(&Target::Upstream(other)) = fallback(config, upstream)
                     && detours.next().is_some() =>

@@ -48,10 +48,7 @@ pub async fn handle(
     }
 
     let mut attributes = view.rulebook.attributes(&head, None);
-    let routed = match view.inspector.route_without_reading(&mut attributes, &mut record) {
-        Some(routed) => routed,
-        None => Box::pin(view.inspector.route(&mut attributes, Some(request.body()), &mut record)).await,
-    };
+    let routed = view.inspector.route(&mut attributes, Some(request.body()), &mut record).await;
     // The path is kept only if it differs from the one that was sent.
     let routed = routed.and_then(|Routed { route, path }| {
         fits(&config.routes[route], request.body())?;

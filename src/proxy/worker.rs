@@ -10,26 +10,22 @@ use tower::{Service, service_fn};
 use super::connection::Connection;
 use super::handler::handle;
 use super::response::Body;
-use super::view::View;
+use super::view::Forwarding;
 use crate::boxed::boxed;
 use crate::client_body::{ClientBody, SmallReads};
-use crate::latest::Latest;
 use crate::listen::Peer;
 use crate::replica::Replica;
 use crate::telemetry::Outcome;
+use crate::view::Latest;
 
 /// Makes the services for one thread's connections. Clones share everything.
 #[derive(Clone)]
-pub struct Worker(Latest<View>);
+pub struct Worker(Latest<Forwarding>);
 
 impl Worker {
     /// Must be called in the worker's own local runtime.
     pub fn new(replica: &Replica) -> Self {
-        Self(Latest::follow(
-            replica.snapshots(),
-            |snapshot| View::new(snapshot, replica.limiter.clone(), replica.sinks(), &[]),
-            |old, snapshot| View::new(snapshot, old.limiter.clone(), old.recorder.sinks.clone(), &old.pools),
-        ))
+        Self(Latest::follow(replica))
     }
 
     /// Counts a request that was answered before it reached any service.

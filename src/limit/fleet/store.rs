@@ -122,11 +122,11 @@ pub struct Observed {
 pub enum Failure {
     /// It did not run, because the shard is away.
     Away,
-    /// It did not run, although the shard is up.
+    /// It did not run, but this is no outage: a first connection or a redirect took too long.
     NotReady,
     /// It did not run, because its keys may be on two servers.
     KeysApart,
-    /// It may have run.
+    /// It may have run, so it must not be sent again.
     InDoubt,
     /// It ran, but its reply makes no sense.
     Unreadable,

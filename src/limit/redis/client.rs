@@ -17,7 +17,7 @@ use tokio::time::{Instant, sleep};
 
 use super::connections::Connections;
 use super::endpoint::{Endpoint, Kind};
-use super::error::{CallError, Failure, SetupError, StoreError};
+use super::error::{CallError, SetupError, StoreError};
 use super::layout::{Layout, TAGS, tag_of};
 use super::node::Node;
 use super::notes::{self, HEARTBEAT_TOPIC, NOTES, ReplicaId};
@@ -27,7 +27,7 @@ use super::topology::Topology;
 use crate::clock::{Clock, Micros, SECOND};
 use crate::config;
 use crate::fingerprint::Fingerprint;
-use crate::limit::fleet::store::MAX_THREADS;
+use crate::limit::fleet::store::{Failure, MAX_THREADS};
 
 /// The most shards that there can be.
 pub const SHARDS: usize = TAGS.len();

@@ -61,19 +61,6 @@ pub enum ListError {
     Refused(SetupError),
 }
 
-/// Why a script that was meant for a shard has no reply.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Failure {
-    /// It did not run, because the shard is away. The log and `tidegate_store_up` say so.
-    Away,
-    /// It did not run, but this is no outage: a first connection or a redirect took too long.
-    NotReady,
-    /// It may have run, so it must not be sent again. The server is now away.
-    InDoubt,
-    /// It did not run, because its keys may be on two servers.
-    KeysApart,
-}
-
 /// Why a command that was sent to one server has no reply.
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum CallError {

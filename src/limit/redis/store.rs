@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use super::client::{Redis, SHARDS};
 use super::wire::Request;
-use super::{error, layout, script, wire};
+use super::{layout, script, wire};
 use crate::boxed::boxed;
 use crate::fingerprint::Fingerprint;
 use crate::limit::fleet::store::{Call, CallId, Failure, Observed, Op, Store};
@@ -72,18 +72,12 @@ impl Redis {
             Some(shown_key) => {
                 keys.push(batch);
                 let reply = self.eval_on(call.thread, shard, &script::LIMIT, &[shown_key], &keys).await;
-                if matches!(reply, Err(error::Failure::KeysApart)) {
+                if matches!(reply, Err(Failure::KeysApart)) {
                     self.keep_tags_apart();
                 }
                 reply
             }
         };
-        let reply = reply.map_err(|failure| match failure {
-            error::Failure::Away => Failure::Away,
-            error::Failure::NotReady => Failure::NotReady,
-            error::Failure::InDoubt => Failure::InDoubt,
-            error::Failure::KeysApart => Failure::KeysApart,
-        })?;
-        wire::decode(reply.as_bytes().unwrap_or_default(), call.id.map_or(0, |id| id.number), &call.ops)
+        wire::decode(reply?.as_bytes().unwrap_or_default(), call.id.map_or(0, |id| id.number), &call.ops)
     }
 }

@@ -8,10 +8,10 @@ use rustix::process::Signal;
 
 use super::client::Redis;
 use super::endpoint::Endpoint;
-use super::error::Failure;
 use super::script::Script;
 use super::test_server;
 use crate::config;
+use crate::limit::fleet::store::Failure;
 
 fn config(server: &test_server::Redis, timeout: Duration) -> config::Redis {
     config::Redis { timeout, ..config::Redis::at(server.url()) }

@@ -1,4 +1,4 @@
-//! The fields of a line, for whoever reads the log back.
+//! The fields of a line that are read back.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -24,27 +24,10 @@ pub struct Entry<'a> {
     /// The client's fingerprint under each limit that applied.
     #[serde(borrow, default)]
     pub clients: BTreeMap<Cow<'a, str>, &'a str>,
-    /// The limit that refused, or would have, or else the one nearest to exhaustion.
-    pub limit: Option<Cow<'a, str>>,
-    /// That limit's verdict: `allowed`, `delayed`, `refused` or `shadow_refused`.
-    pub decision: Option<&'a str>,
-    /// The client's fingerprint under that limit.
-    pub client: Option<&'a str>,
-    /// Its key, if the limit has `reveal_keys`.
-    pub key: Option<Cow<'a, str>>,
-    /// Time spent in a queue.
-    pub queued_ms: Option<f64>,
-    pub upstream: Option<Cow<'a, str>>,
-    /// Time until the upstream's response head.
-    pub upstream_ms: Option<f64>,
-    /// Why the request failed.
-    pub error: Option<Cow<'a, str>>,
-    /// Who broke the response off before its end: `upstream` or `client`.
-    pub cut: Option<&'a str>,
     /// 499 if the client left before an answer. For gRPC, the HTTP status that its own stands for.
     pub status: u16,
+    /// This and the duration tell our lines from other programs' JSON.
     pub outcome: Outcome,
-    /// Time until the response ended.
     pub duration_ms: f64,
     /// What the request settled at, under each limit that has a `measure`.
     #[serde(borrow, default)]
