@@ -68,7 +68,7 @@ local function save(index, terms, now)
     end
     state.expires, expiries[index] = last_expiry, last_expiry_text
     if state.set then
-      expiries[-index] = state.set
+      expiries[-index] = state.used > 0 and state.set
     end
   end
   state.at = now

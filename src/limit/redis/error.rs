@@ -96,6 +96,8 @@ impl CallError {
                 Some(problem) => SetupError::Tls(problem.into()).into(),
                 None => Self::Broken(io_message(details).into()),
             },
+            // While its slot moves, a key that the script has just deleted counts as moved.
+            _ if details.contains("non local key") => Self::TryAgain,
             _ if details.contains("CROSSSLOT") => Self::CrossSlot,
             _ if details.contains("cluster support disabled") => SetupError::IsNotCluster.into(),
             _ if *error.kind() == ErrorKind::Auth || details.contains("AUTH") => {

@@ -4,8 +4,9 @@ use std::process::Command;
 use std::time::Duration;
 
 use rustix::process::Signal;
-use tidegate::config::{Budget, Policy};
-use tidegate::limit::{Adjustment, Outcome, Rule};
+use tidegate::clock::Clock;
+use tidegate::config::{self, Budget, Policy};
+use tidegate::limit::{Adjustment, Limiter, Outcome, Rule};
 
 use super::servers::{Cluster, THIRDS};
 use super::{admits, await_store, patient, replica};
@@ -166,10 +167,8 @@ async fn move_slots_under_load(cluster: Cluster) {
             .iter()
             .map(async |client| fleet.acquire(&[claim(&window, client), claim(&fixed, client)]).await);
         for decision in futures_util::future::join_all(requests).await {
-            assert!(
-                decision.outcome == Outcome::Admitted
-                    && !decision.readings.iter().any(|reading| reading.fell_back)
-            );
+            let fell_back = decision.readings.iter().any(|reading| reading.fell_back);
+            assert!(decision.outcome == Outcome::Admitted && !fell_back, "round {rounds}: {decision:?}");
             assert_eq!(decision.readings[0].remaining, 99 - rounds);
         }
         rounds += 1;
@@ -178,6 +177,11 @@ async fn move_slots_under_load(cluster: Cluster) {
     for slot in ["511", "1535"] {
         assert_eq!(target.cli(&["cluster", "setslot", slot, "importing", &source_id]), "OK");
         assert_eq!(source.cli(&["cluster", "setslot", slot, "migrating", &target_id]), "OK");
+        // A replica probes as it connects. The probe's keys are in the first slot, and it deletes one on its way.
+        let config = config::Redis { timeout: Duration::from_secs(10), ..config::Redis::at(&cluster.url) };
+        let newcomer = Limiter::with_redis(&config, 10, Clock::system()).unwrap();
+        newcomer.ready().await.unwrap();
+        assert_eq!(newcomer.store_up(), Some(true));
         while let keys @ [_, ..] =
             source.cli(&["cluster", "getkeysinslot", slot, "3"]).lines().collect::<Vec<_>>().as_slice()
         {
