@@ -19,6 +19,8 @@ static MEMORY: Memory = Memory::new();
 const PATIENCE: Duration = Duration::from_secs(20);
 /// Each byte earns this much more, so a body must keep up 1000 bytes a second.
 const TIME_PER_BYTE: Duration = Duration::from_millis(1);
+/// A large body that comes in small pieces skips the first steps of growth.
+const FIRST_CAPACITY: usize = 16 * 1024;
 
 /// Bytes, and the memory that they are charged to.
 struct Buffer {
@@ -82,7 +84,7 @@ impl Buffer {
     fn push(&mut self, data: &[u8], largest: usize) -> bool {
         let needed = self.bytes.len() + data.len();
         if needed > self.bytes.capacity() {
-            let capacity = (self.bytes.capacity() * 2).clamp(needed, largest);
+            let capacity = (self.bytes.capacity() * 2).max(FIRST_CAPACITY).clamp(needed, largest);
             if !self.share.grow_to(capacity) {
                 return false;
             }
