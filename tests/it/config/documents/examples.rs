@@ -158,6 +158,25 @@ async fn every_command_works_and_prints_what_is_shown() {
     assert!(tried > 0 && faults.is_empty(), "{}", faults.join("\n"));
 }
 
+/// These stand in a table or a sentence, and speak of a file on their own page.
+#[tokio::test]
+async fn commands_in_running_text_work_with_their_pages_file() {
+    let command = Regex::new("`(tidegate (?:client \\w+ monthly|explain --domain) [^`]+)`").unwrap();
+    for (name, in_file, count) in
+        [("docs/customers.md", "monthly:", 6), ("docs/deciding.md", "domain: shop", 1)]
+    {
+        let file = blocks().into_iter().find(|it| it.page == name && it.text.contains(in_file)).unwrap().text;
+        let folder = folder_with(&[("proxy.yaml", &file), ("keys.txt", "KEY\n")]);
+        let in_memory = file.replace("redis://127.0.0.1:6379", "off").replace(":8081", ":0");
+        let desk = Desk { folder, upstream: Echo::start().await, proxy: Proxy::start(&in_memory).await };
+        let lines = Vec::from_iter(command.captures_iter(&page(name)).map(|found| found[1].to_owned()));
+        assert_eq!(lines.len(), count, "{name}");
+        for line in lines {
+            assert_eq!(desk.follow(&Step { line: line.clone(), shown: None }).await, Ok(()), "{line}");
+        }
+    }
+}
+
 /// What a reader has at hand: the files that the pages speak of, and the shipped `proxy.yaml` serving.
 /// Ports of the kernel's choosing stand in for those on the page.
 struct Desk {
