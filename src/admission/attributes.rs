@@ -63,7 +63,7 @@ impl<'a> Head<'a> {
 pub struct Attributes<'a> {
     pub head: &'a Head<'a>,
     pub route: Option<&'a Route>,
-    pub(super) route_index: Option<usize>,
+    pub route_index: Option<usize>,
     /// For a request that is known only from a log: which attributes the log lacks.
     pub is_unlogged: Option<&'a (dyn Fn(&Attribute) -> bool + Sync)>,
     /// Another proxy asks about it, so we will see neither its body nor its response.

@@ -24,13 +24,21 @@ pub struct Rulebook {
     router: Router,
     respellings: Option<Respellings>,
     limits: Vec<CompiledLimit>,
-    /// For each route that has limits with conditions, those that a request might meet.
-    shortlists: Vec<Option<Arc<Shortlist>>>,
-    /// For each route, whether one of its limits has `measure: llm_tokens`.
-    counts_llm_tokens: Vec<bool>,
+    /// In the order of [`Config::routes`].
+    routes: Vec<CompiledRoute>,
+    /// The cap on a body that is read to choose a route: enough for any route that tests it.
+    largest_body_while_routing: u64,
     pub domains: Domains,
     pub header_filter: HeaderFilter,
     pub(super) redaction: Redaction,
+}
+
+struct CompiledRoute {
+    /// If it has limits with conditions, those that a request might meet.
+    shortlist: Option<Arc<Shortlist>>,
+    counts_llm_tokens: bool,
+    tests_body: bool,
+    largest_body: u64,
 }
 
 pub struct Routed<'a> {
@@ -45,14 +53,16 @@ impl Rulebook {
         let limits = config.limits.iter().cloned().enumerate();
         let limits =
             limits.map(|(index, limit)| CompiledLimit::new(index, limit)).collect::<Result<Vec<_>, _>>()?;
+        let routes = compile_routes(&config)?;
+        let caps = routes.iter().filter(|route| route.tests_body).map(|route| route.largest_body);
         Ok(Self {
+            largest_body_while_routing: caps.fold(config.largest_inspected_body(None), u64::max),
             router: Router::new(&config.routes)?,
             respellings: Respellings::new(&config.routes)?,
             redaction: Redaction::new(&limits, &config)?,
             domains: Domains::new(&limits)?,
             limits,
-            shortlists: shortlists(&config)?,
-            counts_llm_tokens: config.routes.iter().map(|route| config.counts_llm_tokens(route)).collect(),
+            routes,
             header_filter: HeaderFilter::new(&config),
             config,
         })
@@ -72,7 +82,12 @@ impl Rulebook {
     }
 
     pub fn counts_llm_tokens(&self, route: usize) -> bool {
-        self.counts_llm_tokens[route]
+        self.routes[route].counts_llm_tokens
+    }
+
+    /// The most bytes that are read ahead of a body on `route`, or while there is none yet.
+    pub fn largest_inspected_body(&self, route: Option<usize>) -> u64 {
+        route.map_or(self.largest_body_while_routing, |route| self.routes[route].largest_body)
     }
 
     /// Finds the request's route, and makes it one of its attributes.
@@ -90,12 +105,11 @@ impl Rulebook {
         request.passes(&routes[route].guard)?;
         (request.route, request.route_index) = (Some(&routes[route]), Some(route));
         // The body was read before it was known whose cap applies.
-        if routes[route].guard.tests_body()
+        if let CompiledRoute { tests_body: true, largest_body, .. } = self.routes[route]
             && let Ok(body) = request.body()
-            && let most = self.config.largest_inspected_body(request.route)
-            && body.bytes.len() as u64 > most
+            && body.bytes.len() as u64 > largest_body
         {
-            return Err(Rejection::BodyTooLarge(most));
+            return Err(Rejection::BodyTooLarge(largest_body));
         }
         if routes[route].rewrite.is_some() {
             forwarded_target(&routes[route], &path, head.query).map_err(|_| Rejection::BadRewrite)?;
@@ -142,9 +156,6 @@ impl Rulebook {
     /// Applies `deny` and `allow`, at the top level and on the request's route.
     #[inline]
     pub fn permit(&self, request: &Attributes) -> Result<(), Rejection> {
-        if self.config.access.is_empty() && request.route.is_none_or(|route| route.access.is_empty()) {
-            return Ok(());
-        }
         let on_route = request.route.map_or(Ok(true), |route| request.passes(&route.access));
         match (request.passes(&self.config.access), on_route) {
             (Ok(false), _) | (_, Ok(false)) => Err(Rejection::Denied),
@@ -208,7 +219,7 @@ impl Rulebook {
         };
         let mut unlisted = &charges[..];
         if let Some(route) = request.route_index
-            && let Some(shortlist) = &self.shortlists[route]
+            && let Some(shortlist) = &self.routes[route].shortlist
         {
             shortlist.of(request).iter().try_for_each(|&at| claim(&charges[at]))?;
             unlisted = &charges[self.config.routes[route].limits.len()..];
@@ -222,16 +233,21 @@ impl Rulebook {
     }
 }
 
-/// Routes with the same limits share one, since `all_routes` can put many limits on many routes.
-fn shortlists(config: &Config) -> Result<Vec<Option<Arc<Shortlist>>>, PatternError> {
-    let (mut known, mut by_route) = (HashMap::new(), Vec::new());
+/// Routes with the same limits share a shortlist, since `all_routes` can put many limits on many routes.
+fn compile_routes(config: &Config) -> Result<Vec<CompiledRoute>, PatternError> {
+    let (mut known, mut routes) = (HashMap::new(), Vec::new());
     for route in &config.routes {
         let limits = Vec::from_iter(route.limits.iter().map(|charge| charge.limit));
         let guards = limits.iter().map(|&limit| &config.limits[limit].guard);
         if guards.clone().any(|guard| guard.when.is_some()) && !known.contains_key(&limits) {
             known.insert(limits.clone(), Arc::new(Shortlist::new(guards)?));
         }
-        by_route.push(known.get(&limits).cloned());
+        routes.push(CompiledRoute {
+            shortlist: known.get(&limits).cloned(),
+            counts_llm_tokens: config.counts_llm_tokens(route),
+            tests_body: route.guard.tests_body(),
+            largest_body: config.largest_inspected_body(Some(route)),
+        });
     }
-    Ok(by_route)
+    Ok(routes)
 }

@@ -82,7 +82,7 @@ impl Inspector {
             (Source::Token, _) => _ = self.verify_token(request).await,
             (Source::Body, None) => self.supply_body(request, Bytes::new()),
             (Source::Body, Some(body)) => {
-                let read = Box::pin(body::read_ahead(body, request, self.rulebook.config())).await;
+                let read = Box::pin(body::read_ahead(body, request, &self.rulebook)).await;
                 request.supply_body(read.map(|bytes| self.whole(request, bytes)));
             }
             (Source::Log, _) => return Err(Rejection::Unread(source)),
@@ -99,7 +99,7 @@ impl Inspector {
 
     /// Supplies a body that is at hand.
     pub fn supply_body(&self, request: &Attributes<'_>, bytes: Bytes) {
-        let checked = body::check_head(request, bytes.len() as u64, self.rulebook.config());
+        let checked = body::check_head(request, bytes.len() as u64, &self.rulebook);
         let checked = checked.map(drop).or_else(|why| if bytes.is_empty() { Ok(()) } else { Err(why) });
         request.supply_body(checked.map(|()| self.whole(request, bytes)));
     }

@@ -53,9 +53,8 @@ impl Guard {
         self.when.iter().chain(&self.unless).flat_map(Condition::tests)
     }
 
-    #[inline]
     pub fn tests_body(&self) -> bool {
-        !self.is_empty() && self.tests().any(|test| test.attribute.is_in_body())
+        self.tests().any(|test| test.attribute.is_in_body())
     }
 }
 

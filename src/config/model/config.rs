@@ -78,14 +78,6 @@ impl Config {
             .min(max_body)
     }
 
-    /// The same while the route is being chosen: enough for any route that tests the body.
-    pub fn largest_body_while_routing(&self) -> u64 {
-        let testing = self.routes.iter().filter(|route| route.guard.tests_body());
-        testing
-            .map(|route| self.largest_inspected_body(Some(route)))
-            .fold(self.largest_inspected_body(None), u64::max)
-    }
-
     pub fn counts_llm_tokens(&self, route: &Route) -> bool {
         route.limits.iter().any(|used| matches!(self.limits[used.limit].measure, Measure::LlmTokens { .. }))
     }

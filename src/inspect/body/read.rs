@@ -9,9 +9,8 @@ use http_body::Body as _;
 use tokio::time::{Instant, timeout_at};
 
 use super::memory::{Memory, Share};
-use crate::admission::{Attributes, Rejection};
+use crate::admission::{Attributes, Rejection, Rulebook};
 use crate::client_body::ClientBody;
-use crate::config::Config;
 
 static MEMORY: Memory = Memory::new();
 
@@ -29,11 +28,8 @@ struct Buffer {
 }
 
 /// Refuses what the head alone shows cannot be inspected. Returns how large the body may be.
-pub fn check_head(request: &Attributes, length: u64, config: &Config) -> Result<u64, Rejection> {
-    let most = match request.route {
-        None => config.largest_body_while_routing(),
-        route => config.largest_inspected_body(route),
-    };
+pub fn check_head(request: &Attributes, length: u64, rulebook: &Rulebook) -> Result<u64, Rejection> {
+    let most = rulebook.largest_inspected_body(request.route_index);
     let mut codings = request.head.headers.get_all(CONTENT_ENCODING).iter();
     if codings.any(|coding| !coding.is_empty() && !coding.as_bytes().eq_ignore_ascii_case(b"identity")) {
         return Err(Rejection::BodyEncoded);
@@ -45,15 +41,15 @@ pub fn check_head(request: &Attributes, length: u64, config: &Config) -> Result<
 pub async fn read_ahead(
     body: &ClientBody,
     request: &Attributes<'_>,
-    config: &Config,
+    rulebook: &Rulebook,
 ) -> Result<Bytes, Rejection> {
     let declared = body.size_hint();
-    let most = check_head(request, declared.lower(), config)?;
-    if request.route.is_some_and(|route| config.counts_llm_tokens(route)) {
+    let most = check_head(request, declared.lower(), rulebook)?;
+    if request.route_index.is_some_and(|route| rulebook.counts_llm_tokens(route)) {
         body.ask_for_small_reads();
     }
     let largest = usize::try_from(declared.exact().unwrap_or(most)).unwrap_or(usize::MAX);
-    let share = MEMORY.share(config.clients.network_of(request.head.address), largest);
+    let share = MEMORY.share(rulebook.config().clients.network_of(request.head.address), largest);
     let mut buffer = Buffer { bytes: Vec::new(), share };
     let mut deadline = Instant::now() + PATIENCE;
     let (next, outcome) = loop {
@@ -114,7 +110,8 @@ mod tests {
     use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
     use super::*;
-    use crate::admission::{Head, Rulebook};
+    use crate::admission::Head;
+    use crate::config::Config;
 
     #[tokio::test(start_paused = true)]
     async fn a_body_that_stalls_gets_408_after_twenty_seconds() {
@@ -123,7 +120,7 @@ mod tests {
         let service = service_fn(|request: Request<Incoming>| async move {
             let request = request.map(|body| ClientBody::new(body, &Default::default()));
             let head = Head::of(&request, [127, 0, 0, 1].into());
-            let read = read_ahead(request.body(), &rulebook.attributes(&head, None), rulebook.config()).await;
+            let read = read_ahead(request.body(), &rulebook.attributes(&head, None), rulebook).await;
             let response = Response::builder().status(read.unwrap_err().status()).body(String::new());
             Ok::<_, Infallible>(response.unwrap())
         });
