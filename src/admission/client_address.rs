@@ -3,6 +3,7 @@
 //! Each proxy adds its own peer to the right of a header, and a client can write anything on the
 //! left. So the header is read from the right, and only for as long as each hop is trusted.
 
+use std::io::Write;
 use std::net::IpAddr;
 
 use http::{HeaderMap, HeaderName};
@@ -96,6 +97,7 @@ fn address(text: &[u8]) -> Option<IpAddr> {
 
 /// The text that an address is hashed and shown as: `203.0.113.7`, or `2001:db8::/64`.
 pub struct AddressText {
+    /// There is room for any network.
     bytes: [u8; LONGEST_NETWORK],
     length: usize,
 }
@@ -112,12 +114,15 @@ impl AddressText {
                 }
                 text.length -= 1;
             }
-            IpNet::V6(network) => text.push(&network.to_string()),
+            IpNet::V6(network) => {
+                let mut room = &mut text.bytes[..];
+                let _ = write!(room, "{network}");
+                text.length = LONGEST_NETWORK - room.len();
+            }
         }
         text
     }
 
-    /// There is room for any network.
     fn push(&mut self, part: &str) {
         self.bytes[self.length..][..part.len()].copy_from_slice(part.as_bytes());
         self.length += part.len();
