@@ -19,8 +19,13 @@ pub type Next = Option<hyper::Result<Frame<Bytes>>>;
 /// It is read ahead through a shared reference, as the request's head is borrowed meanwhile.
 #[derive(Debug)]
 pub struct ClientBody {
-    /// `None` if the request came without a body, which can so be told without the lock.
-    small_reads: Option<SmallReads>,
+    /// `None` if the request came without a body.
+    content: Option<Content>,
+}
+
+#[derive(Debug)]
+struct Content {
+    small_reads: SmallReads,
     parts: Mutex<Parts>,
 }
 
@@ -53,22 +58,28 @@ impl SmallReads {
 
 impl ClientBody {
     pub fn new(rest: Incoming, small_reads: &SmallReads) -> Self {
-        let small_reads = (!rest.is_end_stream()).then(|| small_reads.clone());
-        Self { small_reads, parts: Mutex::new(Parts { ahead: None, rest }) }
+        let content = (!rest.is_end_stream()).then(|| Content {
+            small_reads: small_reads.clone(),
+            parts: Mutex::new(Parts { ahead: None, rest }),
+        });
+        Self { content }
     }
 
     /// For a body that is copied as it comes, and whose response may stay open for long.
     pub fn ask_for_small_reads(&self) {
-        self.small_reads.iter().for_each(|small_reads| small_reads.set(true));
+        self.content.iter().for_each(|content| content.small_reads.set(true));
     }
 
     /// Takes the next frame. The caller must [`put_back`](Self::put_back) all that it takes.
     pub fn poll_ahead(&self, cx: &mut Context<'_>) -> Poll<Next> {
-        Pin::new(&mut self.parts.lock().rest).poll_frame(cx)
+        let Some(content) = &self.content else { return Poll::Ready(None) };
+        Pin::new(&mut content.parts.lock().rest).poll_frame(cx)
     }
 
     pub fn put_back(&self, data: Bytes, next: Option<Next>) {
-        self.parts.lock().ahead = Some(Box::new(Ahead { data, next }));
+        if let Some(content) = &self.content {
+            content.parts.lock().ahead = Some(Box::new(Ahead { data, next }));
+        }
     }
 }
 
@@ -77,7 +88,8 @@ impl Body for ClientBody {
     type Error = hyper::Error;
 
     fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Next> {
-        let this = self.get_mut().parts.get_mut();
+        let Some(content) = &mut self.get_mut().content else { return Poll::Ready(None) };
+        let this = content.parts.get_mut();
         if let Some(ahead) = &mut this.ahead {
             let piece = ahead.data.split_to(ahead.data.len().min(PIECE_BYTES));
             if ahead.data.is_empty() {
@@ -98,10 +110,8 @@ impl Body for ClientBody {
     }
 
     fn is_end_stream(&self) -> bool {
-        if self.small_reads.is_none() {
-            return true;
-        }
-        let this = self.parts.lock();
+        let Some(content) = &self.content else { return true };
+        let this = content.parts.lock();
         match this.ahead.as_deref() {
             Some(Ahead { data, .. }) if !data.is_empty() => false,
             Some(Ahead { next: Some(next), .. }) => next.is_none(),
@@ -110,7 +120,8 @@ impl Body for ClientBody {
     }
 
     fn size_hint(&self) -> SizeHint {
-        let this = self.parts.lock();
+        let Some(content) = &self.content else { return SizeHint::with_exact(0) };
+        let this = content.parts.lock();
         let rest = this.rest.size_hint();
         let (Some(Ahead { data, next }), Some(unread)) = (this.ahead.as_deref(), rest.exact()) else {
             return rest;

@@ -43,9 +43,9 @@ impl Worker {
     + use<> {
         let (worker, connection) = (self.clone(), Rc::new(Connection::new(peer, small_reads)));
         service_fn(move |request: Request<Incoming>| {
-            // Unboxed, hyper would copy all of this large future, and keep its room for the connection's life.
             let request = Box::new(request.map(|body| ClientBody::new(body, &connection.small_reads)));
             let view = worker.0.get();
+            // Unboxed, hyper would copy all of this large future, and keep its room for the connection's life.
             boxed(|| handle(view, connection.clone(), request))
         })
     }
