@@ -43,7 +43,7 @@ pub enum Verdict {
 
 impl Reading {
     /// For a rule that was not asked.
-    pub(super) fn untouched(capacity: u64) -> Self {
+    pub(crate) fn untouched(capacity: u64) -> Self {
         Self { remaining: capacity, is_unknown: true, ..Self::default() }
     }
 

@@ -85,7 +85,7 @@ fn without_store(limiter: &Limiter, claims: &[Claim<'_>]) -> Decision {
 }
 
 fn unasked(claim: &Claim) -> Reading {
-    Reading { remaining: claim.rule.capacity(), ..Reading::default() }
+    Reading::untouched(claim.rule.capacity())
 }
 
 /// Puts in the readings of `part`, which was about only the claims that have a cost.
