@@ -37,13 +37,10 @@ if last_reply and #last_reply >= 16 and struct.unpack('<d', last_reply) >= call_
   return last_reply
 end
 
--- The state that the current step works on.
-local state = {
-  born = 0, at = 0, expires = 0, used = 0, ends = 0, tail = '', skew = 0, held = 0, held_until = 0,
-  banned_until = 0, set = false, ticket = 0, may_lack_expiry = false,
-}
--- For each state that changed: KEEP, DELETE or its new expiry. At minus its index, its sorted set.
-local expiries = { nil }
+-- The state that the current step works on. Always call it `state`: see src/limit/redis/script.rs.
+local state = {}
+-- For each state that changed: KEEP, DELETE or its new expiry, and the sorted set that gets that expiry too.
+local expiries, sets = { nil }, nil
 local last_expiry, last_expiry_text = 0, nil
 
 -- Moving an expiry, or just spelling one, costs as much as a step. So a key may outlive its state by a
@@ -68,7 +65,8 @@ local function save(index, terms, now)
     end
     state.expires, expiries[index] = last_expiry, last_expiry_text
     if state.set then
-      expiries[-index] = state.used > 0 and state.set
+      sets = sets or {}
+      sets[index] = state.used > 0 and state.set
     end
   end
   state.at = now
@@ -165,11 +163,11 @@ for index = 1, state_count do
   if expiry == KEEP then
     call('SET', keys[index], stored[index], 'KEEPTTL')
   elseif expiry == DELETE then
-    redis.call('DEL', keys[index])
+    call('DEL', keys[index])
   elseif expiry then
     call('SET', keys[index], stored[index], 'PXAT', expiry)
-    if expiries[-index] then
-      call('PEXPIREAT', expiries[-index], expiry)
+    if sets and sets[index] then
+      call('PEXPIREAT', sets[index], expiry)
     end
   end
 end
@@ -177,6 +175,6 @@ end
 reply = table.concat(reply)
 -- A call that changed nothing may as well not have run. An empty one keeps its late twin from running.
 if reply_key and (is_empty or next(expiries)) then
-  redis.call('SET', reply_key, reply, 'EX', '3600')
+  call('SET', reply_key, reply, 'EX', '3600')
 end
 return reply

@@ -1,9 +1,11 @@
 //! The scripts in `lua/`, as Redis runs them. Redis has no `require`, so each one is replaced by the
 //! file that it names.
 
+use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
 use bytes::Bytes;
+use regex::Regex;
 
 pub const LIMIT_SOURCE: &str = include_str!("../../../lua/limit.lua");
 
@@ -36,7 +38,15 @@ impl Script {
         });
         // A distant Redis is sent the source with each call, so comments and indentation stay behind.
         let code = source.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with("--"));
-        let source = Vec::from_iter(code).join("\n");
+        let source = with_state_in_variables(&Vec::from_iter(code).join("\n"));
         Self { sha: fred::util::sha1_hash(&source).into(), source: source.into() }
     }
+}
+
+/// A script has one table called `state`. Its fields become variables, which Lua reaches in a third of the time.
+fn with_state_in_variables(source: &str) -> String {
+    let field = Regex::new(r"\bstate\.(\w+)").expect("the pattern is valid");
+    let names = BTreeSet::from_iter(field.captures_iter(source).map(|found| format!("state_{}", &found[1])));
+    let declarations = String::from_iter(names.iter().map(|name| format!("local {name}\n")));
+    declarations + &field.replace_all(source, "state_$1")
 }
