@@ -12,6 +12,7 @@ use smallvec::SmallVec;
 use tokio::time::Instant;
 
 use super::algorithm::Purpose;
+use super::bit_set::indices;
 use super::caller::Source;
 use super::charge::{Charge, Charges, Taken, keep};
 use super::decision::{Decision, Outcome};
@@ -372,12 +373,4 @@ impl<'a> Attempt<'a> {
         };
         Decision { outcome, readings: self.readings, charges: Charges::new(self.charges) }
     }
-}
-
-fn indices(mut set: u64) -> impl Iterator<Item = usize> + Clone {
-    std::iter::from_fn(move || {
-        let index = (set != 0).then(|| set.trailing_zeros() as usize)?;
-        set &= set - 1;
-        Some(index)
-    })
 }

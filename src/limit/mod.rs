@@ -11,6 +11,7 @@ mod algorithm;
 mod assignment;
 mod assignments;
 mod attempt;
+mod bit_set;
 mod calendar;
 mod caller;
 mod census;
@@ -35,6 +36,7 @@ mod seats;
 mod simulation;
 mod standing;
 mod table;
+mod wait_clock;
 
 pub use adaptive::Stopwatch;
 pub use adjustment::Adjustment;

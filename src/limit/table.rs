@@ -4,12 +4,14 @@
 //! used least. One that is being refused goes only if all that it is compared with are too.
 
 use std::hash::BuildHasher;
+use std::hint::black_box;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use foldhash::fast::RandomState;
 use parking_lot::{Mutex, MutexGuard};
 use smallvec::SmallVec;
 
+use super::bit_set::indices;
 use super::dense_map::DenseMap;
 use super::reading::Reading;
 use super::rule::{Rule, Shape, StateId};
@@ -21,6 +23,8 @@ const MIN_KEYS_PER_PART: usize = 1024;
 const SAMPLE: (usize, usize) = (8, 1024);
 /// Two entries are looked at for each new one. That is done in runs, which wait for memory only once.
 const CLEAR_EVERY: usize = 8;
+/// So many entries are fetched at once. More would keep their parts locked for longer, and gain little.
+const PRELOADED_TOGETHER: usize = 16;
 /// Worth up to here is the share of a budget that is used. Above, it is the time of a refusal.
 const FULLY_USED: u64 = 1 << 16;
 
@@ -54,7 +58,9 @@ pub struct Entry<V> {
 /// Some parts, locked together.
 pub struct Locked<'a, V> {
     table: &'a Table<V>,
-    parts: SmallVec<[(usize, MutexGuard<'a, Part<V>>); 4]>,
+    /// A bit for the index of each.
+    set: u64,
+    parts: SmallVec<[MutexGuard<'a, Part<V>>; PRELOADED_TOGETHER]>,
 }
 
 /// How far a [`Table::scan`] has come.
@@ -98,16 +104,22 @@ impl<V> Table<V> {
         entries.position(&id).map(|position| change(entries.at(position)))
     }
 
+    /// Brings entries, and what `read` reads of them, into the processor's cache. In this short loop the
+    /// waits for memory overlap, as they cannot with other work between them.
+    pub fn preload<T>(&self, ids: &[StateId], read: impl Fn(&V) -> T) {
+        for ids in ids.chunks(PRELOADED_TOGETHER) {
+            let mut locked = self.lock(ids.iter().copied());
+            for id in ids {
+                let entries = &mut locked.part(*id).entries;
+                black_box(entries.position(id).map(|position| read(&entries.at(position).value)));
+            }
+        }
+    }
+
     /// Locks in ascending order, so that two requests cannot deadlock.
     pub fn lock(&self, ids: impl Iterator<Item = StateId>) -> Locked<'_, V> {
-        let mut wanted = ids.fold(0u64, |set, id| set | 1 << self.part_of(id));
-        let mut parts = SmallVec::new();
-        while wanted != 0 {
-            let index = wanted.trailing_zeros() as usize;
-            parts.push((index, self.parts[index].lock()));
-            wanted &= wanted - 1;
-        }
-        Locked { table: self, parts }
+        let set = ids.fold(0u64, |set, id| set | 1 << self.part_of(id));
+        Locked { table: self, set, parts: indices(set).map(|index| self.parts[index].lock()).collect() }
     }
 
     /// Visits up to `count` more entries, and returns false once there are none. It walks backwards,
@@ -133,9 +145,13 @@ impl<V> Table<V> {
 impl<V> Locked<'_, V> {
     /// `id` is one of those that were locked.
     pub fn entry(&mut self, id: StateId, now: Micros, new: impl FnOnce() -> V) -> &mut Entry<V> {
-        let wanted = self.table.part_of(id);
-        let at = self.parts.partition_point(|(index, _)| *index < wanted);
-        self.parts[at].1.entry(self.table, id, now, new)
+        let table = self.table;
+        self.part(id).entry(table, id, now, new)
+    }
+
+    fn part(&mut self, id: StateId) -> &mut Part<V> {
+        let lower = self.set & ((1 << self.table.part_of(id)) - 1);
+        &mut self.parts[lower.count_ones() as usize]
     }
 }
 

@@ -13,9 +13,11 @@ use std::time::Duration;
 use foldhash::HashMap;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
+use tokio::time::Instant;
 
 use super::job::{Job, Unanswered};
 use crate::limit::caller::Source;
+use crate::limit::wait_clock::WaitClock;
 
 // These sizes are in the steps that `Op::weight` counts.
 
@@ -49,9 +51,8 @@ struct Waiting {
     /// The addresses that have checks waiting, in the order of their turns.
     rotation: VecDeque<Source>,
     check_weight: usize,
-    /// Runs only while calls are out, and hardly at all while this process is stalled. So a deadline on
-    /// it counts the time that the store has taken.
-    clock: Duration,
+    /// A deadline on it counts the time that the store has taken.
+    clock: WaitClock,
 }
 
 #[derive(Default)]
@@ -84,15 +85,16 @@ impl Backlog {
         if !has_room {
             return waiter.answer(Err(Unanswered::Busy));
         }
-        waiter.deadline = waiting.clock + patience;
+        waiter.deadline = waiting.clock.read() + patience;
         if queued == 0 {
             waiting.rotation.push_back(waiter.source);
+            // An address with checks waiting has woken the batcher already.
+            self.wake();
         }
         let queue = waiting.queues.entry(waiter.source).or_default();
         queue.checks.push_back(job);
         queue.waiting += weight;
         waiting.check_weight += weight;
-        self.wake();
     }
 
     pub fn wake(&self) {
@@ -132,7 +134,7 @@ impl Backlog {
     pub fn next_batch(&self, needed: Duration, threads: usize) -> Vec<Job> {
         let waiting = &mut *self.waiting.lock();
         let mut batch = Vec::with_capacity(BATCH.min(waiting.updates.len() + waiting.check_weight));
-        let (mut weight, mut blocked) = (0, 0);
+        let (mut weight, mut blocked, earliest_reply) = (0, 0, waiting.clock.read() + needed);
         while let Some(job) = waiting.updates.pop_front_if(|_| weight < BATCH) {
             weight += job.op.weight();
             batch.push(job);
@@ -152,7 +154,7 @@ impl Backlog {
                 let job_weight = job.op.weight();
                 queue.waiting -= job_weight;
                 let Some(waiter) = job.then.waiter().filter(|waiter| waiter.is_waiting()) else { continue };
-                if queue.waiting > FEW && waiter.deadline < waiting.clock + needed {
+                if queue.waiting > FEW && waiter.deadline < earliest_reply {
                     waiter.answer(Err(Unanswered::Busy));
                 } else {
                     queue.sent += job_weight;
@@ -184,11 +186,21 @@ impl Backlog {
         }
     }
 
-    /// Moves the clock on, and returns its time.
-    pub fn advance(&self, by: Duration) -> Duration {
-        let clock = &mut self.waiting.lock().clock;
-        *clock += by;
-        *clock
+    /// Runs the clock for `longest` at most, and returns its time.
+    pub fn run_clock(&self, now: Instant, longest: Duration) -> Duration {
+        self.waiting.lock().clock.step(now, longest)
+    }
+
+    pub fn read_clock(&self) -> Duration {
+        self.waiting.lock().clock.read()
+    }
+
+    /// Stops the clock unless a check is waiting. It then costs nothing to read.
+    pub fn rest_clock(&self) {
+        let waiting = &mut *self.waiting.lock();
+        if waiting.check_weight == 0 {
+            waiting.clock.stop();
+        }
     }
 
     /// Gives `why` as the answer to the waiting checks whose deadline is no later than `moment`.

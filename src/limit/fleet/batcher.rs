@@ -1,19 +1,20 @@
 //! Sends one thread's jobs for one shard in batches, and sees each call through to a known result.
 //!
 //! While the worker is busy jobs gather, and the next call takes them all. There is no timer for that,
-//! so on an idle worker a request waits one round trip. A few calls may be out at once. If those are
-//! slow to return, one more goes on every tick, so that a distant store keeps nobody waiting for a call.
+//! so on an idle worker a request waits one round trip. A few calls may be out at once, but a near store
+//! gets one batch at a time. If those are slow to return, one more goes on every tick, so that a distant
+//! store keeps nobody waiting for a call.
 
 use std::collections::VecDeque;
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use futures_util::future::{FusedFuture, join_all};
+use futures_util::StreamExt;
+use futures_util::future::join_all;
 use futures_util::stream::FuturesOrdered;
-use futures_util::{FutureExt, StreamExt};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, Sleep, sleep};
 
 use super::backlog::{BATCH, Backlog};
 use super::job::{Job, Then, Trip, Unanswered};
@@ -24,6 +25,11 @@ use crate::clock::{duration, micros};
 const PROMPT_CALLS: usize = 4;
 /// With a call on every tick, the calls of one timeout still fit into the 64 places for replies.
 const TICKS_IN_TIMEOUT: u32 = 50;
+/// While the store is prompt, this many ticks pass as one. A timer that is always about to fire makes the
+/// kernel set the processor's alarm for each sleep, which costs a quiet replica a twentieth of its CPU.
+const CALM_TICKS: u32 = 6;
+/// A round trip within this is too short to be worth a second call meanwhile.
+const NEAR: Duration = Duration::from_millis(1);
 const MAX_GATHER: Duration = Duration::from_millis(1);
 /// A busy worker often finds nothing to do for a microsecond. It is idle after so many looks in a row.
 const IDLE_ROUNDS: u32 = 3;
@@ -36,6 +42,7 @@ pub struct Batcher {
     thread: usize,
     shard: usize,
     timeout: Duration,
+    tick_length: Duration,
     /// The calls that are out, in order.
     out: VecDeque<Out>,
     /// The calls whose reply was lost, in order.
@@ -44,8 +51,8 @@ pub struct Batcher {
     /// A bit for each place for a reply that is in use.
     reply_places: u64,
     has_sent_in_this_tick: bool,
-    /// How long the store has said nothing while calls were out.
-    silence: Duration,
+    /// On the backlog's clock: the last reply, or the first of the calls that are out if that was later.
+    silent_since: Duration,
 }
 
 struct Out {
@@ -62,8 +69,10 @@ enum Reply {
 
 impl Batcher {
     pub fn new(replies: Arc<Replies>, thread: usize, shard: usize) -> Self {
+        let timeout = replies.remote.store.timeout();
         Self {
-            timeout: replies.remote.store.timeout(),
+            timeout,
+            tick_length: (timeout / TICKS_IN_TIMEOUT).max(Duration::from_millis(1)),
             replies,
             thread,
             shard,
@@ -72,41 +81,32 @@ impl Batcher {
             last_number: 0,
             reply_places: 0,
             has_sent_in_this_tick: false,
-            silence: Duration::ZERO,
+            silent_since: Duration::ZERO,
         }
     }
 
     pub async fn run(mut self, activity: Activity) {
         let remote = self.replies.remote.clone();
         let (store, backlog) = (&*remote.store, &remote.threads.backlogs(self.thread)[self.shard]);
-        let tick_length = (self.timeout / TICKS_IN_TIMEOUT).max(Duration::from_millis(1));
-        let (mut calls, mut gathering) =
-            (FuturesOrdered::new(), pin!(gather(backlog, &activity, false).fuse()));
+        let (mut calls, mut gathering) = (FuturesOrdered::new(), pin!(gather(backlog, &activity, false)));
         let mut tick = pin!(sleep(Duration::ZERO));
         loop {
-            if gathering.is_terminated() && self.may_send() {
-                if self.out.is_empty() && tick.is_elapsed() {
-                    tick.as_mut().reset(Instant::now() + tick_length);
-                }
-                while let Some((call, is_recovery)) = self.next_call(tick_length) {
-                    calls.push_back(exchange(store, call, is_recovery));
-                    if !is_recovery {
-                        break;
-                    }
-                }
-                let had_company = self.out.iter().map(|out| out.thens.len()).sum::<usize>() > 1;
-                gathering.set(gather(backlog, &activity, had_company).fuse());
-            }
             tokio::select! {
                 biased;
                 Some((call, reply)) = calls.next() => self.conclude(call, reply),
-                () = &mut tick, if !self.out.is_empty() => {
-                    // A tick that comes late means that this process stalled, which is not the store's time.
-                    let now = Instant::now();
-                    self.on_tick(tick_length + (now - tick.deadline()).min(tick_length));
-                    tick.as_mut().reset(now + tick_length);
+                () = &mut tick, if !self.out.is_empty() => self.on_tick(tick.as_mut()),
+                () = &mut gathering, if self.may_send() => {
+                    let was_idle = self.out.is_empty();
+                    while let Some((call, is_recovery)) = self.next_call() {
+                        calls.push_back(exchange(store, call, is_recovery));
+                        if !is_recovery {
+                            break;
+                        }
+                    }
+                    let now = self.set_tick(tick.as_mut(), Duration::ZERO);
+                    self.silent_since = if was_idle { now } else { self.silent_since };
+                    gathering.set(gather(backlog, &activity, self.has_company_out()));
                 }
-                () = &mut gathering => {}
             }
             backlog.calls_out.store(self.out.len(), Relaxed);
         }
@@ -120,12 +120,27 @@ impl Batcher {
         !self.in_doubt.is_empty() || self.out.front().is_some_and(|out| out.is_recovery)
     }
 
+    fn has_company_out(&self) -> bool {
+        self.out.iter().map(|out| out.thens.len()).sum::<usize>() > 1
+    }
+
+    /// `Duration::MAX` before the first reply.
+    fn round_trip(&self) -> Duration {
+        let last = self.replies.remote.round_trip.load(Relaxed);
+        if last > 0 { duration(last) } else { Duration::MAX }
+    }
+
+    /// A busy worker's stragglers would otherwise make a small call behind each large one.
+    fn has_enough_out(&self) -> bool {
+        self.out.len() >= PROMPT_CALLS || self.round_trip() <= NEAR && self.has_company_out()
+    }
+
     fn may_send(&self) -> bool {
-        self.out.len() < PROMPT_CALLS || !self.has_sent_in_this_tick
+        !self.has_enough_out() || !self.has_sent_in_this_tick
     }
 
     /// The next call to make, and whether it only asks for a lost reply.
-    fn next_call(&mut self, tick_length: Duration) -> Option<(Call, bool)> {
+    fn next_call(&mut self) -> Option<(Call, bool)> {
         let remote = &self.replies.remote;
         let backlog = &remote.threads.backlogs(self.thread)[self.shard];
         let is_up = remote.store.is_up(self.shard);
@@ -139,8 +154,10 @@ impl Batcher {
         let reply_place = Some(self.reply_places.trailing_ones()).filter(|&place| place < u64::BITS)?;
         // Half of the time that a round trip leaves over is kept as a margin.
         let needed = (self.timeout + duration(remote.round_trip.load(Relaxed))) / 2;
-        let jobs = backlog
-            .next_batch(needed.min(self.timeout.saturating_sub(2 * tick_length)), remote.threads.count());
+        let jobs = backlog.next_batch(
+            needed.min(self.timeout.saturating_sub(2 * self.tick_length)),
+            remote.threads.count(),
+        );
         if jobs.is_empty() {
             return None;
         }
@@ -156,13 +173,24 @@ impl Batcher {
         Some((Call { thread: self.thread, shard: self.shard, id, sent: remote.clock.now(), ops }, false))
     }
 
+    /// Brings the next tick as near as it has to be after this much `silence`, and runs the backlog's
+    /// clock until a little after it. Returns that clock's time.
+    fn set_tick(&self, tick: Pin<&mut Sleep>, silence: Duration) -> Duration {
+        let is_calm = !self.has_enough_out() && self.round_trip().max(silence) < self.tick_length;
+        let (now, pause) = (Instant::now(), self.tick_length * if is_calm { CALM_TICKS } else { 1 });
+        if tick.is_elapsed() || tick.deadline() > now + pause {
+            tick.reset(now + pause);
+        }
+        self.backlog().run_clock(now, pause + self.tick_length)
+    }
+
     /// Tells the requests whose time is up that the store is busy. Their checks are still seen through.
-    fn on_tick(&mut self, elapsed: Duration) {
+    fn on_tick(&mut self, tick: Pin<&mut Sleep>) {
         self.has_sent_in_this_tick = false;
-        self.silence += elapsed;
-        let now = self.backlog().advance(elapsed);
+        let silence = self.backlog().read_clock() - self.silent_since;
+        let now = self.set_tick(tick, silence);
         // After this much silence the store is about to be found away, and `on_store_failure` will apply.
-        if (self.timeout * 17 / 20..self.timeout * 23 / 20).contains(&self.silence) {
+        if (self.timeout * 17 / 20..self.timeout * 23 / 20).contains(&silence) {
             return;
         }
         let is_up = self.replies.remote.is_up(self.shard);
@@ -181,7 +209,10 @@ impl Batcher {
         let (replies, remote) = (&*self.replies, &*self.replies.remote);
         let (shard, backlog) =
             (&remote.shards[self.shard], &remote.threads.backlogs(self.thread)[self.shard]);
-        self.silence = Duration::ZERO;
+        self.silent_since = backlog.read_clock();
+        if self.out.is_empty() {
+            backlog.rest_clock();
+        }
         if !is_recovery {
             let checks = thens.iter_mut().zip(&call.ops);
             backlog.conclude(checks.filter_map(|(then, op)| Some((then.waiter()?.source, op.weight()))));
@@ -202,7 +233,8 @@ impl Batcher {
             remote.round_trip.store((received - call.sent).max(1), Relaxed);
             shard.up_until.store(received, Relaxed);
         }
-        let trip = Trip { sent: call.sent, received, waited_until: backlog.advance(Duration::ZERO) };
+        let trip = Trip { sent: call.sent, received, waited_until: self.silent_since };
+        replies.prepare_for(&call.ops);
         let jobs = call.ops.into_iter().zip(thens).map(|(op, then)| Job { op, then });
         match reply {
             Reply::Whole(Ok(observed)) => {
@@ -266,7 +298,7 @@ async fn gather(backlog: &Backlog, activity: &Activity, had_company: bool) {
     }
     let progress = || (backlog.len(), activity.get().map(|count| count()));
     let (started, mut before, mut idle_rounds) = (Instant::now(), progress(), 0);
-    while idle_rounds < IDLE_ROUNDS && backlog.len() < BATCH / 2 && started.elapsed() < MAX_GATHER {
+    while idle_rounds < IDLE_ROUNDS && before.0 < BATCH / 2 && started.elapsed() < MAX_GATHER {
         tokio::task::yield_now().await;
         let after = progress();
         idle_rounds = if after == before { idle_rounds + 1 } else { 0 };

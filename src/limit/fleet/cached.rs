@@ -132,12 +132,13 @@ impl Cached {
         reading
     }
 
-    /// Becomes a copy of what the store holds.
-    pub fn hear(&mut self, heard: Heard<'_>, replicas: u64) {
+    /// Becomes a copy of what the store holds. For a regular, returns until when that can be recalled.
+    pub fn hear(&mut self, heard: Heard<'_>, replicas: u64) -> Option<Micros> {
         let Heard { claim, observed, trip, .. } = heard;
         if self.is_newer_than(&observed) {
-            return;
+            return None;
         }
+        let is_back_soon = trip.sent < self.trusted_until || self.leases.is_some();
         let (rule, used) = (claim.rule, observed.state.used(claim.rule));
         self.state.advance(rule, observed.now);
         let sighting = Sighting {
@@ -161,6 +162,8 @@ impl Cached {
         if !Arc::ptr_eq(&self.rule, rule) {
             self.rule = rule.clone();
         }
+        let is_refused = refusal.is_some() || self.state.banned_until > self.heard_at;
+        (is_back_soon || is_refused).then_some(self.trusted_until)
     }
 
     /// A redirect can let one call overtake another. A longer way back is the store's clock being set.

@@ -16,6 +16,7 @@ mod losses;
 pub(super) mod model;
 mod outage;
 mod outage_count;
+mod regulars;
 mod remote;
 mod replies;
 mod reports;
@@ -148,6 +149,9 @@ impl Fleet {
         if claim.rule.shape == Shape::Slots {
             let spare = charge.then(|| self.replies.slots.take_spare(claim, now)).flatten();
             return spare.map_or(Recall::Unknown, |(reading, charge)| Recall::Leased(reading, Some(charge)));
+        }
+        if !self.remote.regulars.may_include(claim.state_id(), now) {
+            return Recall::Unknown;
         }
         // A lease comes out of the first half of a budget, but what running requests use is charged beside it.
         let is_past_half = || self.replies.reports.used(claim) > claim.rule.capacity / 2;

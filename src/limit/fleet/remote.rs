@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::Relaxed};
 use super::backlog::Backlog;
 use super::cached::Cached;
 use super::job::{Job, Then};
+use super::regulars::Regulars;
 use super::store::{Action, Op, Store};
 use super::threads::Threads;
 use crate::clock::{Clock, Micros};
@@ -22,6 +23,7 @@ pub struct Remote {
     pub shards: Box<[Shard]>,
     pub threads: Threads,
     pub cache: Table<Cached>,
+    pub regulars: Regulars,
     /// Of the last call, or 0 before the first.
     pub round_trip: AtomicI64,
     next_ticket: AtomicU64,
@@ -44,6 +46,7 @@ impl Remote {
             threads: Threads::new(store.shards()),
             store,
             cache: Table::new(max_keys),
+            regulars: Regulars::default(),
             round_trip: AtomicI64::new(0),
             next_ticket: AtomicU64::new(fastrand::u64(..1 << 52)),
         }

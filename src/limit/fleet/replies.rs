@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::cached::Heard;
+use super::cached::{Cached, Heard};
 use super::job::{Job, Then, Trip, Unanswered};
 use super::lease::Lease;
 use super::losses::Losses;
@@ -37,6 +37,14 @@ impl Replies {
         let slots = Arc::new(Slots::new(remote.clone()));
         let reports = Reports::new(remote.clone());
         Self { remote, slots, reports, losses: Losses::default(), leases: Mutex::default() }
+    }
+
+    /// Makes it quicker to take in the answers to these ops.
+    pub fn prepare_for(&self, ops: &[Op]) {
+        if ops.len() > 1 {
+            let ids = Vec::from_iter(ops.iter().flat_map(|op| &op.claims).map(|it| it.borrow().state_id()));
+            self.remote.cache.preload(&ids, Cached::useful_until);
+        }
     }
 
     /// Takes one `Observed` for each of the job's claims.
@@ -120,7 +128,9 @@ impl Replies {
             // A block that does not fit, or a turn that cannot be waited for, is no refusal of the client.
             let verdict = Some(reading).filter(|_| matches!(purpose, Purpose::Spend | Purpose::Reserve));
             let heard = Heard { claim, observed, trip, is_charged: receipt.is_some() || is_use, verdict };
-            entry.value.hear(heard, remote.store.replicas());
+            if let Some(until) = entry.value.hear(heard, remote.store.replicas()) {
+                remote.regulars.mark(claim.state_id(), until);
+            }
             if purpose != Purpose::Lease || receipt.is_some() {
                 entry.appraise(rule, now, &reading);
             }

@@ -1,13 +1,11 @@
 //! Times how long a server has said nothing.
-//!
-//! One timer would blame the server for a stall of this process, during which a command may be unsent
-//! or its reply unread. So the silence is added up in short steps, and a step that ends late counts
-//! for little more than one that ends on time.
 
 use std::pin::Pin;
 use std::time::Duration;
 
 use tokio::time::{Instant, Sleep, sleep};
+
+use crate::limit::wait_clock::WaitClock;
 
 const STEPS: u32 = 16;
 /// The runtime reads its sockets during any sleep, however short.
@@ -15,39 +13,36 @@ const SHORTEST_STEP: Duration = Duration::from_millis(1);
 
 pub struct Silence {
     limit: Duration,
-    length: Duration,
-    counted_until: Instant,
-    step: Pin<Box<Sleep>>,
+    step: Duration,
+    clock: WaitClock,
+    has_reached_limit: bool,
+    timer: Pin<Box<Sleep>>,
 }
 
 impl Silence {
     pub fn new(limit: Duration) -> Self {
-        Self {
-            limit,
-            length: Duration::ZERO,
-            counted_until: Instant::now(),
-            step: Box::pin(sleep(SHORTEST_STEP)),
-        }
+        let (step, timer) = (SHORTEST_STEP.max(limit / STEPS), Box::pin(sleep(SHORTEST_STEP)));
+        Self { limit, step, clock: WaitClock::default(), has_reached_limit: false, timer }
     }
 
     /// Leaves the timer alone, because this happens for every reply.
     pub fn restart(&mut self, now: Instant) {
-        (self.length, self.counted_until) = (Duration::ZERO, now);
+        (self.clock, self.has_reached_limit) = (WaitClock::default(), false);
+        self.clock.step(now, self.step * 2);
     }
 
     /// Ends one step after the limit, so that a reply which is already in the socket comes first.
     /// Cancelling it loses nothing.
     pub async fn exceeded(&mut self) {
-        let step = SHORTEST_STEP.max(self.limit / STEPS);
         loop {
-            self.step.as_mut().await;
-            if self.length >= self.limit {
+            self.timer.as_mut().await;
+            if self.has_reached_limit {
                 return;
             }
             let now = Instant::now();
-            self.length += (now - self.counted_until).min(step * 2);
-            self.counted_until = now;
-            self.step.as_mut().reset(now + self.limit.saturating_sub(self.length).clamp(SHORTEST_STEP, step));
+            let left = self.limit.saturating_sub(self.clock.step(now, self.step * 2));
+            self.has_reached_limit = left.is_zero();
+            self.timer.as_mut().reset(now + left.clamp(SHORTEST_STEP, self.step));
         }
     }
 }
@@ -81,6 +76,7 @@ mod tests {
     async fn a_stall_of_this_process_is_not_the_servers_silence() {
         for stall in [LIMIT - SHORTEST_STEP, LIMIT * 100] {
             let mut silence = Silence::new(LIMIT);
+            silence.restart(Instant::now());
             advance(stall).await;
             assert!((215..255).contains(&rest_of(&mut silence).await));
         }

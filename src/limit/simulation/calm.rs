@@ -133,6 +133,44 @@ async fn a_distant_store_decides_every_request_also_across_shards() {
     assert!(!records.iter().flat_map(|record| &record.readings).any(|reading| reading.fell_back));
 }
 
+/// One replica, whose store has just answered within a millisecond.
+async fn fleet_with_near_store() -> Fleet {
+    let mut fleet = Fleet::new(0, 1, &Budget::SlidingLog(rate(1_000_000, 60)), Policy::default());
+    fleet.server().jitter = 0;
+    assert_eq!(fleet.admits(0, 1).await, 1);
+    fleet
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_near_store_gets_one_batch_at_a_time_and_a_lone_check_holds_up_nobody() {
+    for (first_batch, expected_calls) in [(10, 2), (1, 3)] {
+        let mut fleet = fleet_with_near_store().await;
+        fleet.server().lag = millis(3);
+        fleet.server().calls = 0;
+        for count in [first_batch, 1, 1] {
+            (0..count).for_each(|_| fleet.start(0, fleet.usual.clone()));
+            sleep(millis(1)).await;
+        }
+        assert_eq!(admitted(&fleet.records().await), first_batch + 2);
+        assert_eq!(fleet.server().calls, expected_calls, "after a batch of {first_batch}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_near_store_that_turns_distant_at_once_decides_every_request() {
+    for per_second in [100, 1000, 3000] {
+        for calm_for in (100..135).step_by(7) {
+            let mut fleet = fleet_with_near_store().await;
+            fleet.send(per_second, millis(calm_for), 1).await;
+            fleet.server().lag = millis(240);
+            fleet.send(per_second, millis(300), 1).await;
+            let records = fleet.records().await;
+            let undecided = records.iter().find(|it| !it.is_admitted() || it.readings[0].fell_back);
+            assert!(undecided.is_none(), "{per_second} a second, after {calm_for} ms: {undecided:?}");
+        }
+    }
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_roomy_concurrency_limit_uses_its_slots_again_and_frees_them_within_a_second() {
     let mut fleet = fleet(&Budget::Concurrency(400));

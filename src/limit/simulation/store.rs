@@ -43,6 +43,9 @@ pub struct Server {
     pub lag: Duration,
     /// One reply in this many comes 200 ms late. Zero for none.
     pub late_one_in: u32,
+    /// Each way takes up to this many milliseconds more.
+    pub jitter: u64,
+    pub calls: usize,
     pub steps: usize,
     /// Each op that has arrived, for a test that starts this list.
     pub received: Option<Vec<Op>>,
@@ -80,6 +83,8 @@ impl Server {
             network: Network::Well,
             lag: Duration::ZERO,
             late_one_in: 0,
+            jitter: 2,
+            calls: 0,
             steps: 0,
             received: None,
             windows: BTreeSet::new(),
@@ -108,6 +113,10 @@ impl Server {
         now
     }
 
+    fn delay(&mut self) -> Duration {
+        Duration::from_millis(self.random.u64(..=self.jitter))
+    }
+
     fn run(&mut self, replica: usize, call: &Call, ops: &[Op]) -> Reply {
         self.received.iter_mut().for_each(|received| received.extend_from_slice(ops));
         let place = call.id.map(|id| (([replica, call.thread, call.shard], id.reply_place), id.number));
@@ -117,7 +126,7 @@ impl Server {
             return reply.clone().filter(|_| *last == number);
         }
         let now = self.now(ops.iter().map(Op::weight).sum());
-        self.steps += ops.len();
+        (self.calls, self.steps) = (self.calls + 1, self.steps + ops.len());
         let observed = Vec::from_iter(ops.iter().flat_map(|op| self.model.run(op, call.sent, now)));
         for observed in &observed {
             if let Usage::Counter(window) = &observed.state.usage
@@ -146,7 +155,7 @@ impl Connection {
         if !self.is_up(call.shard) {
             return Err(Failure::Away);
         }
-        let (sent, way_there) = (Instant::now(), Duration::from_millis(self.server.lock().random.u64(..3)));
+        let (sent, way_there) = (Instant::now(), self.server.lock().delay());
         let in_order = tokio::task::coop::unconstrained(self.outbound[call.thread].lock()).await;
         sleep_until(sent + way_there).await;
         let arrival = self.arrive(call, ops);
@@ -185,7 +194,7 @@ impl Connection {
         let is_late = server.late_one_in > 0 && server.random.u32(..server.late_one_in) == 0;
         let lag = if is_late { Duration::from_millis(200) } else { server.lag };
         let work = duration(server.busy_until - server.clock.now());
-        Some((reply, work + lag + Duration::from_millis(server.random.u64(..3))))
+        Some((reply, work + lag + server.delay()))
     }
 }
 
