@@ -17,12 +17,14 @@ use tokio::net::tcp::OwnedReadHalf;
 
 /// Enough for most heads and small responses. More would be copied for little gain.
 const MOST_FETCHED: usize = 2048;
+/// hyper offers more room than this only after large reads, and a short head does not end a run of those.
+const FIRST_BUFFER: usize = 8 * 1024;
 
 pub struct Prefetcher {
     inbox: Arc<SharedInbox>,
     /// Fills the inbox.
     waker: Waker,
-    /// The last read was large, and so the next is likely to be.
+    /// The next read is likely to be large, and a fetch would only add a small one before it.
     is_streaming: bool,
 }
 
@@ -143,7 +145,8 @@ impl AsyncRead for Prefetcher {
         } else if let Some(socket) = &mut inbox.socket {
             ready!(Pin::new(socket).poll_read(cx, buffer))?;
         }
-        this.is_streaming = buffer.filled().len() - before >= MOST_FETCHED;
+        this.is_streaming =
+            buffer.filled().len() - before >= MOST_FETCHED || buffer.remaining() > FIRST_BUFFER;
         Poll::Ready(Ok(()))
     }
 }
