@@ -156,6 +156,10 @@ impl Rulebook {
     /// Applies `deny` and `allow`, at the top level and on the request's route.
     #[inline]
     pub fn permit(&self, request: &Attributes) -> Result<(), Rejection> {
+        // Most files have neither, and combining two answers costs more than this test.
+        if self.config.access.is_empty() && request.route.is_none_or(|route| route.access.is_empty()) {
+            return Ok(());
+        }
         let on_route = request.route.map_or(Ok(true), |route| request.passes(&route.access));
         match (request.passes(&self.config.access), on_route) {
             (Ok(false), _) | (_, Ok(false)) => Err(Rejection::Denied),

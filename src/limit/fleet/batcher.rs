@@ -26,7 +26,7 @@ const PROMPT_CALLS: usize = 4;
 /// With a call on every tick, the calls of one timeout still fit into the 64 places for replies.
 const TICKS_IN_TIMEOUT: u32 = 50;
 /// While the store is prompt, this many ticks pass as one. A timer that is always about to fire makes the
-/// kernel set the processor's alarm for each sleep, which costs a quiet replica a twentieth of its CPU.
+/// kernel set the processor's alarm for each sleep, and a quiet replica sleeps three times in a request.
 const CALM_TICKS: u32 = 6;
 /// A round trip within this is too short to be worth a second call meanwhile.
 const NEAR: Duration = Duration::from_millis(1);
