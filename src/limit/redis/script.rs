@@ -43,7 +43,7 @@ impl Script {
     }
 }
 
-/// A script has one table called `state`. Its fields become variables, which Lua reaches in a third of the time.
+/// A script has one table called `state`. Its fields become variables, which Lua reaches faster.
 fn with_state_in_variables(source: &str) -> String {
     let field = Regex::new(r"\bstate\.(\w+)").expect("the pattern is valid");
     let names = BTreeSet::from_iter(field.captures_iter(source).map(|found| format!("state_{}", &found[1])));
